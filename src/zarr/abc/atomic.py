@@ -1,0 +1,79 @@
+"""How writers exclude each other, and how readers tell versions apart.
+
+`Store.update` reads a key, computes a new value and writes it, as one atomic step. It does so with
+the store's ordinary `get`, `set` and `delete`, so a subclass or wrapper that overrides them is always
+called. The store at the bottom, which really holds the data, learns from `current_update()` that those
+calls belong together, and protects them in one of two ways:
+
+- **A lock.** `get` takes a lock on the key and records it in `Update.claims`; `set` or `delete` writes
+  under it; `Update.cleanup` releases it. `zarr.storage.local_files` has the protocol on disk.
+- **A condition.** `get` records the version it saw in `Update.claims` and sets `Update.optimistic`; `set`
+  succeeds only if that version is still stored, and otherwise raises WriteConflictError, upon which the
+  update starts again. If its deletes cannot be conditional, it also clears `Update.can_delete`.
+
+A store that does neither still has the in-process lock that `Store.update` always holds.
+
+Readers take no locks. One that needs several ranges of a key wraps each `get` in `watch_version()`, and
+starts again if the versions that the bottom store reported differ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+
+class Update:
+    """One attempt at an atomic read-modify-write."""
+
+    def __init__(self) -> None:
+        # What each bottom store noted in `get`, under a name for the object that is unique across stores.
+        self.claims: dict[Hashable, Any] = {}
+        self.cleanup = ExitStack()
+        self.optimistic = False
+        self.can_delete = True
+
+
+class VersionWatch:
+    """The version of the object that a `get` was answered from, if the store can tell."""
+
+    def __init__(self) -> None:
+        self.version: Hashable | None = None
+        # Whether equal versions prove equal bytes, so that what was read may be cached.
+        self.strong = False
+
+
+_observer: ContextVar[Update | VersionWatch | None] = ContextVar("zarr_observer", default=None)
+
+
+@contextmanager
+def observed_by(observer: Update | VersionWatch | None) -> Iterator[None]:
+    """Make the store calls in this block part of `observer`. None hides them, as a cache's own must be."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
+def current_update() -> Update | None:
+    """The atomic update that the running `get`, `set` or `delete` is part of, if any."""
+    observer = _observer.get()
+    return observer if isinstance(observer, Update) else None
+
+
+@contextmanager
+def watch_version() -> Iterator[VersionWatch]:
+    """Learn which version answered the one `get` in this block."""
+    watch = VersionWatch()
+    with observed_by(watch):
+        yield watch
+
+
+def report_version(version: Hashable | None, *, strong: bool = True) -> None:
+    """Called by a store's `get` with the version of the object that it answered from, such as its ETag."""
+    observer = _observer.get()
+    if isinstance(observer, VersionWatch):
+        observer.version, observer.strong = version, strong and version is not None

@@ -1,0 +1,160 @@
+"""Blocking access to a store that needs no event loop. Pool workers use it to do a chunk start to finish."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Self
+
+from zarr.runtime.locks import NamedLock
+from zarr.types import BytesLike
+
+
+class Snapshot(ABC):
+    """One version of a stored object, which stays readable even if the key is replaced."""
+
+    size: int
+    # Equal for two snapshots of a key only if their bytes are equal. None if that cannot be told.
+    version: Hashable | None = None
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> BytesLike:
+        """The bytes of a range that lies within `size`. They must not be changed."""
+
+    def read_into(self, start: int, into: memoryview) -> BytesLike:
+        """The `len(into)` bytes at `start`: in `into`, unless they are in memory already."""
+        return self.read(start, start + len(into))
+
+    def close(self) -> None:
+        """Release what keeps this version readable."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class BytesSnapshot(Snapshot):
+    """A snapshot of bytes that are in memory."""
+
+    def __init__(self, data: BytesLike) -> None:
+        self._data = memoryview(data)
+        self.size = len(self._data)
+
+    def read(self, start: int, stop: int) -> BytesLike:
+        return self._data[start:stop]
+
+
+class Draft(ABC):
+    """The next value of a key, built piece by piece. It is stored only if `commit` is called."""
+
+    # The value that this one will replace, or None if the key is absent.
+    old: Snapshot | None
+
+    @abstractmethod
+    def append(self, parts: Sequence[BytesLike]) -> None:
+        """Add bytes at the end. The caller may reuse them afterwards."""
+
+    def append_old(self, start: int, stop: int) -> None:
+        """Add a range of the old value at the end."""
+        assert self.old is not None
+        self.append([self.old.read(start, stop)])
+
+    @abstractmethod
+    def overwrite_start(self, data: BytesLike) -> None:
+        """Replace the first bytes of what was appended."""
+
+    @abstractmethod
+    def commit(self) -> None:
+        """Make this the key's value."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Delete the key instead."""
+
+
+class BytesDraft(Draft):
+    """A draft in memory. Once `finished`, `value` is what to store, or None to delete."""
+
+    def __init__(self, old: Snapshot | None) -> None:
+        self.old = old
+        self.finished = False
+        self.value: bytes | None = None
+        self._parts: list[BytesLike] = []
+
+    def append(self, parts: Sequence[BytesLike]) -> None:
+        self._parts.append(b"".join(parts))
+
+    def append_old(self, start: int, stop: int) -> None:
+        assert self.old is not None
+        self._parts.append(self.old.read(start, stop))
+
+    def overwrite_start(self, data: BytesLike) -> None:
+        self._parts[0] = bytes(data) + self._parts[0][len(data) :]
+
+    def commit(self) -> None:
+        self.finished, self.value, self._parts = True, b"".join(self._parts), []
+
+    def remove(self) -> None:
+        self.finished, self.value = True, None
+
+
+class DirectAccess(ABC):
+    """The blocking face of a store. Methods may be called from many threads at once.
+
+    `read`, `put` and `discard` are enough; the rest then works in memory, under in-process locks.
+    """
+
+    # The `lock_scope` of the store, so that these locks also exclude `Store.update`.
+    lock_scope: Hashable
+
+    @abstractmethod
+    def read(self, key: str) -> BytesLike | None:
+        """The value, or None if the key is absent. It must not be changed."""
+
+    @abstractmethod
+    def put(self, key: str, data: BytesLike) -> None:
+        """Store a value atomically. The caller may reuse `data` afterwards."""
+
+    @abstractmethod
+    def discard(self, key: str) -> None:
+        """Delete a key, if it is there."""
+
+    def read_many(self, keys: Sequence[str]) -> list[BytesLike | None]:
+        """The values of several keys."""
+        return [self.read(key) for key in keys]
+
+    def open(self, key: str) -> Snapshot | None:
+        """The current version of a key, or None if it is absent."""
+        data = self.read(key)
+        return None if data is None else BytesSnapshot(data)
+
+    def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
+        """Store values, or delete for None, each while no `edit` of its key is under way."""
+        for key, data in zip(keys, values):
+            with NamedLock((self.lock_scope, key)):
+                self._put_or_discard(key, data)
+
+    def edit(self, key: str) -> AbstractContextManager[Draft]:
+        """Lock a key against other writers, and draft its next value."""
+        return self._edit_in_memory(key)
+
+    @contextmanager
+    def _edit_in_memory(self, key: str) -> Iterator[Draft]:
+        with NamedLock((self.lock_scope, key)):
+            draft = BytesDraft(self.open(key))
+            try:
+                yield draft
+            finally:
+                if draft.old is not None:
+                    draft.old.close()
+            if draft.finished:
+                self._put_or_discard(key, draft.value)
+
+    def _put_or_discard(self, key: str, data: BytesLike | None) -> None:
+        if data is None:
+            self.discard(key)
+        else:
+            self.put(key, data)

@@ -1,0 +1,61 @@
+"""The base of the built-in compressors and checksums, which work on plain bytes in host memory."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from zarr.abc.buffer import Buffer
+from zarr.abc.codec import BytesBytesCodec
+from zarr.abc.spec import ArraySpec
+from zarr.settings import MAX_CHUNK_BYTES
+from zarr.types import BytesLike
+
+
+class HostBytesCodec(BytesBytesCodec):
+    """A bytes-to-bytes codec that the chain calls without Buffer objects, from many threads at once.
+
+    All bytes that come in or go out are flat, contiguous and have one-byte items, so `len` is their size.
+    Damaged input raises an exception, of any class; the engine adds the array and the key.
+    """
+
+    @abstractmethod
+    def encode_bytes(self, data: BytesLike) -> BytesLike:
+        """The encoded form of `data`."""
+
+    @abstractmethod
+    def decode_bytes(self, data: BytesLike, limit: int) -> BytesLike:
+        """The decoded form of `data`. Raises, before using much more memory, if it is over `limit` bytes."""
+
+    def decode_exact(self, data: BytesLike, into: memoryview) -> BytesLike:
+        """Decode `data`, which must give exactly `len(into)` bytes: in `into` if that saves an allocation."""
+        return check_size(self.decode_bytes(data, len(into)), len(into))
+
+    def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
+        """Decode several items of exactly `size` bytes each, one after the other, into `into`."""
+        for position, data in enumerate(items):
+            target = into[position * size : (position + 1) * size]
+            decoded = self.decode_exact(data, target)
+            if decoded is not target:
+                target[:] = decoded
+
+    def encode_joined(self, data: memoryview, size: int) -> list[BytesLike]:
+        """Encode each `size` bytes of `data` on their own."""
+        return [self.encode_bytes(data[start : start + size]) for start in range(0, len(data), size)]
+
+    def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
+        raise NotImplementedError(f"The output size of {type(self).__name__} depends on the values.")
+
+    def _encode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> Buffer | None:
+        return chunk_spec.prototype.buffer.from_bytes(self.encode_bytes(chunk_data.as_buffer_like()))
+
+    def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> Buffer:
+        decoded = self.decode_bytes(chunk_data.as_buffer_like(), MAX_CHUNK_BYTES)
+        return chunk_spec.prototype.buffer.from_bytes(decoded)
+
+
+def check_size(data: BytesLike, size: int) -> BytesLike:
+    """`data`, if it is exactly `size` bytes long. Raises ValueError otherwise."""
+    if len(data) != size:
+        raise ValueError(f"expected {size} bytes, found {len(data)}")
+    return data

@@ -1,0 +1,1 @@
+"""How work runs: the thread pool, the driver of coroutines, cancellation and in-process locks."""

@@ -1,0 +1,38 @@
+"""Stopping work that runs on other threads."""
+
+from __future__ import annotations
+
+import threading
+
+
+class Stopped(BaseException):
+    """Unwinds a task whose call has already failed or been cancelled. Callers never see it."""
+
+
+class Scope:
+    """A piece of work that can be stopped, together with all that it started."""
+
+    __slots__ = ("parent", "stop_requested")
+
+    def __init__(self, parent: Scope | None = None) -> None:
+        self.parent = parent
+        self.stop_requested = False
+
+    @property
+    def stopped(self) -> bool:
+        """Whether this scope, or one around it, was asked to stop."""
+        return self.stop_requested or (self.parent is not None and self.parent.stopped)
+
+
+class _Current(threading.local):
+    scope: Scope | None = None
+
+
+current = _Current()
+
+
+def checkpoint() -> None:
+    """Raise Stopped if the work that this thread is doing is no longer wanted."""
+    scope = current.scope
+    if scope is not None and scope.stopped:
+        raise Stopped

@@ -1,0 +1,103 @@
+"""Many awaits at once, within a bound."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+from zarr.runtime.driver import is_inline, wait_despite_cancellation
+from zarr.settings import setting
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_UNLIMITED = 1 << 16
+# How long a started write may take to finish once its call has failed.
+_GRACE_SECONDS = 30.0
+
+
+def concurrency(bytes_each: int = 0) -> int:
+    """How many requests may be in flight, if each holds `bytes_each` bytes."""
+    limit: int = setting("async", "concurrency") or _UNLIMITED
+    return max(1, min(limit, setting("async", "max_bytes_in_flight") // max(bytes_each, 1)))
+
+
+async def for_each_concurrently(
+    function: Callable[[T], Awaitable[object]],
+    items: Iterable[T],
+    *,
+    limit: int | None = None,
+    writes: bool = False,
+) -> None:
+    """Await `function` on each item, `limit` at a time, taking the items lazily.
+
+    The first error, or a cancellation, stops the rest, and is raised once nothing is running. With
+    `writes`, calls that have started are left to finish, since a cancelled request may still land.
+    """
+    iterator = iter(items)
+    if is_inline():
+        for item in iterator:
+            await function(item)
+        return
+    failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+
+    async def lane(item: T) -> None:
+        try:
+            if failure.done():
+                return
+            await function(item)
+            while not failure.done():
+                for item in iterator:
+                    await function(item)
+                    break
+                else:
+                    return
+        except Exception as error:
+            if not failure.done():
+                failure.set_result(error)
+
+    lanes: list[asyncio.Future[Any]] = []
+    try:
+        for _, item in zip(range(limit or concurrency()), iterator):
+            lanes.append(asyncio.ensure_future(lane(item)))
+        everything: asyncio.Future[Any] = asyncio.gather(*lanes, return_exceptions=True)
+        await asyncio.wait([everything, failure], return_when=asyncio.FIRST_COMPLETED)
+        if failure.done():
+            raise failure.result()
+        for finished in lanes:
+            finished.result()
+    except BaseException:
+        failure.cancel()
+        await _stop(lanes, _GRACE_SECONDS if writes else 0)
+        raise
+
+
+async def _stop(lanes: list[asyncio.Future[Any]], grace: float) -> None:
+    def cancel_all() -> None:
+        for lane in lanes:
+            lane.cancel()
+
+    timer = asyncio.get_running_loop().call_later(grace, cancel_all)
+    await wait_despite_cancellation(lanes)
+    timer.cancel()
+
+
+async def map_concurrently(
+    function: Callable[[T], Awaitable[R]],
+    items: Iterable[T],
+    *,
+    limit: int | None = None,
+    writes: bool = False,
+) -> list[R]:
+    """Like `for_each_concurrently`, but returns the results, in the order of the items."""
+    items = list(items)
+    if len(items) == 1 and not writes:
+        return [await function(items[0])]
+    results: list[Any] = [None] * len(items)
+
+    async def call(position: int) -> None:
+        results[position] = await function(items[position])
+
+    await for_each_concurrently(call, range(len(items)), limit=limit, writes=writes)
+    return results

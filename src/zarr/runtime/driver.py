@@ -1,0 +1,194 @@
+"""Running coroutines for callers that block.
+
+Logic is written once, as coroutines. `run` steps one on the caller's own thread ("inline"), which
+costs microseconds, and there `offload` simply calls its function. A coroutine that is about to need
+an event loop says so with `await use_loop()`, and the rest of it moves to the background loop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import os
+import threading
+import types
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Generator
+from typing import Any, TypeVar
+
+from zarr.runtime import cancel, pool
+from zarr.settings import setting
+
+T = TypeVar("T")
+
+_MOVE_TO_LOOP = object()
+
+
+class _State(threading.local):
+    inline = False
+
+
+_state = _State()
+_loop: asyncio.AbstractEventLoop | None = None
+_loop_lock = threading.Lock()
+# A forked child must not close its parent's loop: they share the selector.
+_parents_loops: list[object] = []
+
+
+def _forget_loop() -> None:
+    global _loop, _loop_lock
+    _parents_loops.append(_loop)
+    _loop, _loop_lock = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_loop)
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    """The event loop on which blocking callers reach stores that need one."""
+    global _loop
+    with _loop_lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="zarr-loop", daemon=True).start()
+        return _loop
+
+
+def is_inline() -> bool:
+    """Whether the running coroutine is being stepped by `run`, and so may block but not suspend."""
+    return _state.inline
+
+
+@types.coroutine
+def use_loop() -> Generator[object, None, None]:
+    """Make sure that the rest of the awaiting coroutine runs on an event loop."""
+    if _state.inline:
+        yield _MOVE_TO_LOOP
+
+
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """The result of a coroutine that awaits `use_loop()` before anything that may suspend."""
+    context = contextvars.copy_context()
+    was_inline = _state.inline
+    try:
+        _state.inline = True
+        request = context.run(coroutine.send, None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    finally:
+        _state.inline = was_inline
+    if request is not _MOVE_TO_LOOP:
+        coroutine.close()
+        raise RuntimeError(f"{coroutine!r} suspended without an event loop; it must await use_loop() first.")
+    return _run_on_loop(coroutine, background_loop(), context, setting("async", "timeout"))
+
+
+def sync(
+    coro: Awaitable[T],
+    loop: asyncio.AbstractEventLoop | None = None,
+    timeout: float | None = None,
+) -> T:
+    """The result of any coroutine, run on `loop` or on the background loop.
+
+    After `timeout` seconds (by default the setting `async.timeout`) it is cancelled and
+    TimeoutError is raised. Raises RuntimeError when called from that loop's own thread.
+    """
+    timeout = setting("async", "timeout") if timeout is None else timeout
+    coro = coro if asyncio.iscoroutine(coro) else _awaiting(coro)
+    return _run_on_loop(coro, loop or background_loop(), contextvars.copy_context(), timeout)
+
+
+def _run_on_loop(
+    coroutine: Coroutine[Any, Any, T],
+    loop: asyncio.AbstractEventLoop,
+    context: contextvars.Context,
+    timeout: float | None,
+) -> T:
+    if asyncio._get_running_loop() is loop or loop.is_closed():
+        coroutine.close()
+        raise RuntimeError(
+            "Cannot block on an event loop that is closed, or from within it. Use the async API."
+        )
+    done = threading.Event()
+    tasks: list[asyncio.Future[T]] = []
+
+    def start() -> None:
+        tasks.append(loop.create_task(coroutine, context=context))
+        tasks[0].add_done_callback(lambda _: done.set())
+
+    with pool.blocked():
+        loop.call_soon_threadsafe(start)
+        try:
+            _wait(done, timeout)
+        except BaseException:
+            # Nothing may be written after the caller has seen the exception.
+            loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+            done.wait()
+            if not tasks[0].cancelled():
+                tasks[0].exception()
+            raise
+    return tasks.pop().result()
+
+
+async def _awaiting(awaitable: Awaitable[T]) -> T:
+    return await awaitable
+
+
+def _wait(done: threading.Event, timeout: float | None) -> None:
+    if timeout is not None:
+        if not done.wait(timeout):
+            raise TimeoutError(f"The call did not finish within {timeout} s (the setting async.timeout).")
+        return
+    while not done.wait(0.2):
+        cancel.checkpoint()
+
+
+async def offload(function: Callable[..., T], *args: Any) -> T:
+    """Call a blocking function without blocking the event loop.
+
+    If the awaiting task is cancelled, the function is asked to stop and is waited for.
+    """
+    if _state.inline:
+        return function(*args)
+    loop = asyncio.get_running_loop()
+    finished: asyncio.Future[None] = loop.create_future()
+    context, scope = contextvars.copy_context(), cancel.Scope()
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def call() -> None:
+        cancel.current.scope = scope
+        try:
+            cancel.checkpoint()
+            results.append(context.run(function, *args))
+        except BaseException as error:
+            errors.append(error)
+        cancel.current.scope = None
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(finished.set_result, None)
+
+    pool.submit(call)
+    try:
+        await asyncio.shield(finished)
+    except asyncio.CancelledError:
+        scope.stop_requested = True
+        await wait_despite_cancellation([finished])
+        raise
+    if errors:
+        raise errors.pop()
+    return results.pop()
+
+
+async def wait_despite_cancellation(futures: list[asyncio.Future[Any]]) -> None:
+    """Wait until all are done, for a caller that is about to raise anyway."""
+    while not all(future.done() for future in futures):
+        try:
+            await asyncio.wait(futures)
+        except asyncio.CancelledError:
+            continue
+
+
+async def collect(items: AsyncIterable[T]) -> tuple[T, ...]:
+    """All that an async iterator yields."""
+    return tuple([item async for item in items])

@@ -1,0 +1,95 @@
+"""`zarr.config`, its defaults, and the limits on what is accepted from a store."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import donfig
+
+# Limits, far above what real data needs, that make hostile files fail quickly.
+MAX_METADATA_BYTES = 256 << 20
+MAX_METADATA_DEPTH = 100
+MAX_DIMENSIONS = 32
+MAX_CODEC_DEPTH = 16
+MAX_CHUNK_BYTES = 16 << 30
+
+_NUMCODECS_CLASSES = (
+    "Adler32 AsType BZ2 BitRound Blosc CRC32 CRC32C Delta FixedScaleOffset Fletcher32 GZip LZ4 LZMA "
+    "PCodec PackBits Quantize Shuffle ZFPY Zlib Zstd"
+)
+
+# The class that each format 3 codec name stands for. Classes are imported on first use.
+CODECS = {
+    "blosc": "zarr.codecs.blosc.BloscCodec",
+    "bytes": "zarr.codecs.bytes.BytesCodec",
+    "crc32c": "zarr.codecs.crc32c_.Crc32cCodec",
+    "endian": "zarr.codecs.bytes.BytesCodec",
+    "gzip": "zarr.codecs.gzip.GzipCodec",
+    "sharding_indexed": "zarr.codecs.sharding.ShardingCodec",
+    "transpose": "zarr.codecs.transpose.TransposeCodec",
+    "vlen-bytes": "zarr.codecs.vlen_utf8.VLenBytesCodec",
+    "vlen-utf8": "zarr.codecs.vlen_utf8.VLenUTF8Codec",
+    "zstd": "zarr.codecs.zstd.ZstdCodec",
+    "numcodecs.jenkins_lookup3": "zarr.codecs.numcodecs.JenkinsLookup3",
+    **{f"numcodecs.{name.lower()}": f"zarr.codecs.numcodecs.{name}" for name in _NUMCODECS_CLASSES.split()},
+}
+
+DEFAULTS: dict[str, Any] = {
+    "default_zarr_format": 3,
+    "array": {
+        "order": "C",
+        "write_empty_chunks": False,
+        "read_missing_chunks": True,
+        "target_shard_size_bytes": None,
+        "rectilinear_chunks": False,
+        "sharding_coalesce_max_gap_bytes": 1 << 20,
+        "sharding_coalesce_max_bytes": 16 << 20,
+        "allow_unsafe_pickle_decode": False,
+    },
+    "async": {"concurrency": 256, "max_bytes_in_flight": 128 << 20, "timeout": None},
+    "threading": {"max_workers": None},
+    "storage": {"fsync": False},
+    "json_indent": 2,
+    "codec_pipeline": {
+        "path": "zarr.core.codec_pipeline.BatchedCodecPipeline",
+        "batch_size": 1,
+        "max_workers": None,
+    },
+    "codecs": CODECS,
+    "buffer": "zarr.buffer.cpu.Buffer",
+    "ndbuffer": "zarr.buffer.cpu.NDBuffer",
+}
+
+
+class BadConfigError(ValueError):
+    """A setting names something that does not exist."""
+
+
+class Config(donfig.Config):  # type: ignore[misc]
+    """Settings: from `set`, from `ZARR_*` environment variables, and from YAML files."""
+
+    def reset(self) -> None:
+        """Forget all that was set in this process."""
+        self.clear()
+        self.refresh()
+
+    def enable_gpu(self) -> Any:
+        """Make CuPy memory the default. Acts at once, and also works as a context manager."""
+        return self.set({"buffer": "zarr.buffer.gpu.Buffer", "ndbuffer": "zarr.buffer.gpu.NDBuffer"})
+
+
+config = Config("zarr", defaults=[DEFAULTS])
+
+
+def setting(*path: str) -> Any:
+    """`config.get(".".join(path))`, at a tenth of the cost, for use on every read and write."""
+    value = config.config
+    try:
+        for name in path:
+            value = value[name]
+    except KeyError:
+        # Setting a whole section, as in `set({"array": {...}})`, drops the keys that it leaves out.
+        value = DEFAULTS
+        for name in path:
+            value = value[name]
+    return value
