@@ -303,7 +303,7 @@ class Store(ABC):
 
     @abstractmethod
     def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        """The whole keys that start with `prefix`."""
+        """The whole keys that start with `prefix`. End it with "/": some stores take it as a folder."""
 
     @abstractmethod
     def list_dir(self, prefix: str) -> AsyncIterator[str]:

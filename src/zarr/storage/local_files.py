@@ -1,0 +1,284 @@
+"""Reading and replacing files, and the locking protocol on disk.
+
+Every change to the file `K` goes through its one temporary file, `K.zarr-partial`, which is also its lock:
+
+1. Open the temporary file, creating it if need be, and take `flock` on it. If it is held, wait and retry.
+2. Check that the name still leads to the file that was locked. If not, its holder has finished: retry.
+3. Empty it, if a killed writer left something in it. Read `K`, if the new value depends on the old.
+4. Write the new value into it and rename it to `K`. To delete `K`, or to give up, unlink it instead.
+
+Step 4 takes the name away, which is what releases the lock: no file stays behind, and the kernel drops
+the lock of a writer that dies. Readers take no lock. They open `K`, and keep seeing that version.
+
+Where there is no `flock`, the temporary file gets a unique name and the lock is in-process only.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import os
+import stat
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from zarr.abc.direct import DirectAccess, Draft, Snapshot
+from zarr.runtime.cancel import checkpoint
+from zarr.runtime.locks import NamedLock, wait_for
+from zarr.settings import setting
+from zarr.storage import local_posix as posix
+from zarr.storage.path import check_key
+from zarr.types import BytesLike
+
+PARTIAL_SUFFIX = ".zarr-partial"
+
+_BINARY = getattr(os, "O_BINARY", 0)
+_READ = os.O_RDONLY | _BINARY | getattr(os, "O_NONBLOCK", 0)  # so that a named pipe cannot hang a reader
+_CREATE = os.O_RDWR | os.O_CREAT | _BINARY | getattr(os, "O_NOFOLLOW", 0)
+ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG})
+_COPY_STEP = 8 << 20
+# Timestamps can be this coarse, and inodes are reused, so a younger file's `stat` may equal its successor's.
+_SETTLED_NS = 3 * 10**9
+
+
+class FileSnapshot(Snapshot):
+    """An open file."""
+
+    def __init__(self, descriptor: int, status: os.stat_result) -> None:
+        self.descriptor, self.status, self.size = descriptor, status, status.st_size
+
+    @property
+    def identity(self) -> tuple[int, ...]:
+        """Differs between two versions of a file, unless they were made within one tick of the clock."""
+        status = self.status
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    @property
+    def version(self) -> tuple[int, ...] | None:  # type: ignore[override]
+        return self.identity if time.time_ns() - self.status.st_ctime_ns > _SETTLED_NS else None
+
+    def read(self, start: int, stop: int) -> BytesLike:
+        data = posix.read_at(self.descriptor, start, stop - start)
+        if len(data) == stop - start:
+            return data
+        return self.read_into(start, memoryview(bytearray(stop - start)))
+
+    def read_into(self, start: int, into: memoryview) -> BytesLike:
+        done = posix.read_into(self.descriptor, start, into)
+        while done < len(into):
+            count = posix.read_into(self.descriptor, start + done, into[done:])
+            if not count:
+                raise ValueError("the file was cut short while it was being read")
+            done += count
+        return into
+
+    def close(self) -> None:
+        descriptor, self.descriptor = self.descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+def open_file(path: str) -> FileSnapshot | None:
+    """A snapshot of a file, or None if there is none."""
+    try:
+        descriptor = os.open(path, _READ)
+    except OSError as error:
+        if error.errno in ABSENT or os.path.isdir(path):
+            return None
+        raise
+    status = os.fstat(descriptor)
+    if stat.S_ISDIR(status.st_mode):
+        os.close(descriptor)
+        return None
+    return FileSnapshot(descriptor, status)
+
+
+class FileDraft(Draft):
+    """The temporary file of `path`. Its `with` block holds the lock."""
+
+    def __init__(self, path: str, durable: bool) -> None:
+        self._path, self._durable = path, durable
+        self._partial = path + PARTIAL_SUFFIX
+        self._descriptor = -1
+        self._fallback_lock: NamedLock | None = None
+
+    def __enter__(self) -> Self:
+        try:
+            try:
+                wait_for(self.try_lock)
+            except posix.NoLocksError:
+                self._lock_in_process()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def try_lock(self) -> bool | None:
+        """Steps 1 and 2 of the protocol, once. True if the lock is now held."""
+        descriptor = self._create_partial()
+        try:
+            if posix.try_lock(descriptor):
+                status = os.fstat(descriptor)
+                with contextlib.suppress(FileNotFoundError):
+                    if os.path.samestat(status, os.stat(self._partial)):
+                        self._descriptor, descriptor = descriptor, -1
+                        if status.st_size:
+                            os.ftruncate(self._descriptor, 0)
+                        return True
+            return None
+        finally:
+            if descriptor >= 0:
+                posix.close(descriptor)
+
+    def _lock_in_process(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._partial)
+        self._fallback_lock = NamedLock(self._path)
+        self._fallback_lock.__enter__()
+        self._partial = f"{self._path}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
+        self._descriptor = self._create_partial()
+
+    def _create_partial(self) -> int:
+        try:
+            return os.open(self._partial, _CREATE, 0o666)
+        except FileNotFoundError:
+            _make_folder(os.path.dirname(self._partial), self._durable)
+            return os.open(self._partial, _CREATE, 0o666)
+
+    @functools.cached_property
+    def old(self) -> FileSnapshot | None:  # type: ignore[override]
+        return open_file(self._path)
+
+    def append(self, parts: Sequence[BytesLike]) -> None:
+        posix.write_all(self._descriptor, parts)
+
+    def append_old(self, start: int, stop: int) -> None:
+        assert self.old is not None
+        while start < stop:
+            checkpoint()
+            size = min(stop - start, _COPY_STEP)
+            copied = posix.copy_range(self.old.descriptor, start, size, self._descriptor)
+            if not copied:
+                self.append([self.old.read(start, start + size)])
+            start += copied or size
+
+    def overwrite_start(self, data: BytesLike) -> None:
+        os.lseek(self._descriptor, 0, os.SEEK_SET)
+        self.append([data])
+
+    def commit(self) -> None:
+        if self._durable:
+            os.fsync(self._descriptor)
+        self._close_old()
+        descriptor, self._descriptor = self._descriptor, -1
+        if self._fallback_lock is not None:
+            # Windows cannot rename an open file.
+            posix.close(descriptor)
+        try:
+            os.replace(self._partial, self._path)
+        except OSError:
+            os.unlink(self._partial)
+            raise
+        finally:
+            if self._fallback_lock is None:
+                posix.close(descriptor)
+        if self._durable:
+            posix.sync_folder(os.path.dirname(self._path))
+
+    def remove(self) -> None:
+        self._close_old()
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+        if self._durable:
+            posix.sync_folder(os.path.dirname(self._path))
+
+    def _close_old(self) -> None:
+        if (old := self.__dict__.get("old")) is not None:
+            old.close()
+
+    def __exit__(self, *_: object) -> None:
+        self._close_old()
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0 and self._fallback_lock is None:
+            with contextlib.suppress(OSError):
+                os.unlink(self._partial)
+            posix.close(descriptor)
+        elif self._fallback_lock is not None:
+            if descriptor >= 0:
+                posix.close(descriptor)
+                with contextlib.suppress(OSError):
+                    os.unlink(self._partial)
+            self._fallback_lock.__exit__()
+
+
+def _make_folder(path: str, durable: bool) -> None:
+    try:
+        os.mkdir(path)
+    except FileNotFoundError:
+        if (parent := os.path.dirname(path)) == path:
+            raise
+        _make_folder(parent, durable)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path)
+    except FileExistsError:
+        pass
+    if durable:
+        posix.sync_folder(os.path.dirname(path))
+
+
+def remove_if_abandoned(partial_path: str) -> None:
+    """Remove a temporary file, unless a living writer holds it."""
+    with contextlib.suppress(OSError, posix.NoLocksError):
+        draft = FileDraft(partial_path.removesuffix(PARTIAL_SUFFIX), durable=False)
+        try:
+            draft.try_lock()
+        finally:
+            draft.__exit__()
+
+
+class FolderAccess(DirectAccess):
+    """Direct access to the files below a folder."""
+
+    def __init__(self, folder: str, fsync: bool | None) -> None:
+        self.folder = self.lock_scope = folder
+        self._start = os.path.join(folder, "")
+        self._fsync = fsync
+
+    def path_of(self, key: str) -> str:
+        """Where a key is on disk. Raises ValueError if that is outside the folder."""
+        return self._start + check_key(key)
+
+    def open(self, key: str) -> FileSnapshot | None:
+        return open_file(self.path_of(key))
+
+    def read(self, key: str) -> BytesLike | None:
+        snapshot = self.open(key)
+        if snapshot is None:
+            return None
+        with snapshot:
+            return snapshot.read(0, snapshot.size)
+
+    def edit(self, key: str) -> FileDraft:
+        if key.endswith((PARTIAL_SUFFIX, "/")) or not key:
+            raise ValueError(f"The key {key!r} cannot be a file in {self.folder}. Choose another name.")
+        return FileDraft(
+            self.path_of(key), setting("storage", "fsync") if self._fsync is None else self._fsync
+        )
+
+    def put(self, key: str, data: BytesLike) -> None:
+        with self.edit(key) as draft:
+            draft.append([data])
+            draft.commit()
+
+    def discard(self, key: str) -> None:
+        path = self.path_of(key)
+        if os.path.lexists(path) and (os.path.islink(path) or not os.path.isdir(path)):
+            with self.edit(key) as draft:
+                draft.remove()
+
+    def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
+        for key, data in zip(keys, values):
+            checkpoint()
+            self._put_or_discard(key, data)

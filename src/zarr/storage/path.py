@@ -1,0 +1,182 @@
+"""A place in a store, and the rules for keys and node paths."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Coroutine
+from pathlib import PurePath
+from typing import Any, Self, TypeVar, get_args
+
+from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
+from zarr.abc.direct import DirectAccess
+from zarr.abc.store import ByteRequest, Change, Store, SupportsDeleteSync, SupportsGetSync, SupportsSetSync
+from zarr.buffer import cpu
+from zarr.runtime import driver
+from zarr.settings import MAX_METADATA_BYTES
+from zarr.types import AccessModeLiteral, BytesLike
+
+T = TypeVar("T")
+
+
+def check_key(key: str) -> str:
+    """`key`, if it stays inside a store. Raises ValueError otherwise."""
+    if key.startswith(("/", "\\")) or (".." in key and ".." in key.replace("\\", "/").split("/")):
+        raise ValueError(f"The key {key!r} would leave the store. Use a relative key without '..'.")
+    return key
+
+
+def normalize_path(path: str | bytes | PurePath | None) -> str:
+    """A node's path, with single forward slashes and none at the ends. Raises ValueError for '.' and '..'."""
+    if path is None:
+        return ""
+    if not isinstance(path, str | bytes | PurePath):
+        raise TypeError(f"A path must be a string, got {path!r}.")
+    text = path.decode() if isinstance(path, bytes) else str(path)
+    segments = [segment for segment in text.replace("\\", "/").split("/") if segment]
+    if "." in segments or ".." in segments:
+        raise ValueError(f"The path {text!r} is invalid: it contains '.' or '..' segments. Spell it out.")
+    return "/".join(segments)
+
+
+class StorePath:
+    """A store, and a key or folder in it. `/` leads further down."""
+
+    store: Store
+    path: str
+
+    def __init__(self, store: Store, path: str = "") -> None:
+        self.store = store
+        self.path = normalize_path(path)
+
+    @classmethod
+    async def open(cls, store: Store, path: str, mode: AccessModeLiteral | None = None) -> Self:
+        """Open the store for a mode. Nothing is deleted, not even for "w".
+
+        Raises:
+            ValueError: The mode is unknown, or needs to write to a read-only store.
+            FileExistsError: The mode is "w-" and the path holds data.
+        """
+        if mode is not None and mode not in get_args(AccessModeLiteral):
+            raise ValueError(f"Invalid mode {mode!r}. Expected one of {get_args(AccessModeLiteral)}.")
+        if store.read_only and mode not in (None, "r"):
+            raise ValueError(f"Store is read-only but mode is {mode!r}. Use mode 'r', or a writable store.")
+        if mode == "r" and not store.read_only:
+            try:
+                store = store.with_read_only(True)
+            except NotImplementedError as error:
+                message = f"Store is not read-only but mode is 'r', and {store} cannot make a read-only twin."
+                raise ValueError(f"{message} Pass a read-only store.") from error
+        self = cls(store, path)
+        await self.ready()
+        await store._ensure_open()
+        if mode == "w-" and not await self.is_empty():
+            raise FileExistsError(f"Cannot create {self} with mode 'w-': it holds data. Use 'w' or 'a'.")
+        return self
+
+    @property
+    def read_only(self) -> bool:
+        """Whether the store refuses changes."""
+        return self.store.read_only
+
+    async def ready(self) -> None:
+        """Move the awaiting coroutine to an event loop, if the store needs one."""
+        if self.store.direct_access is None:
+            await driver.use_loop()
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Block for the result of a coroutine that uses this store."""
+        return driver.sync(coroutine) if self.store.direct_access is None else driver.run(coroutine)
+
+    async def get(
+        self, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        """The value or a range of it, or None if it is absent."""
+        prototype = prototype or default_buffer_prototype()
+        return await self.store.get(self.path, prototype=prototype, byte_range=byte_range)
+
+    async def get_bytes(self) -> BytesLike | None:
+        """A metadata document's bytes, or None. Where that is free, they end just past the size limit."""
+        if (direct := self.store.direct_access) is not None:
+            return await driver.offload(read_document, direct, self.path)
+        value = await self.get(cpu.buffer_prototype)
+        return None if value is None else value.as_buffer_like()
+
+    async def get_json(self, *, byte_range: ByteRequest | None = None) -> Any:
+        """The value parsed as JSON, or None if it is absent."""
+        value = await self.get(cpu.buffer_prototype, byte_range)
+        return None if value is None else json.loads(value.to_bytes())
+
+    async def set(self, value: Buffer) -> None:
+        """Store a value."""
+        await self.store.set(self.path, value)
+
+    async def set_bytes(self, data: BytesLike) -> None:
+        """Store bytes that are on the host."""
+        await self.set(cpu.Buffer.from_bytes(data))
+
+    async def set_if_not_exists(self, default: Buffer) -> None:
+        """Store a value unless there is one."""
+        await self.store.set_if_not_exists(self.path, default)
+
+    async def update(self, change: Change) -> None:
+        """Change the value atomically, in host memory. See `Store.update`."""
+        await self.store.update(self.path, change, cpu.buffer_prototype)
+
+    async def delete(self) -> None:
+        """Remove the key."""
+        await self.store.delete(self.path)
+
+    async def delete_dir(self) -> None:
+        """Remove all keys in this folder."""
+        await self.store.delete_dir(self.path)
+
+    async def exists(self) -> bool:
+        """Whether the key has a value."""
+        return await self.store.exists(self.path)
+
+    async def is_empty(self) -> bool:
+        """Whether this folder has no keys."""
+        return await self.store.is_empty(self.path)
+
+    def get_sync(
+        self, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        """Like `get`, but blocking. Raises TypeError if the store has no `get_sync`."""
+        store = self._store_with(SupportsGetSync)
+        value: Buffer | None = store.get_sync(self.path, prototype=prototype, byte_range=byte_range)
+        return value
+
+    def set_sync(self, value: Buffer) -> None:
+        """Like `set`, but blocking. Raises TypeError if the store has no `set_sync`."""
+        self._store_with(SupportsSetSync).set_sync(self.path, value)
+
+    def delete_sync(self) -> None:
+        """Like `delete`, but blocking. Raises TypeError if the store has no `delete_sync`."""
+        self._store_with(SupportsDeleteSync).delete_sync(self.path)
+
+    def _store_with(self, protocol: type) -> Any:
+        if not isinstance(self.store, protocol):
+            raise TypeError(f"{type(self.store).__name__} has no blocking methods. Use the async ones.")
+        return self.store
+
+    def __truediv__(self, other: str) -> Self:
+        return type(self)(self.store, f"{self.path}/{other}")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StorePath) and self.path == other.path and self.store == other.store
+
+    def __str__(self) -> str:
+        root = str(self.store)
+        return f"{root.removesuffix('/')}/{self.path}" if self.path else root
+
+    def __repr__(self) -> str:
+        return f"StorePath({type(self.store).__name__}, '{self}')"
+
+
+def read_document(direct: DirectAccess, key: str) -> BytesLike | None:
+    """The bytes of a metadata document, cut off just past the size limit, or None if it is absent."""
+    snapshot = direct.open(key)
+    if snapshot is None:
+        return None
+    with snapshot:
+        return snapshot.read(0, min(snapshot.size, MAX_METADATA_BYTES + 1))
