@@ -14,21 +14,28 @@ MAX_CODEC_DEPTH = 16
 MAX_CHUNK_BYTES = 16 << 30
 
 _NUMCODECS_CLASSES = (
-    "Adler32 AsType BZ2 BitRound Blosc CRC32 CRC32C Delta FixedScaleOffset Fletcher32 GZip LZ4 LZMA "
-    "PCodec PackBits Quantize Shuffle ZFPY Zlib Zstd"
+    "Adler32 AsType BZ2 Base64 BitRound Blosc CRC32 CRC32C Categorize Delta FixedScaleOffset Fletcher32 "
+    "GZip LZ4 LZMA PCodec PackBits Pickle Quantize Shuffle ZFPY Zlib Zstd"
 )
 
 # The class that each format 3 codec name stands for. Classes are imported on first use.
 CODECS = {
+    "bitround": "zarr.codecs.bitround.BitRoundCodec",
     "blosc": "zarr.codecs.blosc.BloscCodec",
     "bytes": "zarr.codecs.bytes.BytesCodec",
+    "cast_value": "zarr.codecs.cast_value.CastValue",
     "crc32c": "zarr.codecs.crc32c_.Crc32cCodec",
     "endian": "zarr.codecs.bytes.BytesCodec",
     "gzip": "zarr.codecs.gzip.GzipCodec",
+    "packbits": "zarr.codecs.packbits.PackBitsCodec",
+    "reshape": "zarr.codecs.reshape.ReshapeCodec",
+    "scale_offset": "zarr.codecs.scale_offset.ScaleOffset",
     "sharding_indexed": "zarr.codecs.sharding.ShardingCodec",
     "transpose": "zarr.codecs.transpose.TransposeCodec",
     "vlen-bytes": "zarr.codecs.vlen_utf8.VLenBytesCodec",
     "vlen-utf8": "zarr.codecs.vlen_utf8.VLenUTF8Codec",
+    "zfp": "zarr.codecs.zfp.ZfpCodec",
+    "zlib": "zarr.codecs.numcodecs.Zlib",
     "zstd": "zarr.codecs.zstd.ZstdCodec",
     "numcodecs.jenkins_lookup3": "zarr.codecs.numcodecs.JenkinsLookup3",
     **{f"numcodecs.{name.lower()}": f"zarr.codecs.numcodecs.{name}" for name in _NUMCODECS_CLASSES.split()},

@@ -1,0 +1,78 @@
+"""The codecs of format 3. Those that wrap numcodecs are in `zarr.codecs.numcodecs`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from zarr.codecs.bitround import BitRoundCodec
+    from zarr.codecs.blosc import BloscCname, BloscCodec, BloscShuffle
+    from zarr.codecs.bytes import BytesCodec, Endian
+    from zarr.codecs.cast_value import CastValue
+    from zarr.codecs.crc32c_ import Crc32cCodec
+    from zarr.codecs.gzip import GzipCodec
+    from zarr.codecs.packbits import PackBitsCodec
+    from zarr.codecs.reshape import ReshapeCodec
+    from zarr.codecs.scale_offset import ScaleOffset
+    from zarr.codecs.sharding import ShardingCodec, ShardingCodecIndexLocation, SubchunkWriteOrder
+    from zarr.codecs.transpose import TransposeCodec
+    from zarr.codecs.vlen_utf8 import VLenBytesCodec, VLenUTF8Codec
+    from zarr.codecs.zfp import ZfpCodec
+    from zarr.codecs.zstd import ZstdCodec
+
+__all__ = [
+    "BitRoundCodec",
+    "BloscCname",
+    "BloscCodec",
+    "BloscShuffle",
+    "BytesCodec",
+    "CastValue",
+    "Crc32cCodec",
+    "Endian",
+    "GzipCodec",
+    "PackBitsCodec",
+    "ReshapeCodec",
+    "ScaleOffset",
+    "ShardingCodec",
+    "ShardingCodecIndexLocation",
+    "SubchunkWriteOrder",
+    "TransposeCodec",
+    "VLenBytesCodec",
+    "VLenUTF8Codec",
+    "ZfpCodec",
+    "ZstdCodec",
+]
+
+# Each module is imported when one of its names is first asked for, which keeps `import zarr` quick.
+_MODULES = {
+    "bitround": ("BitRoundCodec",),
+    "blosc": ("BloscCname", "BloscCodec", "BloscShuffle"),
+    "bytes": ("BytesCodec", "Endian"),
+    "cast_value": ("CastValue",),
+    "crc32c_": ("Crc32cCodec",),
+    "gzip": ("GzipCodec",),
+    "numcodecs": (),
+    "packbits": ("PackBitsCodec",),
+    "reshape": ("ReshapeCodec",),
+    "scale_offset": ("ScaleOffset",),
+    "sharding": ("ShardingCodec", "ShardingCodecIndexLocation", "SubchunkWriteOrder"),
+    "transpose": ("TransposeCodec",),
+    "vlen_utf8": ("VLenBytesCodec", "VLenUTF8Codec"),
+    "zfp": ("ZfpCodec",),
+    "zstd": ("ZstdCodec",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name == module:
+            return importlib.import_module(f"{__name__}.{module}")
+        if name in names:
+            value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,98 @@
+"""A format 2 array's filters and compressor, as a chain of format 3 codecs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zarr.abc.codec import ArrayBytesCodec, Codec
+from zarr.abc.numcodec import Numcodec
+from zarr.abc.spec import ArraySpec
+from zarr.codecs.bytes import BytesCodec
+from zarr.codecs.host_array import HostSerializer
+from zarr.codecs.numcodec_bytes import builtin_id, host_codec
+from zarr.codecs.numcodec_steps import decode_steps, encode_steps, refuse_pickle
+from zarr.codecs.transpose import TransposeCodec
+from zarr.codecs.vlen_utf8 import VLenBytesCodec, VLenUTF8Codec
+from zarr.types import BytesLike, MemoryOrder
+
+if TYPE_CHECKING:
+    from zarr.dtype import ZDType
+
+_VLEN_CODECS = {"vlen-utf8": VLenUTF8Codec, "vlen-bytes": VLenBytesCodec}
+
+
+@dataclass(frozen=True)
+class V2Codec(HostSerializer):
+    """Runs numcodecs `filters` and then a `compressor` on a chunk that is laid out in `order`.
+
+    Without an `order`, that of the chunk's spec holds. Raises PickleCodecDisabledError if one of the
+    codecs is pickle, unless that is allowed now.
+    """
+
+    filters: tuple[Numcodec, ...] | None
+    compressor: Numcodec | None
+    order: MemoryOrder | None = None
+
+    def __post_init__(self) -> None:
+        refuse_pickle([codec.get_config() for codec in self._steps])
+
+    def __hash__(self) -> int:
+        return hash(tuple(codec.codec_id for codec in self._steps))
+
+    @property
+    def _steps(self) -> list[Numcodec]:
+        return _in_order(self.filters, self.compressor)
+
+    def serialize(self, values: NDArray[Any], spec: ArraySpec) -> BytesLike:
+        dtype = spec.dtype.to_native_dtype()
+        # numcodecs' object codecs know nothing of StringDType, and refuse read-only arrays.
+        options: dict[str, Any] = {"dtype": object, "copy": True} if dtype.hasobject else {"dtype": dtype}
+        return encode_steps(self._steps, np.asarray(values, order=self.order or spec.order, **options))
+
+    def deserialize(self, data: memoryview, spec: ArraySpec) -> NDArray[Any]:
+        return decode_steps(self._steps, np.frombuffer(data, np.uint8), spec, self.order or spec.order)
+
+
+def _in_order(filters: Iterable[Numcodec] | None, compressor: Numcodec | None) -> list[Numcodec]:
+    return [*(filters or ()), *(() if compressor is None else (compressor,))]
+
+
+def codecs_for_v2(
+    *,
+    dtype: ZDType[Any, Any],
+    ndim: int,
+    order: MemoryOrder,
+    filters: Iterable[Numcodec] | None,
+    compressor: Numcodec | None,
+) -> tuple[Codec, ...]:
+    """The chain that reads and writes the chunks of such a format 2 array.
+
+    It is made of format 3 codecs where they can do the job, since those take the engine's fast paths.
+    Raises PickleCodecDisabledError, and ValueError or TypeError for an option that is out of range.
+    """
+    filters = tuple(filters or ())
+    steps, native = _in_order(filters, compressor), dtype.to_native_dtype()
+    serializer: ArrayBytesCodec | None = None
+    if not native.hasobject:
+        serializer = _bytes_codec(native)
+    elif steps and (name := builtin_id(steps[0])) in _VLEN_CODECS:
+        if name == getattr(dtype, "object_codec_id", None):
+            serializer, steps = _VLEN_CODECS[name](), steps[1:]
+    # Only the first step sees whole items; the others get bytes.
+    item_size = 1 if native.hasobject else native.itemsize
+    hosts = [host_codec(step, 1 if position else item_size) for position, step in enumerate(steps)]
+    if serializer is None or None in hosts:
+        return (V2Codec(filters or None, compressor, order),)
+    transpose = [TransposeCodec(order=tuple(reversed(range(ndim))))] if order == "F" and ndim > 1 else []
+    return (*transpose, serializer, *filter(None, hosts))
+
+
+def _bytes_codec(dtype: np.dtype[Any]) -> BytesCodec | None:
+    """The codec that stores values as they lie in memory. A struct with both byte orders has none."""
+    little, big = dtype == dtype.newbyteorder("<"), dtype == dtype.newbyteorder(">")
+    return BytesCodec(endian="little" if little else "big") if little or big else None

@@ -1,0 +1,176 @@
+"""The blosc codec: https://zarr-specs.readthedocs.io/en/latest/v3/codecs/blosc/"""
+
+from __future__ import annotations
+
+import functools
+import struct
+from dataclasses import dataclass
+from enum import StrEnum
+from types import ModuleType, SimpleNamespace
+from typing import Self
+
+from zarr.abc.spec import ArraySpec
+from zarr.codecs.host import HostBytesCodec
+from zarr.codecs.native import empty_bytes, load_functions, pointer
+from zarr.codecs.options import Configured, choice, integer
+from zarr.codecs.streams import check_limit
+from zarr.registry import import_numcodecs, require
+from zarr.types import BytesLike
+
+SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+_CNAMES = ("lz4", "lz4hc", "blosclz", "snappy", "zlib", "zstd")
+
+# Flags, decoded size and stored size, after the two version bytes. The type and block sizes are skipped.
+_HEADER = struct.Struct("<2xBxI4xI")
+_SNAPPY_FORMAT = 2
+_LARGEST_INPUT = 2**31 - 1 - _HEADER.size
+
+
+class BloscCname(StrEnum):
+    """The compressors that blosc can use. Plain strings serve as well."""
+
+    lz4 = "lz4"
+    lz4hc = "lz4hc"
+    blosclz = "blosclz"
+    snappy = "snappy"
+    zlib = "zlib"
+    zstd = "zstd"
+
+
+class BloscShuffle(StrEnum):
+    """How blosc rearranges values before it compresses them. Plain strings serve as well."""
+
+    noshuffle = "noshuffle"
+    shuffle = "shuffle"
+    bitshuffle = "bitshuffle"
+
+    @staticmethod
+    def from_int(num: int) -> BloscShuffle:
+        """The shuffle that numcodecs calls 0, 1 or 2. Raises ValueError for another number."""
+        return BloscShuffle(SHUFFLES[integer("The blosc shuffle", num, 0, 2)])
+
+
+@functools.cache
+def _library() -> SimpleNamespace | None:
+    # On the main thread the bindings take a global lock and start threads that compete with the pool.
+    return load_functions(
+        import_numcodecs().blosc, blosc_compress_ctx="iiinnppnsni", blosc_decompress_ctx="ippni"
+    )
+
+
+def _imagecodecs() -> ModuleType:
+    return require("imagecodecs", "codecs", "Blosc with snappy")
+
+
+@dataclass(frozen=True)
+class BloscCodec(Configured, HostBytesCodec):
+    """Shuffles and compresses in blocks.
+
+    Args:
+        typesize: The stride of the shuffle, in bytes. By default, the size of the array's items.
+        cname: "lz4", "lz4hc", "blosclz", "zlib", "zstd", or with the `codecs` extra "snappy".
+        clevel: From 0 (stored as it is) to 9 (smallest).
+        shuffle: "noshuffle", "shuffle" or "bitshuffle". By default bits are shuffled for one-byte
+            items, and bytes for larger ones.
+        blocksize: The size of a block in bytes, or 0 to let blosc choose.
+
+    Raises TypeError or ValueError for any other value.
+    """
+
+    codec_name = "blosc"
+
+    typesize: int
+    cname: str
+    clevel: int
+    shuffle: str
+    blocksize: int
+
+    # The options that the caller left to follow from the array.
+    _automatic = ()  # type: tuple[str, ...]
+
+    def __init__(
+        self,
+        *,
+        typesize: int | None = None,
+        cname: str = "zstd",
+        clevel: int = 5,
+        shuffle: str | None = None,
+        blocksize: int = 0,
+    ) -> None:
+        self._set(
+            typesize=1 if typesize is None else integer("The blosc typesize", typesize, 1),
+            cname=choice("The blosc cname", cname, _CNAMES),
+            clevel=integer("The blosc clevel", clevel, 0, 9),
+            shuffle="bitshuffle" if shuffle is None else choice("The blosc shuffle", shuffle, SHUFFLES),
+            blocksize=integer("The blosc blocksize", blocksize, 0),
+            _automatic=("typesize",) * (typesize is None) + ("shuffle",) * (shuffle is None),
+        )
+
+    def evolve_from_array_spec(self, array_spec: ArraySpec) -> Self:
+        return self.for_item_size(getattr(array_spec.dtype, "item_size", 1))
+
+    def for_item_size(self, size: int) -> Self:
+        """This codec, with the options that were left open set for items of `size` bytes."""
+        if not self._automatic:
+            return self
+        fitting = {"typesize": max(size, 1), "shuffle": "shuffle" if size > 1 else "bitshuffle"}
+        options = self.to_dict()["configuration"] | {name: fitting[name] for name in self._automatic}
+        return type(self)(**options)
+
+    def encode_bytes(self, data: BytesLike) -> BytesLike:
+        if len(data) > _LARGEST_INPUT:
+            raise ValueError(f"blosc takes at most 2 GiB, not {len(data)} bytes. Use smaller chunks.")
+        shuffle, cname = SHUFFLES.index(self.shuffle), self.cname.encode()
+        encoded: BytesLike
+        if self.cname == "snappy":
+            options = {"typesize": self.typesize, "blocksize": self.blocksize, "numthreads": 1}
+            encoded = _imagecodecs().blosc_encode(
+                data, self.clevel, compressor="snappy", shuffle=shuffle, **options
+            )
+        elif library := _library():
+            room = empty_bytes(len(data) + _HEADER.size)
+            buffers = len(data), pointer(data), pointer(room), len(room)
+            size = library.blosc_compress_ctx(
+                self.clevel, shuffle, self.typesize, *buffers, cname, self.blocksize, 1
+            )
+            if size <= 0:
+                raise RuntimeError(f"blosc failed to compress with {self.cname} (code {size}).")
+            # Much the smaller result is copied, so that holding it does not pin the whole room.
+            encoded = room[:size] if 2 * size > len(room) else bytes(room[:size])
+        else:
+            compress = import_numcodecs().blosc.compress
+            encoded = compress(data, cname, self.clevel, shuffle, self.blocksize, self.typesize)
+        return encoded
+
+    def decode_bytes(self, data: BytesLike, limit: int) -> BytesLike:
+        size = _read_header(data)[1]
+        check_limit("blosc", size, limit)
+        return self.decode_exact(data, empty_bytes(size))
+
+    def decode_exact(self, data: BytesLike, into: memoryview) -> BytesLike:
+        flags, size = _read_header(data)
+        if size != len(into):
+            raise ValueError(f"expected {len(into)} bytes, but the blosc header states {size}")
+        if size == 0:
+            return into
+        if flags >> 5 == _SNAPPY_FORMAT:
+            _imagecodecs().blosc_decode(data, numthreads=1, out=into)
+        elif library := _library():
+            if library.blosc_decompress_ctx(pointer(data), pointer(into), size, 1) != size:
+                raise ValueError("the blosc data is damaged")
+        else:
+            import_numcodecs().blosc.decompress(data, into)
+        return into
+
+
+def _read_header(data: BytesLike) -> tuple[int, int]:
+    """The flags and the decoded size, once it is certain that blosc will stay inside `data`."""
+    if len(data) < _HEADER.size:
+        raise ValueError(f"{len(data)} bytes are too few to hold a blosc header")
+    flags, size, stored = _HEADER.unpack_from(data)
+    # Some writers store their whole output buffer, so spare bytes may follow.
+    if not _HEADER.size <= stored <= len(data):
+        raise ValueError(f"the blosc header states {stored} stored bytes, but there are {len(data)}")
+    if size > _LARGEST_INPUT:
+        raise ValueError(f"the blosc header states an impossible size, {size} bytes")
+    return flags, size

@@ -1,0 +1,54 @@
+"""Calling the C libraries inside our dependencies' wheels, where their Python bindings fall short.
+
+The bindings hide how much input was read, allocate their own output or take a global lock. The C
+functions do none of that, and ctypes releases the GIL around them. Not every platform exports them.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+_TYPES: dict[str, Any] = {
+    "d": ctypes.c_double,
+    "i": ctypes.c_int,
+    "n": ctypes.c_size_t,
+    "p": ctypes.c_void_p,
+    "s": ctypes.c_char_p,
+    "v": None,
+}
+
+
+def load_functions(extension: ModuleType, **signatures: str) -> SimpleNamespace | None:
+    """The C functions that an extension module exports, or None if any of them is absent.
+
+    A signature is the result's type and then those of the arguments: `d`ouble, `i`nt, `n` for size_t,
+    `p`ointer, `s`tring or `v`oid.
+    """
+    try:
+        library = ctypes.CDLL(str(extension.__file__))
+        functions = {name: library[name] for name in signatures}
+    except (OSError, AttributeError):
+        return None
+    for name, function in functions.items():
+        function.restype, *argument_types = (_TYPES[letter] for letter in signatures[name])
+        function.argtypes = argument_types
+    return SimpleNamespace(**functions)
+
+
+def pointer(data: Any) -> Any:
+    """What ctypes takes as the address of a contiguous buffer. The caller keeps `data` alive."""
+    if type(data) is bytes:
+        return data
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(data))
+    except (TypeError, ValueError):  # Read-only or empty. NumPy takes those too, but more slowly.
+        return np.frombuffer(data, np.uint8).ctypes.data
+
+
+def empty_bytes(size: int) -> memoryview:
+    """Uninitialised memory, whose pages cost nothing until they are written."""
+    return np.empty(size, np.uint8).data
