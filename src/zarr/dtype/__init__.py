@@ -1,5 +1,7 @@
 """Data types: how a NumPy dtype and its values are spelled in each format."""
 
+from typing import Any
+
 from zarr.dtype.base import ZDType, has_byte_order
 from zarr.dtype.binary import NullTerminatedBytes, RawBits, RawBytes, VariableLengthBytes
 from zarr.dtype.floats import Complex64, Complex128, Float16, Float32, Float64
@@ -92,11 +94,12 @@ __all__ = [
     "parse_dtype",
 ]
 
-for _cls in (
+_BUILT_IN: tuple[type[ZDType[Any, Any]], ...] = (
     *(Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64),
     *(Float16, Float32, Float64, Complex64, Complex128, DateTime64, TimeDelta64, Struct),
     *(FixedLengthUTF32, VariableLengthUTF8, NullTerminatedBytes, RawBytes, RawBits, VariableLengthBytes),
     *(VariableLengthArray, JSONObject, MsgPackObject, PickledObject, Categorical),
     *ML_TYPES,
-):
+)
+for _cls in _BUILT_IN:
     data_type_registry.register(_cls._zarr_v3_name, _cls)

@@ -173,16 +173,17 @@ class OrderedType(FixedSizeType):
 
 
 class NumberType(FixedSizeType):
-    """A type that stands for one NumPy dtype, named as NumPy names it."""
+    """A type that stands for one NumPy dtype of numbers."""
 
     @classmethod
     def _check_native_dtype(cls, dtype: np.dtype[Any]) -> bool:
         # By equality, not by class: NumPy has two classes for some sizes of integer.
-        mine = np.dtype(cls._zarr_v3_name)
+        mine = cls.dtype_cls()
         return dtype in (mine, mine.newbyteorder())
 
     def _make_native(self) -> np.dtype[Any]:
-        return np.dtype(self._zarr_v3_name)
+        dtype: np.dtype[Any] = self.dtype_cls()
+        return dtype
 
     @property
     def item_bits(self) -> int:

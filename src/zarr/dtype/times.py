@@ -40,7 +40,7 @@ class TimeType(OrderedType):
 
     def _make_native(self) -> np.dtype[Any]:
         tick = "" if self.unit == "generic" else f"[{self.scale_factor}{self.unit}]"
-        return np.dtype(self._scalar_cls.__name__ + tick)
+        return np.dtype(f"{self._scalar_cls.__name__}{tick}")
 
     @classmethod
     def _parameters_of(cls, dtype: np.dtype[Any]) -> dict[str, Any]:
