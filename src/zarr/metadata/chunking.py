@@ -1,0 +1,154 @@
+"""From the `chunks=` and `shards=` that users pass to a chunk grid, with automatic sizes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from zarr.indexing.grid import EdgeLengths
+from zarr.metadata.array import check_axes
+from zarr.metadata.chunk_grids import (
+    ChunkGridMetadata,
+    RectilinearChunkGridMetadata,
+    RegularChunkGridMetadata,
+)
+from zarr.settings import MAX_CHUNK_BYTES, setting
+from zarr.types import Shape
+
+_SMALLEST_AUTO_CHUNK = 128 << 10
+_LARGEST_AUTO_CHUNK = 64 << 20
+_LARGEST_AUTO_CHUNK_IN_AUTO_SHARD = 1 << 20
+_INDEX_BYTES_PER_CHUNK = 16
+
+
+def choose_grid(
+    shape: Shape, item_size: int, chunks: Any, shards: Any
+) -> tuple[ChunkGridMetadata, Shape | None]:
+    """The grid of the stored objects, and the shape of the chunks inside them if they are shards.
+
+    Raises TypeError or ValueError, naming the argument.
+    """
+    auto_chunks = chunks is None or chunks is True or _is_auto(chunks)
+    if auto_chunks:
+        largest = _LARGEST_AUTO_CHUNK_IN_AUTO_SHARD if _is_auto(shards) else _LARGEST_AUTO_CHUNK
+        chunks = _auto_chunks(shape, item_size, largest)
+    grid = _parse_grid("chunks", chunks, shape, (1,) * len(shape))
+    if shards is None:
+        _check_size("chunk", grid.largest_chunk, item_size)
+        return grid, None
+    if not isinstance(grid, RegularChunkGridMetadata):
+        raise ValueError("The chunks inside shards must all have one shape. Let the shards vary instead.")
+    inner = grid.chunk_shape
+    grid = _parse_grid(
+        "shards", _auto_shards(shape, inner, item_size) if _is_auto(shards) else shards, shape, inner
+    )
+    axes = grid.chunk_shape if isinstance(grid, RegularChunkGridMetadata) else grid.chunk_shapes
+    common = [
+        axis if isinstance(axis, int) else math.gcd(*(length for length, _ in axis.runs)) for axis in axes
+    ]
+    if auto_chunks:
+        inner = tuple(map(_nearest_divisor, common, inner))
+    if any(map(operator.mod, common, inner)):
+        raise ValueError(f"shards {tuple(axes)} must be divisible by chunks {inner}, along each axis.")
+    _check_size("chunk", inner, item_size)
+    _check_size(
+        "shard index", tuple(map(operator.floordiv, grid.largest_chunk, inner)), _INDEX_BYTES_PER_CHUNK
+    )
+    return grid, inner
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _check_size(what: str, shape: Shape, item_size: int) -> None:
+    if (size := math.prod(shape) * item_size) > MAX_CHUNK_BYTES:
+        raise ValueError(
+            f"A {what} of shape {shape} takes {size:,} bytes, more than the limit of "
+            f"{MAX_CHUNK_BYTES >> 30} GiB. Choose other chunks or shards."
+        )
+
+
+def _parse_grid(field: str, value: Any, shape: Shape, unit: Shape) -> ChunkGridMetadata:
+    """`unit` is what the length of a whole axis is rounded up to."""
+    if isinstance(value, RegularChunkGridMetadata):
+        value = value.chunk_shape
+    elif isinstance(value, RectilinearChunkGridMetadata):
+        value = value.chunk_shapes
+    elif isinstance(value, str | Mapping) or value is True:
+        raise ValueError(f"{field} must be 'auto', a length, or one entry for each axis, got {value!r:.100}.")
+    axes = tuple(value) if _is_sequence(value) else (-1 if value is False else value,) * len(shape)
+    check_axes(field, len(axes), shape)
+    try:
+        axes = tuple(map(_parse_axis, axes, shape, unit))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{field}={value!r:.200} does not suit the shape {shape}: {error}") from None
+    if all(isinstance(axis, int) for axis in axes):
+        return RegularChunkGridMetadata(chunk_shape=axes)
+    if not setting("array", "rectilinear_chunks"):
+        raise ValueError(
+            f"Rectilinear {field}, whose lengths vary, are an extension that many readers lack. "
+            "Allow them with zarr.config.set({'array.rectilinear_chunks': True})."
+        )
+    return RectilinearChunkGridMetadata(chunk_shapes=axes)
+
+
+def _is_sequence(value: object) -> bool:
+    return type(value) is not int and isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0
+
+
+def _parse_axis(value: Any, extent: int, unit: int) -> int | EdgeLengths:
+    whole = max(-(-extent // unit), 1) * unit
+    if _is_sequence(value):
+        edges = EdgeLengths(value)
+        # The edges of an existing grid may reach far past an array that has shrunk.
+        if edges.total < max(extent, 1) or (
+            extent and edges.total > whole and not isinstance(value, EdgeLengths)
+        ):
+            raise ValueError(f"the lengths along an axis of {extent} sum to {edges.total}.")
+        return edges
+    length = -1 if value is None else operator.index(value)
+    if length < 1 and length != -1:
+        raise ValueError("a length must be positive, or -1 for the whole axis.")
+    return whole if length == -1 else length
+
+
+def _auto_chunks(shape: Shape, item_size: int, largest: int) -> Shape:
+    """Halve the axes in turn. The aim is 256 KiB for an array of 1 MiB, doubling as the array grows tenfold."""
+    lengths = [max(length, 1) for length in shape]
+    size = math.prod(lengths) * item_size
+    if size <= _SMALLEST_AUTO_CHUNK:
+        return tuple(lengths)
+    aim = min(
+        max(
+            (256 << 10) * 2 ** math.log10(size / (1 << 20)) if size < 1 << 99 else largest,
+            _SMALLEST_AUTO_CHUNK,
+        ),
+        largest,
+    )
+    axis = 0
+    while size >= min(1.5 * aim, largest) and size > item_size:
+        lengths[axis] = -(-lengths[axis] // 2)
+        size, axis = math.prod(lengths) * item_size, (axis + 1) % len(lengths)
+    return tuple(lengths)
+
+
+def _auto_shards(shape: Shape, chunks: Shape, item_size: int) -> Shape:
+    whole_chunks = tuple(map(operator.floordiv, shape, chunks))
+    target = setting("array", "target_shard_size_bytes")
+    if target is None or not shape:
+        return tuple(2 * length if count > 8 else length for length, count in zip(chunks, whole_chunks))
+    # The same number of chunks along every axis: as many as fit in both the target and the array.
+    room = int(target) // (math.prod(chunks) * max(item_size, 1))
+    count = round(room ** (1 / len(shape)))
+    count = max(min(count - (count ** len(shape) > room), *whole_chunks), 1)
+    return tuple(count * length for length in chunks)
+
+
+def _nearest_divisor(number: int, wanted: int) -> int:
+    if number % wanted == 0:
+        return wanted
+    small = [n for n in range(1, min(math.isqrt(number), 1 << 16) + 1) if number % n == 0]
+    return min((*small, *(number // n for n in small)), key=lambda n: max(n / wanted, wanted / n))

@@ -1,0 +1,265 @@
+"""The `zarr.json` of a format 3 array."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self
+
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.codec import Codec
+from zarr.codecs.chain import codec_from_json, fit_codecs
+from zarr.codecs.sharding import ShardingCodec
+from zarr.dtype import ZDType, data_type_registry, parse_data_type
+from zarr.errors import MetadataValidationError
+from zarr.indexing.grid import ChunkGrid, EdgeLengths
+from zarr.metadata import tolerance
+from zarr.metadata.array import BaseArrayMetadata, cast_fill_value, check_axes, fitting_spec, read_fill_value
+from zarr.metadata.chunk_grids import (
+    ChunkGridMetadata,
+    RectilinearChunkGridMetadata,
+    RegularChunkGridMetadata,
+    parse_chunk_grid,
+)
+from zarr.metadata.chunk_keys import ChunkKeyEncoding, ChunkKeyEncodingLike, parse_chunk_key_encoding
+from zarr.metadata.documents import ZARR_JSON, dump_document
+from zarr.metadata.fields import (
+    Reading,
+    check_kind,
+    is_optional_extension,
+    parse_attributes,
+    parse_dimension_names,
+    parse_extra_fields,
+    parse_shapelike,
+)
+from zarr.types import Shape, ShapeLike
+
+__all__ = [
+    "ArrayV3Metadata",
+    "RectilinearChunkGridMetadata",
+    "RegularChunkGridMetadata",
+    "parse_dimension_names",
+    "parse_shapelike",
+]
+
+_REQUIRED_KEYS = ("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs")
+_KEYS = frozenset(
+    (*_REQUIRED_KEYS, "zarr_format", "node_type", "attributes", "dimension_names", "storage_transformers")
+)
+
+
+@dataclasses.dataclass(frozen=True, init=False, eq=False)
+class ArrayV3Metadata(BaseArrayMetadata):
+    """The metadata of a format 3 array. Each argument is an object, or its JSON.
+
+    The codecs are fitted to the array. Raises TypeError or ValueError, naming the field that is wrong.
+    """
+
+    _CHUNK_FORMAT_KEYS = ("data_type", "fill_value", "codecs", "chunk_key_encoding", "storage_transformers")
+
+    shape: Shape
+    data_type: ZDType[Any, Any]
+    chunk_grid: ChunkGridMetadata
+    chunk_key_encoding: ChunkKeyEncoding
+    fill_value: Any
+    codecs: tuple[Codec, ...]
+    attributes: dict[str, Any]
+    dimension_names: tuple[str | None, ...] | None
+    zarr_format: Literal[3] = dataclasses.field(default=3, init=False)
+    node_type: Literal["array"] = dataclasses.field(default="array", init=False)
+    storage_transformers: tuple[dict[str, Any], ...] = ()
+    extra_fields: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __init__(
+        self,
+        *,
+        shape: ShapeLike,
+        data_type: Any,
+        chunk_grid: ChunkGridMetadata | Mapping[str, Any],
+        chunk_key_encoding: ChunkKeyEncodingLike,
+        fill_value: Any,
+        codecs: Iterable[Codec | dict[str, Any] | str],
+        attributes: Mapping[str, Any] | None,
+        dimension_names: Iterable[str | None] | None,
+        storage_transformers: Iterable[dict[str, Any]] | None = None,
+        extra_fields: Mapping[str, Any] | None = None,
+    ) -> None:
+        shape, chunk_grid = parse_shapelike(shape), parse_chunk_grid(chunk_grid)
+        check_axes("chunk_grid", chunk_grid.ndim, shape)
+        if isinstance(chunk_grid, RectilinearChunkGridMetadata):
+            self.__dict__["grid"] = chunk_grid.over(shape)  # Made now, since that checks the cover.
+        if (dimension_names := parse_dimension_names(dimension_names)) is not None:
+            check_axes("dimension_names", len(dimension_names), shape)
+        data_type = parse_data_type(data_type, zarr_format=3)
+        fill_value = cast_fill_value(fill_value, data_type)
+        spec = fitting_spec(chunk_grid.largest_chunk, data_type, fill_value)
+        self.__dict__.update(
+            shape=shape,
+            data_type=data_type,
+            chunk_grid=chunk_grid,
+            chunk_key_encoding=parse_chunk_key_encoding(chunk_key_encoding),
+            fill_value=fill_value,
+            codecs=fit_codecs(tuple(map(codec_from_json, codecs)), spec, shape, chunk_grid),
+            attributes=parse_attributes(attributes),
+            dimension_names=dimension_names,
+            storage_transformers=tuple(storage_transformers or ()),
+            extra_fields=parse_extra_fields(extra_fields, _KEYS),
+        )
+
+    @property
+    def dtype(self) -> ZDType[Any, Any]:
+        """The same as `data_type`."""
+        return self.data_type
+
+    @property
+    def codec_chain(self) -> tuple[Codec, ...]:
+        """The same as `codecs`."""
+        return self.codecs
+
+    @property
+    def sharding_codec(self) -> ShardingCodec | None:
+        """The sharding codec, if it is the only codec: then chunks can be read on their own."""
+        first = self.codecs[0]
+        return first if len(self.codecs) == 1 and isinstance(first, ShardingCodec) else None
+
+    @property
+    def inner_codecs(self) -> tuple[Codec, ...]:
+        """The codecs of one chunk, inside its shard if it is in one."""
+        return self.codecs if (sharding := self.sharding_codec) is None else tuple(sharding.codecs)
+
+    @property
+    def chunks(self) -> Shape:
+        """The shape of a chunk. Raises NotImplementedError if it varies."""
+        return (
+            self._stored_shape("chunks")
+            if (sharding := self.sharding_codec) is None
+            else sharding.chunk_shape
+        )
+
+    @property
+    def shards(self) -> Shape | None:
+        """The shape of a shard, or None if there are none. Raises NotImplementedError if it varies."""
+        return None if self.sharding_codec is None else self._stored_shape("shards")
+
+    def _stored_shape(self, what: str) -> Shape:
+        if isinstance(self.chunk_grid, RectilinearChunkGridMetadata):
+            raise NotImplementedError(
+                f"The {what} of a rectilinear grid have no single shape. See `write_chunk_sizes` of the array."
+            )
+        return self.chunk_grid.chunk_shape
+
+    def _new_grid(self) -> ChunkGrid:
+        return self.chunk_grid.over(self.shape)
+
+    def update_shape(self, shape: ShapeLike) -> Self:
+        resized = super().update_shape(shape)
+        if isinstance(self.chunk_grid, RegularChunkGridMetadata):
+            return resized
+        inner = first.chunk_shape if isinstance(first := self.codecs[0], ShardingCodec) else None
+        return resized._changed(
+            chunk_grid=self.chunk_grid.update_shape(self.shape, resized.shape, multiple_of=inner)
+        )
+
+    def same_layout(self, other: BaseArrayMetadata) -> bool:
+        """Whether stored chunks mean the same under both. Either may be the other resized."""
+        if not isinstance(other, ArrayV3Metadata) or self._chunk_format != other._chunk_format:
+            return False
+        mine, theirs = self.chunk_grid, other.chunk_grid
+        if isinstance(mine, RectilinearChunkGridMetadata) and isinstance(
+            theirs, RectilinearChunkGridMetadata
+        ):
+            return mine.ndim == theirs.ndim and all(map(_agree, mine.chunk_shapes, theirs.chunk_shapes))
+        return mine == theirs
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self.chunk_grid, self.dimension_names, self.extra_fields
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], *, path: str | None = None) -> Self:
+        """Read a stored document, with the repairs of `zarr.metadata.tolerance`.
+
+        Raises MetadataValidationError, naming `path` and the field; NodeTypeValidationError for a
+        group; UnknownCodecError.
+        """
+        with Reading.file(path, ZARR_JSON):
+            data = tolerance.repair_node(data)
+            check_kind(data, "array", 3)
+            data = tolerance.repair_shapes(data)
+            shape, stored_type, stored_grid = (
+                parse_shapelike(data["shape"]),
+                data["data_type"],
+                data["chunk_grid"],
+            )
+            with Reading("data_type"):
+                dtype = data_type_registry.match_json(tolerance.repair_data_type(stored_type), zarr_format=3)
+            with Reading("chunk_grid"):
+                grid = parse_chunk_grid(stored_grid)
+            with Reading("codecs"):
+                chain = tolerance.repair_codecs(data.get("codecs"), dtype, len(shape))
+                codecs = [codec_from_json(codec) for codec in chain]
+            with Reading("fill_value"):
+                stored_fill = tolerance.reorder_packed_fill(data.get("fill_value"), dtype, chain)
+            metadata = cls(
+                shape=shape,
+                data_type=dtype,
+                chunk_grid=grid,
+                chunk_key_encoding=data["chunk_key_encoding"],
+                fill_value=read_fill_value(stored_fill, dtype, 3),
+                codecs=codecs,
+                attributes=data["attributes"],
+                dimension_names=tolerance.repair_dimension_names(data.get("dimension_names")),
+                storage_transformers=_skippable(data.get("storage_transformers") or ()),
+                extra_fields=tolerance.extensions(data, _KEYS),
+            )
+        if isinstance(stored_type, dict) and stored_type.get("name") == "structured":
+            # Whoever still has this spelling has readers that know no other.
+            metadata.__dict__["_legacy"] = {
+                key: data[key] for key in ("data_type", "fill_value") if key in data
+            }
+        return metadata
+
+    def _spec_true_dict(self) -> dict[str, Any]:
+        codecs = tuple(codec.to_dict() for codec in self.codecs)
+        fill_value = self.data_type.to_json_scalar(self.fill_value, zarr_format=3)
+        return {
+            "shape": self.shape,
+            "data_type": self.data_type.to_json(zarr_format=3),
+            "chunk_grid": self.chunk_grid.to_dict(),
+            "chunk_key_encoding": self.chunk_key_encoding.to_dict(),
+            "fill_value": tolerance.reorder_packed_fill(fill_value, self.data_type, codecs),
+            "codecs": codecs,
+            "attributes": self.attributes,
+            **({} if self.dimension_names is None else {"dimension_names": self.dimension_names}),
+            "zarr_format": 3,
+            "node_type": "array",
+            "storage_transformers": self.storage_transformers,
+            **self.extra_fields,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document. A legacy `structured` type keeps the spelling in which it was read."""
+        return {**self._spec_true_dict(), **self.__dict__.get("_legacy", {})}
+
+    def to_buffer_dict(self, prototype: BufferPrototype) -> dict[str, Buffer]:
+        """The file to store, by name. Raises TypeError for attributes that JSON cannot hold."""
+        return {ZARR_JSON: prototype.buffer.from_bytes(dump_document(self.to_dict()))}
+
+
+def _agree(first: int | EdgeLengths, second: int | EdgeLengths) -> bool:
+    """Whether two axes have the same chunks, as far as both go."""
+    if isinstance(first, int) or isinstance(second, int):
+        return first == second
+    last = min(len(first.runs), len(second.runs)) - 1
+    shorter, longer = sorted((first, second), key=lambda edges: edges.total)
+    return (
+        first.runs[:last] == second.runs[:last]
+        and len(shorter.runs) == last + 1
+        and shorter.runs[last][0] == longer.runs[last][0]
+        and shorter.runs[last][1] <= longer.runs[last][1]
+    )
+
+
+def _skippable(transformers: Any) -> Any:
+    if not all(map(is_optional_extension, transformers)):
+        raise MetadataValidationError(f"storage_transformers are not supported, got {transformers!r:.200}.")
+    return transformers
