@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from zarr.abc.metadata import Metadata
 from zarr.abc.spec import ArrayConfig, ArraySpec
 from zarr.buffer.cpu import buffer_prototype
-from zarr.dtype import ZDType
+from zarr.dtype import ZDType, parse_data_type
 from zarr.metadata import tolerance
 from zarr.metadata.documents import plain_json
 from zarr.metadata.fields import Reading, parse_attributes, parse_shapelike
@@ -75,13 +75,10 @@ class BaseArrayMetadata(Metadata):
     @functools.cached_property
     def _chunk_format(self) -> str:
         """What the bytes of a chunk mean. As text, in which NaN equals itself and 0.0 is not -0.0."""
-        document = self._spec_true_dict()
+        document = self.to_dict()
         return json.dumps(
             [document[key] for key in self._CHUNK_FORMAT_KEYS], sort_keys=True, default=plain_json
         )
-
-    def _spec_true_dict(self) -> dict[str, Any]:
-        return self.to_dict()
 
     @abstractmethod
     def _identity(self) -> tuple[Any, ...]:
@@ -93,16 +90,21 @@ class BaseArrayMetadata(Metadata):
         return (
             (self.shape, self._chunk_format) == (other.shape, other._chunk_format)
             and self._identity() == other._identity()
-            and same_attributes(self.attributes, other.attributes)
+            and _same_attributes(self.attributes, other.attributes)
         )
 
     def __hash__(self) -> int:
         return hash((self.shape, self._chunk_format))
 
 
-def same_attributes(first: dict[str, Any], second: dict[str, Any]) -> bool:
+def _same_attributes(first: dict[str, Any], second: dict[str, Any]) -> bool:
     """Equality in which NaN equals itself."""
     return first == second or repr(sorted(first.items())) == repr(sorted(second.items()))
+
+
+def as_data_type(value: Any, zarr_format: ZarrFormat) -> ZDType[Any, Any]:
+    """Like `parse_data_type`, but a type that was read in a legacy spelling keeps it."""
+    return value if isinstance(value, ZDType) else parse_data_type(value, zarr_format=zarr_format)
 
 
 def fitting_spec(shape: Shape, dtype: ZDType[Any, Any], fill_value: Any) -> ArraySpec:

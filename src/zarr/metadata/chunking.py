@@ -20,7 +20,6 @@ from zarr.types import Shape
 _SMALLEST_AUTO_CHUNK = 128 << 10
 _LARGEST_AUTO_CHUNK = 64 << 20
 _LARGEST_AUTO_CHUNK_IN_AUTO_SHARD = 1 << 20
-_INDEX_BYTES_PER_CHUNK = 16
 
 
 def choose_grid(
@@ -36,7 +35,7 @@ def choose_grid(
         chunks = _auto_chunks(shape, item_size, largest)
     grid = _parse_grid("chunks", chunks, shape, (1,) * len(shape))
     if shards is None:
-        _check_size("chunk", grid.largest_chunk, item_size)
+        _check_size(grid.largest_chunk, item_size)
         return grid, None
     if not isinstance(grid, RegularChunkGridMetadata):
         raise ValueError("The chunks inside shards must all have one shape. Let the shards vary instead.")
@@ -52,10 +51,7 @@ def choose_grid(
         inner = tuple(map(_nearest_divisor, common, inner))
     if any(map(operator.mod, common, inner)):
         raise ValueError(f"shards {tuple(axes)} must be divisible by chunks {inner}, along each axis.")
-    _check_size("chunk", inner, item_size)
-    _check_size(
-        "shard index", tuple(map(operator.floordiv, grid.largest_chunk, inner)), _INDEX_BYTES_PER_CHUNK
-    )
+    _check_size(inner, item_size)
     return grid, inner
 
 
@@ -63,11 +59,11 @@ def _is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def _check_size(what: str, shape: Shape, item_size: int) -> None:
+def _check_size(shape: Shape, item_size: int) -> None:
     if (size := math.prod(shape) * item_size) > MAX_CHUNK_BYTES:
         raise ValueError(
-            f"A {what} of shape {shape} takes {size:,} bytes, more than the limit of "
-            f"{MAX_CHUNK_BYTES >> 30} GiB. Choose other chunks or shards."
+            f"A chunk of shape {shape} takes {size:,} bytes, more than the limit of "
+            f"{MAX_CHUNK_BYTES >> 30} GiB. Choose smaller chunks."
         )
 
 
@@ -116,18 +112,13 @@ def _parse_axis(value: Any, extent: int, unit: int) -> int | EdgeLengths:
 
 
 def _auto_chunks(shape: Shape, item_size: int, largest: int) -> Shape:
-    """Halve the axes in turn. The aim is 256 KiB for an array of 1 MiB, doubling as the array grows tenfold."""
+    """Halve the axes in turn. The aim is 256 KiB for an array of 1 MiB, and doubles for each tenfold."""
     lengths = [max(length, 1) for length in shape]
     size = math.prod(lengths) * item_size
     if size <= _SMALLEST_AUTO_CHUNK:
         return tuple(lengths)
-    aim = min(
-        max(
-            (256 << 10) * 2 ** math.log10(size / (1 << 20)) if size < 1 << 99 else largest,
-            _SMALLEST_AUTO_CHUNK,
-        ),
-        largest,
-    )
+    aim = (256 << 10) * 2 ** (math.log10(size) - math.log10(1 << 20))
+    aim = max(aim, _SMALLEST_AUTO_CHUNK)
     axis = 0
     while size >= min(1.5 * aim, largest) and size > item_size:
         lengths[axis] = -(-lengths[axis] // 2)

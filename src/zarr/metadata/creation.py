@@ -143,8 +143,10 @@ def _parse_dtype(dtype: Any, zarr_format: ZarrFormat, codecs: list[Any]) -> ZDTy
     """NumPy's `object` does not say what the objects are, but their codec does."""
     is_object = dtype is object or (isinstance(dtype, str | np.dtype) and str(dtype) in ("object", "O", "|O"))
     if is_object and (codec_id := object_codec_id(codecs)):
-        return parse_data_type({"name": "|O", "object_codec_id": codec_id}, zarr_format=2)
-    return parse_data_type(dtype, zarr_format=zarr_format)
+        dtype = {"name": "|O", "object_codec_id": codec_id}
+    parsed = parse_data_type(dtype, zarr_format=zarr_format)
+    parsed.to_json(zarr_format=zarr_format)  # Raises for a type that the format cannot spell.
+    return parsed
 
 
 def _split_shards(shards: Any) -> tuple[Any, dict[str, Any]]:
@@ -190,7 +192,7 @@ def _filters_v2(
     if needed is None:
         return filters or []
     if filters is None:
-        return [{"id": needed}]
+        return [dtype.object_codec_config() if hasattr(dtype, "object_codec_config") else {"id": needed}]
     if all(to_numcodec(codec, dtype).codec_id != needed for codec in (*filters, *(compressors or ()))):
         raise ValueError(f"The data type {dtype} needs the object codec {needed!r} among the filters.")
     return filters

@@ -59,7 +59,7 @@ def _listed(data: Any) -> Iterable[Any]:
 
 
 def parse_shapelike(data: ShapeLike) -> Shape:
-    """A shape from an integer or several. Raises TypeError for other things, ValueError if one is negative."""
+    """A shape from one integer or several. Raises TypeError, and ValueError for a negative length."""
     return parse_lengths(data, "shape", 0)
 
 

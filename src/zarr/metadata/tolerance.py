@@ -7,7 +7,6 @@ docs/foreign-files.md lists the repairs for users: keep the two in step.
 
 from __future__ import annotations
 
-import base64
 import json
 import math
 import re
@@ -186,7 +185,7 @@ def repair_dtype_v2(value: Any) -> Any:
 
 
 def repair_data_type(value: Any) -> Any:
-    """A format 3 `data_type`: an object with only a name is that name; one-byte types as NumPy spells them."""
+    """A format 3 `data_type`: an object with only a name, or a one-byte type as NumPy spells it."""
     if isinstance(value, dict) and not value.get("configuration") and isinstance(value.get("name"), str):
         value = value["name"]
     if isinstance(value, str) and (match := _WITHOUT_BYTE_ORDER.fullmatch(value)):
@@ -216,9 +215,6 @@ def repair_fill_value(value: Any, dtype: ZDType[Any, Any], zarr_format: ZarrForm
         return _real(value)
     if kind == "c":
         return [_real(part) for part in (value if isinstance(value, list) else (value, 0.0))]
-    if getattr(dtype, "object_codec_id", None) == "vlen-utf8" and type(value) in (int, float):
-        # zarr-python 2 wrote its default of 0 for strings too, and zarr-python 3 reads that as "0".
-        return str(value)
     if value in (0, ""):
         return repair_fill_value(None, dtype, zarr_format)
     if native.names and isinstance(value, dict):
@@ -227,22 +223,6 @@ def repair_fill_value(value: Any, dtype: ZDType[Any, Any], zarr_format: ZarrForm
             k: repair_fill_value(v, fields[k], zarr_format) if k in fields else v for k, v in value.items()
         }
     return value
-
-
-def reorder_packed_fill(value: Any, dtype: ZDType[Any, Any], codecs: Any) -> Any:
-    """Convert a legacy base64 record between the byte order of the `bytes` codec and that of `dtype`."""
-    if not isinstance(value, str) or not (native := dtype.to_native_dtype()).names:
-        return value
-    if _endian(codecs) != "big" or native == native.newbyteorder(">"):
-        return value
-    return base64.b64encode(np.frombuffer(base64.b64decode(value), native).byteswap().tobytes()).decode()
-
-
-def _endian(codecs: Any) -> Any:
-    for configuration in map(_configuration, codecs):
-        if endian := configuration.get("endian") or _endian(configuration.get("codecs", ())):
-            return endian
-    return None
 
 
 # --- Codecs ---

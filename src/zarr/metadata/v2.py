@@ -13,10 +13,17 @@ from zarr.abc.spec import ArrayConfig, ArraySpec
 from zarr.codecs._v2 import codecs_for_v2
 from zarr.codecs.chain import fit_codecs
 from zarr.codecs.convert import to_numcodec
-from zarr.dtype import ZDType, data_type_registry, parse_data_type
+from zarr.dtype import ZDType, data_type_registry
 from zarr.indexing.grid import ChunkGrid
 from zarr.metadata import tolerance
-from zarr.metadata.array import BaseArrayMetadata, cast_fill_value, check_axes, fitting_spec, read_fill_value
+from zarr.metadata.array import (
+    BaseArrayMetadata,
+    as_data_type,
+    cast_fill_value,
+    check_axes,
+    fitting_spec,
+    read_fill_value,
+)
 from zarr.metadata.chunk_grids import RegularChunkGridMetadata
 from zarr.metadata.chunk_keys import Separator, V2ChunkKeyEncoding, parse_separator
 from zarr.metadata.documents import ZARRAY, ZATTRS, dump_document
@@ -74,7 +81,7 @@ class ArrayV2Metadata(BaseArrayMetadata):
         check_axes("chunks", len(chunks), shape)
         if order not in ("C", "F"):
             raise ValueError(f"order must be 'C' or 'F', got {order!r:.50}.")
-        dtype = parse_data_type(dtype, zarr_format=2)
+        dtype = as_data_type(dtype, 2)
         fill_value = None if fill_value is None else cast_fill_value(fill_value, dtype)
         filters = tuple(_numcodec(codec, dtype) for codec in filters or ()) or None
         compressor = None if compressor is None else _numcodec(compressor, dtype)
@@ -104,7 +111,7 @@ class ArrayV2Metadata(BaseArrayMetadata):
 
     @property
     def separator_declared(self) -> bool:
-        """False if this was read from a `.zarray` without `dimension_separator`: chunks may then be nested."""
+        """False if the `.zarray` that was read has no `dimension_separator`. Chunks may then be nested."""
         return "_no_separator" not in self.__dict__
 
     @property

@@ -10,11 +10,18 @@ from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.codec import Codec
 from zarr.codecs.chain import codec_from_json, fit_codecs
 from zarr.codecs.sharding import ShardingCodec
-from zarr.dtype import ZDType, data_type_registry, parse_data_type
+from zarr.dtype import Structured, ZDType, data_type_registry
 from zarr.errors import MetadataValidationError
 from zarr.indexing.grid import ChunkGrid, EdgeLengths
 from zarr.metadata import tolerance
-from zarr.metadata.array import BaseArrayMetadata, cast_fill_value, check_axes, fitting_spec, read_fill_value
+from zarr.metadata.array import (
+    BaseArrayMetadata,
+    as_data_type,
+    cast_fill_value,
+    check_axes,
+    fitting_spec,
+    read_fill_value,
+)
 from zarr.metadata.chunk_grids import (
     ChunkGridMetadata,
     RectilinearChunkGridMetadata,
@@ -33,14 +40,6 @@ from zarr.metadata.fields import (
     parse_shapelike,
 )
 from zarr.types import Shape, ShapeLike
-
-__all__ = [
-    "ArrayV3Metadata",
-    "RectilinearChunkGridMetadata",
-    "RegularChunkGridMetadata",
-    "parse_dimension_names",
-    "parse_shapelike",
-]
 
 _REQUIRED_KEYS = ("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs")
 _KEYS = frozenset(
@@ -90,7 +89,7 @@ class ArrayV3Metadata(BaseArrayMetadata):
             self.__dict__["grid"] = chunk_grid.over(shape)  # Made now, since that checks the cover.
         if (dimension_names := parse_dimension_names(dimension_names)) is not None:
             check_axes("dimension_names", len(dimension_names), shape)
-        data_type = parse_data_type(data_type, zarr_format=3)
+        data_type = as_data_type(data_type, 3)
         fill_value = cast_fill_value(fill_value, data_type)
         spec = fitting_spec(chunk_grid.largest_chunk, data_type, fill_value)
         self.__dict__.update(
@@ -144,7 +143,7 @@ class ArrayV3Metadata(BaseArrayMetadata):
     def _stored_shape(self, what: str) -> Shape:
         if isinstance(self.chunk_grid, RectilinearChunkGridMetadata):
             raise NotImplementedError(
-                f"The {what} of a rectilinear grid have no single shape. See `write_chunk_sizes` of the array."
+                f"The {what} of a rectilinear grid vary in shape. See the array's write_chunk_sizes."
             )
         return self.chunk_grid.chunk_shape
 
@@ -198,8 +197,8 @@ class ArrayV3Metadata(BaseArrayMetadata):
                 chain = tolerance.repair_codecs(data.get("codecs"), dtype, len(shape))
                 codecs = [codec_from_json(codec) for codec in chain]
             with Reading("fill_value"):
-                stored_fill = tolerance.reorder_packed_fill(data.get("fill_value"), dtype, chain)
-            metadata = cls(
+                stored_fill = _in_codec_order(data.get("fill_value"), dtype, chain)
+            return cls(
                 shape=shape,
                 data_type=dtype,
                 chunk_grid=grid,
@@ -211,14 +210,9 @@ class ArrayV3Metadata(BaseArrayMetadata):
                 storage_transformers=_skippable(data.get("storage_transformers") or ()),
                 extra_fields=tolerance.extensions(data, _KEYS),
             )
-        if isinstance(stored_type, dict) and stored_type.get("name") == "structured":
-            # Whoever still has this spelling has readers that know no other.
-            metadata.__dict__["_legacy"] = {
-                key: data[key] for key in ("data_type", "fill_value") if key in data
-            }
-        return metadata
 
-    def _spec_true_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
+        """The document. A legacy `structured` type keeps the spelling in which it was read."""
         codecs = tuple(codec.to_dict() for codec in self.codecs)
         fill_value = self.data_type.to_json_scalar(self.fill_value, zarr_format=3)
         return {
@@ -226,7 +220,7 @@ class ArrayV3Metadata(BaseArrayMetadata):
             "data_type": self.data_type.to_json(zarr_format=3),
             "chunk_grid": self.chunk_grid.to_dict(),
             "chunk_key_encoding": self.chunk_key_encoding.to_dict(),
-            "fill_value": tolerance.reorder_packed_fill(fill_value, self.data_type, codecs),
+            "fill_value": _in_codec_order(fill_value, self.data_type, codecs),
             "codecs": codecs,
             "attributes": self.attributes,
             **({} if self.dimension_names is None else {"dimension_names": self.dimension_names}),
@@ -235,10 +229,6 @@ class ArrayV3Metadata(BaseArrayMetadata):
             "storage_transformers": self.storage_transformers,
             **self.extra_fields,
         }
-
-    def to_dict(self) -> dict[str, Any]:
-        """The document. A legacy `structured` type keeps the spelling in which it was read."""
-        return {**self._spec_true_dict(), **self.__dict__.get("_legacy", {})}
 
     def to_buffer_dict(self, prototype: BufferPrototype) -> dict[str, Buffer]:
         """The file to store, by name. Raises TypeError for attributes that JSON cannot hold."""
@@ -249,14 +239,25 @@ def _agree(first: int | EdgeLengths, second: int | EdgeLengths) -> bool:
     """Whether two axes have the same chunks, as far as both go."""
     if isinstance(first, int) or isinstance(second, int):
         return first == second
-    last = min(len(first.runs), len(second.runs)) - 1
     shorter, longer = sorted((first, second), key=lambda edges: edges.total)
-    return (
-        first.runs[:last] == second.runs[:last]
-        and len(shorter.runs) == last + 1
-        and shorter.runs[last][0] == longer.runs[last][0]
-        and shorter.runs[last][1] <= longer.runs[last][1]
-    )
+    *same, (length, count) = shorter.runs
+    *others, (other_length, other_count) = longer.runs[: len(shorter.runs)]
+    return same == others and length == other_length and count <= other_count
+
+
+def _in_codec_order(fill_value: Any, dtype: ZDType[Any, Any], codecs: Iterable[Any]) -> Any:
+    """A record in base64 follows the `bytes` codec, while its type takes it as little-endian."""
+    if isinstance(dtype, Structured) and _endian(codecs) == "big":
+        return dtype.swap_packed_fill_value(fill_value)
+    return fill_value
+
+
+def _endian(codecs: Iterable[Any]) -> Any:
+    for codec in codecs:
+        configuration = codec.get("configuration") or {}
+        if endian := configuration.get("endian") or _endian(configuration.get("codecs", ())):
+            return endian
+    return None
 
 
 def _skippable(transformers: Any) -> Any:
