@@ -1,0 +1,1 @@
+"""Arrays and groups: the handles, and how nodes are read, created and removed."""

@@ -1,0 +1,302 @@
+"""Opening arrays and groups in the five modes, and creating groups."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+from zarr.abc.spec import ArrayConfigLike
+from zarr.errors import ContainsArrayError, ContainsGroupError, NodeTypeValidationError
+from zarr.metadata.group import NodeMetadata
+from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.async_group import AsyncGroup, AsyncNode, make_node, new_group
+from zarr.nodes.consolidated import consolidate
+from zarr.nodes.creation import create_nodes, parse_hierarchy
+from zarr.nodes.new_array import passed_on
+from zarr.nodes.older_arguments import OLDER_ARGUMENTS, open_place
+from zarr.nodes.shorthands import create, like, with_write_empty_chunks
+from zarr.nodes.stored import Kind, not_found, read_metadata
+from zarr.storage.path import StorePath
+from zarr.storage.resolve import StoreLike, make_store_path
+from zarr.types import AccessModeLiteral, ZarrFormat
+
+_ARRAY_ARGUMENTS = frozenset(inspect.signature(create).parameters)
+_GROUP_ARGUMENTS = frozenset({"attributes", "use_consolidated"})
+
+
+async def _open(
+    place: StorePath,
+    mode: AccessModeLiteral,
+    kind: Kind,
+    zarr_format: ZarrFormat | None,
+    create: Callable[[], Awaitable[AsyncNode]] | None,
+    use_consolidated: bool | str | None = None,
+    config: ArrayConfigLike | None = None,
+) -> AsyncNode:
+    """The node at a place, whatever its kind, or the one that `create` makes if the mode asks for one."""
+    if mode not in ("w", "w-"):
+        if (metadata := await read_metadata(place, zarr_format, use_consolidated)) is not None:
+            return make_node(metadata, place, config)
+        if mode != "a" or use_consolidated or create is None:
+            raise await not_found(place, kind, zarr_format)
+    if create is None:
+        raise TypeError(f"Mode {mode!r} creates an array, which needs shape=.")
+    try:
+        return await create()
+    except (ContainsArrayError, ContainsGroupError):
+        # Another writer may have come first.
+        if mode != "a" or (metadata := await read_metadata(place, zarr_format, use_consolidated)) is None:
+            raise
+        return make_node(metadata, place, config)
+
+
+def _check_names(function: str, kwargs: Mapping[str, Any], known: frozenset[str]) -> None:
+    if unknown := kwargs.keys() - known:
+        raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
+
+
+def _take_older(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: kwargs.pop(name) for name in OLDER_ARGUMENTS if name in kwargs}
+
+
+async def open(
+    store: StoreLike | None = None,
+    *,
+    mode: AccessModeLiteral | None = None,
+    zarr_format: ZarrFormat | None = None,
+    path: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    config: ArrayConfigLike | None = None,
+    **kwargs: Any,
+) -> AsyncNode:
+    """Open an array or a group, whichever is there. With `shape=` it is an array, as in `open_array`.
+
+    Where the mode creates a node and no shape is given, that is a group. The mode is "a" by default, or
+    "r" for a read-only store. The other arguments, and the errors, are those of `open_group`.
+    """
+    if "shape" in kwargs:
+        return await open_array(
+            store,
+            mode=mode,
+            zarr_format=zarr_format,
+            path=path,
+            storage_options=storage_options,
+            config=config,
+            **kwargs,
+        )
+    _check_names("open", kwargs, _ARRAY_ARGUMENTS | _GROUP_ARGUMENTS)
+    place = await open_place(store, path, mode, storage_options, **_take_older(kwargs))
+    mode = mode or ("r" if place.read_only else "a")
+    config = with_write_empty_chunks(config, kwargs.pop("write_empty_chunks", None))
+
+    async def create_a_group() -> AsyncGroup:
+        if for_array := kwargs.keys() - _GROUP_ARGUMENTS:
+            raise TypeError(f"{min(for_array)}= describes an array. To create one, pass shape= too.")
+        return await new_group(place, zarr_format, kwargs.get("attributes"), overwrite=mode == "w")
+
+    return await _open(
+        place, mode, "group", zarr_format, create_a_group, kwargs.get("use_consolidated"), config
+    )
+
+
+async def open_array(
+    store: StoreLike | None = None,
+    *,
+    zarr_format: ZarrFormat | None = None,
+    path: str | None = "",
+    storage_options: Mapping[str, Any] | None = None,
+    config: ArrayConfigLike | None = None,
+    mode: AccessModeLiteral | None = None,
+    **kwargs: Any,
+) -> AsyncArray[Any]:
+    """Open an array, or create one.
+
+    Args:
+        store: A path, a URL, a Store or a dict. By default a new store in memory.
+        zarr_format: Look for this format only. By default either is found, and format 3 wins.
+        path: The array's path in the store.
+        storage_options: For a URL, the options of its file system.
+        config: Settings for this handle, such as `{"write_empty_chunks": True}`.
+        mode: As in `open_group`. By default "a", or "r" for a read-only store.
+        kwargs: The arguments of `create`, for when the array is created. That needs `shape`.
+
+    Raises:
+        ArrayNotFoundError: There is no array, and none is to be created.
+        NodeTypeValidationError: The node is a group.
+        FileNotFoundError: The folder does not exist, and the mode needs it.
+        FileExistsError: The mode is "w-" and the path holds data, or "w" and it holds other data than Zarr.
+    """
+    _check_names("open_array", kwargs, _ARRAY_ARGUMENTS)
+    place = await open_place(store, path, mode, storage_options, **_take_older(kwargs))
+    mode = mode or ("r" if place.read_only else "a")
+    config = with_write_empty_chunks(config, kwargs.pop("write_empty_chunks", None))
+    creator = None
+    if kwargs.get("shape") is not None or kwargs.get("data") is not None:
+        options = {"shape": None, **kwargs, "overwrite": mode == "w" or kwargs.get("overwrite", False)}
+        creator = partial(create, store=place, zarr_format=zarr_format, config=config, **options)
+    node = await _open(place, mode, "array", zarr_format, creator, False, config)
+    if isinstance(node, AsyncGroup):
+        raise NodeTypeValidationError(f"{place} is a group, not an array. Use open_group, or open.")
+    return node
+
+
+async def open_like(
+    a: Any, path: str, *, zarr_format: ZarrFormat | None = None, **kwargs: Any
+) -> AsyncArray[Any]:
+    """`open_array` at `path` in `store=`. If the array is created, it is like `a`, as by `empty_like`."""
+    options = like(a, zarr_format, kwargs)
+    if zarr_format is None and options.get("mode") not in ("w", "w-"):
+        # The format of `a` is for a new array. One that exists may have either.
+        found = {
+            name: kwargs[name] for name in kwargs.keys() & {"store", "storage_options", "config", "mode"}
+        }
+        try:
+            return await open_array(path=path, **found)
+        except FileNotFoundError:
+            pass
+    return await open_array(path=path, **options)
+
+
+async def open_group(
+    store: StoreLike | None = None,
+    *,
+    mode: AccessModeLiteral = "a",
+    cache_attrs: bool | None = None,
+    synchronizer: Any = None,
+    path: str | None = None,
+    chunk_store: StoreLike | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    zarr_format: ZarrFormat | None = None,
+    meta_array: Any = None,
+    attributes: Mapping[str, Any] | None = None,
+    use_consolidated: bool | str | None = None,
+) -> AsyncGroup:
+    """Open a group, or create one.
+
+    Args:
+        store: A path, a URL, a Store or a dict. By default a new store in memory.
+        mode: "r" reads only. "r+" reads and writes what exists. "a" also creates the group if it is absent.
+            "w" creates it in place of any node. "w-" creates it, and demands an empty path.
+        path: The group's path in the store.
+        storage_options: For a URL, the options of its file system.
+        zarr_format: Look for this format only. By default either is found, and format 3 wins.
+        attributes: The attributes of the group, if it is created.
+        use_consolidated: None uses consolidated metadata if there is any, True demands it, and False ignores
+            it. In format 2, a string names the file to use in place of ".zmetadata".
+        cache_attrs: See `create`, also for `synchronizer`, `chunk_store` and `meta_array`.
+
+    Raises:
+        GroupNotFoundError: There is no group, and none is to be created.
+        ContainsArrayError: The node is an array.
+        FileNotFoundError: The folder does not exist, and the mode needs it.
+        FileExistsError: The mode is "w-" and the path holds data, or "w" and it holds other data than Zarr.
+        ValueError: The mode writes to a read-only store, or consolidated metadata is demanded in vain.
+    """
+    older = _take_older(dict(locals()))
+    place = await open_place(store, path, mode, storage_options, **older)
+    mode = mode or ("r" if place.read_only else "a")
+    creator = partial(new_group, place, zarr_format, attributes, overwrite=mode == "w")
+    node = await _open(place, mode, "group", zarr_format, creator, use_consolidated)
+    if not isinstance(node, AsyncGroup):
+        raise ContainsArrayError(f"{place} is an array, not a group. Use open_array, or open.")
+    return node
+
+
+async def open_consolidated(*args: Any, use_consolidated: bool | str = True, **kwargs: Any) -> AsyncGroup:
+    """`open_group`, demanding consolidated metadata. Raises ValueError if there is none."""
+    if not use_consolidated:
+        raise TypeError("open_consolidated always uses consolidated metadata. To do without, use open_group.")
+    return await open_group(*args, use_consolidated=use_consolidated, **{"mode": None, **kwargs})
+
+
+async def group(
+    store: StoreLike | None = None,
+    *,
+    overwrite: bool = False,
+    chunk_store: StoreLike | None = None,
+    cache_attrs: bool | None = None,
+    synchronizer: Any = None,
+    path: str | None = None,
+    zarr_format: ZarrFormat | None = None,
+    meta_array: Any = None,
+    attributes: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> AsyncGroup:
+    """`open_group` in mode "a", or with `overwrite` in mode "w"."""
+    options = passed_on(locals(), but=("overwrite",))
+    return await open_group(mode="w" if overwrite else "a", **options)
+
+
+async def create_group(
+    store: StoreLike | None,
+    *,
+    path: str | None = None,
+    zarr_format: ZarrFormat | None = None,
+    overwrite: bool = False,
+    attributes: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> AsyncGroup:
+    """Create a group, and any groups missing above it.
+
+    Args:
+        store: A path, a URL, a Store or a dict.
+        path: The group's path in the store. By default the root.
+        zarr_format: 2 or 3. By default that of the groups above, or the setting `default_zarr_format`.
+        overwrite: Replace a node that is there, with all that is in it.
+        attributes: JSON values by name.
+        storage_options: For a URL, the options of its file system.
+
+    Raises:
+        ContainsArrayError: An array is at the path or above it.
+        ContainsGroupError: A group is at the path.
+        FileExistsError: `overwrite` was given for a folder that holds files but no Zarr node.
+        TypeError: An attribute is not JSON.
+        ValueError: The path is invalid, or the store is read-only.
+    """
+    place = await make_store_path(store, path=path, mode="a", storage_options=storage_options)
+    return await new_group(place, zarr_format, attributes, overwrite=overwrite)
+
+
+async def create_hierarchy(
+    *, store: StoreLike, nodes: Mapping[str, NodeMetadata], overwrite: bool = False
+) -> AsyncIterator[tuple[str, AsyncNode]]:
+    """Create many nodes concurrently, and any groups missing above them. Gives each with its path.
+
+    Args:
+        store: A path, a URL, a Store or a dict.
+        nodes: Array and group metadata by path, all of one format.
+        overwrite: Replace the nodes that are at these paths. Groups that are only above them stay.
+
+    Raises:
+        ContainsArrayError: An array is at one of the paths, or above it. Nothing has been created.
+        ContainsGroupError: A group is at one of the paths. Nothing has been created.
+        ValueError: The nodes mix formats, share a path, or lie inside an array.
+    """
+    parsed = parse_hierarchy(nodes)
+    top = await make_store_path(store, mode="a")
+    created = await create_nodes(
+        top.store, {(top / p).path: node for p, node in parsed.items()}, overwrite=overwrite
+    )
+    for path in sorted(created):
+        if len(path) >= len(top.path):
+            yield path[len(top.path) :].lstrip("/"), make_node(created[path], StorePath(top.store, path))
+
+
+async def consolidate_metadata(
+    store: StoreLike, path: str | None = None, zarr_format: ZarrFormat | None = None
+) -> AsyncGroup:
+    """Copy the metadata of all that is in a group into one document, so that one request opens it all.
+
+    Returns the group. Call it again after the members have changed.
+
+    Raises:
+        GroupNotFoundError: There is no group at `path`.
+        ContainsArrayError: The node is an array.
+        TypeError: The store does not support consolidated metadata.
+        ValueError: The store is read-only or cannot list, or a member's document is not JSON.
+    """
+    place = await make_store_path(store, path=path)
+    place.store._check_writable()
+    return await AsyncGroup.open(place, await consolidate(place, zarr_format), use_consolidated=True)

@@ -1,0 +1,199 @@
+"""Creating nodes, and the groups above them. Nothing is changed until all has been checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from zarr.abc.atomic import Update
+from zarr.abc.buffer import Buffer
+from zarr.abc.store import Store
+from zarr.buffer import cpu
+from zarr.errors import BaseZarrError, ContainsArrayError, ContainsGroupError
+from zarr.metadata import ArrayV2Metadata, ArrayV3Metadata, GroupMetadata
+from zarr.metadata.documents import ZARR_JSON, ZATTRS, ZGROUP, parse_document
+from zarr.metadata.group import NodeMetadata
+from zarr.nodes.places import check_new_path, is_within, overlap, parents
+from zarr.nodes.removal import check_removable, holds_node, remove_node
+from zarr.nodes.stored import Document, Files, change_document, check_format, node_file
+from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
+from zarr.settings import setting
+from zarr.storage.path import StorePath, normalize_path
+from zarr.types import ZarrFormat
+
+
+async def choose_format(place: StorePath, zarr_format: ZarrFormat | None) -> ZarrFormat:
+    """The format for a new node: the one asked for, else that of the groups above it, else the default."""
+    if (asked := check_format(zarr_format)) is not None:
+        return asked
+    above = [StorePath(place.store, path) for path in parents(place.path)]
+    for files in reversed(await map_concurrently(_node_files, above)):
+        if files:
+            return 3 if ZARR_JSON in files else 2
+    default: ZarrFormat = setting("default_zarr_format")
+    return default
+
+
+async def _node_files(place: StorePath) -> list[str]:
+    present = await map_concurrently(lambda file: (place / file).exists(), (ZARR_JSON, ZGROUP))
+    return [file for file, is_there in zip((ZARR_JSON, ZGROUP), present) if is_there]
+
+
+class Creation:
+    """Nodes to be created in one store.
+
+    Args:
+        store: An open store.
+        nodes: The metadata by normalised path, all of one format.
+        overwrite: Replace nodes that are in the way, with all that is in them.
+        group: The path of a group that the caller has open. It and those above it are not read again,
+            which with consolidated metadata would cost as much as the hierarchy is large.
+    """
+
+    def __init__(
+        self, store: Store, nodes: Mapping[str, NodeMetadata], *, overwrite: bool, group: str | None = None
+    ) -> None:
+        self._store, self._nodes, self._overwrite, self._group = store, nodes, overwrite, group
+        self._format: ZarrFormat = next(iter(nodes.values())).zarr_format
+        self._parents = {parent for path in nodes for parent in parents(path)} - nodes.keys()
+        self._new_parents: set[str] = set()
+        self._in_the_way: set[str] = set()
+
+    async def check(self) -> None:
+        """Raise whatever would stop the creation. Changes nothing."""
+        self._store._check_writable()
+        for path in self._nodes:
+            check_new_path(path)
+        self._files = {path: node.to_buffer_dict(cpu.buffer_prototype) for path, node in self._nodes.items()}
+        # What lies below a node that is overwritten goes with it.
+        replaced = self._nodes if self._overwrite else {}
+        paths = [*self._parents, *self._nodes]
+        covered = {path for path in paths if any(parent in replaced for parent in parents(path))}
+        self._new_parents = self._parents & covered
+        await for_each_concurrently(self._check_path, sorted(set(paths) - covered))
+
+    def would_remove(self, place: StorePath) -> bool:
+        """Whether writing, after `check`, removes something at a place."""
+        return any(overlap(place, StorePath(self._store, path)) for path in self._in_the_way)
+
+    @property
+    def removes_anything(self) -> bool:
+        """Whether `check` found a node that will be replaced."""
+        return bool(self._in_the_way)
+
+    async def _check_path(self, path: str) -> None:
+        place = StorePath(self._store, path)
+        if path in self._parents:
+            await self._check_parent(place)
+        elif not self._overwrite:
+            if (node := await Files(place).node(None, attributes=False)) is not None:
+                raise _taken(place, node.kind)
+        elif await holds_node(place):
+            check_removable(place)
+            self._in_the_way.add(path)
+
+    async def _check_parent(self, place: StorePath) -> None:
+        is_open = self._group is not None and is_within(self._group, place.path)
+        if is_open and await (place / (ZARR_JSON if self._format == 3 else ZGROUP)).exists():
+            return
+        files = Files(place)
+        node = await files.node(None, attributes=False)
+        if node is not None and node.kind == "array":
+            raise ContainsArrayError(
+                f"Cannot create a node inside the array {place}: only groups have members."
+            )
+        if node is not None and node.zarr_format < self._format:
+            raise ContainsGroupError(
+                f"Cannot create a format 3 node inside the format 2 group {place}: "
+                "a zarr.json there would hide the group's other members. Pass zarr_format=2."
+            )
+        if node is None or (node.zarr_format > self._format and await files.document(ZGROUP) is None):
+            self._new_parents.add(place.path)
+
+    async def write(self, *, parents_only: bool = False) -> dict[str, NodeMetadata]:
+        """Create the nodes, after `check`. Returns them, with the groups that were added, by path."""
+        for path in self._in_the_way:
+            await remove_node(StorePath(self._store, path))
+        created = {} if parents_only else dict(self._nodes)
+        if self._new_parents:
+            bare = GroupMetadata(zarr_format=self._format)
+            created |= dict.fromkeys(self._new_parents, bare)
+            self._files |= dict.fromkeys(self._new_parents, bare.to_buffer_dict(cpu.buffer_prototype))
+        # From the top down, so that no node is ever without its parent.
+        levels: dict[int, list[str]] = {}
+        for path in sorted(created):
+            levels.setdefault(path.count("/") + bool(path), []).append(path)
+        for depth in sorted(levels):
+            await for_each_concurrently(lambda p: self._write_node(p, created[p]), levels[depth], writes=True)
+        return created
+
+    async def _write_node(self, path: str, metadata: NodeMetadata) -> None:
+        place, files, main = StorePath(self._store, path), self._files[path], node_file(metadata)
+        if path in self._parents:
+            # Another writer may be creating this group too, perhaps with attributes.
+            for file in sorted(files, key=lambda file: file != main):
+                await (place / file).set_if_not_exists(files[file])
+        elif self._overwrite:
+            for file in sorted(files, key=lambda file: file != main):
+                await (place / file).set(files[file])
+        else:
+            await _write_first(place, main, files)
+
+
+async def _write_first(place: StorePath, main: str, files: dict[str, Buffer]) -> None:
+    """Write a node's files, unless another writer creates a node there first."""
+
+    async def claim(old: Buffer | None, _: Update) -> Buffer:
+        if old is None:
+            return files[main]
+        node = await Files(place).node(None, attributes=False)
+        raise _taken(place, "group" if node is None else node.kind)
+
+    async def add_attributes(stored: Document | None) -> Document:
+        # The node is visible already, so another writer may have set some.
+        return (stored or {}) | parse_document(files[ZATTRS].as_buffer_like(), ZATTRS)
+
+    await (place / main).update(claim)
+    for file in files.keys() - {main}:
+        key = place / file
+        await (change_document(key, add_attributes) if file == ZATTRS else key.set(files[file]))
+
+
+def _taken(place: StorePath, kind: str) -> BaseZarrError:
+    error, what = (ContainsArrayError, "An array") if kind == "array" else (ContainsGroupError, "A group")
+    return error(
+        f"{what} exists in store {place.store} at path {place.path!r}. "
+        "Open it, or pass overwrite=True to replace it."
+    )
+
+
+async def create_nodes(
+    store: Store, nodes: Mapping[str, NodeMetadata], *, overwrite: bool, group: str | None = None
+) -> dict[str, NodeMetadata]:
+    """Check and write a `Creation`. Returns what was created, by path."""
+    if not nodes:
+        return {}
+    creation = Creation(store, nodes, overwrite=overwrite, group=group)
+    await creation.check()
+    return await creation.write()
+
+
+def parse_hierarchy(nodes: Mapping[str, NodeMetadata]) -> dict[str, NodeMetadata]:
+    """The nodes by normalised path. Raises TypeError or ValueError if they cannot form one hierarchy."""
+    parsed: dict[str, NodeMetadata] = {}
+    for name, metadata in nodes.items():
+        if not isinstance(metadata, GroupMetadata | ArrayV2Metadata | ArrayV3Metadata):
+            raise TypeError(
+                f"The node {name!r} must be array or group metadata, got {type(metadata).__name__}."
+            )
+        if (path := normalize_path(name)) in parsed:
+            raise ValueError(f"Two names mean the path {path!r}. Give each node once.")
+        parsed[path] = metadata
+    if len({metadata.zarr_format for metadata in parsed.values()}) > 1:
+        raise ValueError("The nodes mix formats 2 and 3. Give them all the same zarr_format.")
+    for path in parsed:
+        for parent in parents(path):
+            if parent in parsed and not isinstance(parsed[parent], GroupMetadata):
+                raise ValueError(
+                    f"The node {path!r} lies inside the array {parent!r}: only groups have members."
+                )
+    return parsed

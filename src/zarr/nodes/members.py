@@ -1,0 +1,147 @@
+"""Finding the members of a group, in the store or in its consolidated metadata.
+
+Consolidated metadata is a copy that can go stale. Where the members' own documents are cheap to read,
+in a store with direct access, they are read instead.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeAlias
+
+from zarr.metadata import ConsolidatedMetadata, GroupMetadata
+from zarr.metadata.group import NodeMetadata
+from zarr.nodes.places import METADATA_FILES, join
+from zarr.nodes.stored import Files, StoredNode
+from zarr.runtime.concurrent import map_concurrently
+from zarr.runtime.driver import collect
+from zarr.storage.path import StorePath
+from zarr.types import ZarrFormat
+
+# Gives a member's metadata, or raises the ValueError that says why it cannot be read.
+Loader: TypeAlias = Callable[[], NodeMetadata]
+
+
+async def find_member(place: StorePath, group: GroupMetadata, path: str) -> Loader | None:
+    """The member at a normalised path below a group, or None if there is none."""
+    if (consolidated := trusted_copy(place, group)) is not None:
+        return _find_copy(consolidated, path)
+    node = await _read(place / path, group.zarr_format)
+    return None if node is None else partial(_load, node, group, path, True)
+
+
+async def find_members(
+    place: StorePath, group: GroupMetadata, max_depth: int | None, use_consolidated_for_children: bool = True
+) -> dict[str, Loader]:
+    """The members by relative path, sorted, each group followed by its own members."""
+    if max_depth is not None and max_depth < 0:
+        raise ValueError(f"max_depth must be None or >= 0, got {max_depth}.")
+    found: dict[str, Loader] = {}
+    if (consolidated := trusted_copy(place, group)) is not None:
+        found.update(_walk_copies(consolidated, "", max_depth))
+    else:
+        shortcut = use_consolidated_for_children and _trusts_copies(place)
+
+        def has_copy(node: StoredNode) -> bool:
+            return shortcut and node.zarr_format == 3 and bool(node.document.get("consolidated_metadata"))
+
+        for path, node in (await walk_store(place, group.zarr_format, max_depth, skip=has_copy)).items():
+            found[path] = partial(_load, node, group, path, use_consolidated_for_children)
+            if isinstance(node, StoredNode) and node.kind == "group" and has_copy(node):
+                found.update(_walk_below(found[path], path, max_depth))
+    return {path: found[path] for path in sorted(found, key=lambda path: path.split("/"))}
+
+
+def trusted_copy(place: StorePath, group: GroupMetadata) -> ConsolidatedMetadata | None:
+    """The consolidated metadata that answers for a group's members, or None if the store does."""
+    consolidated = group.consolidated_metadata
+    return consolidated if consolidated is not None and _trusts_copies(place) else None
+
+
+def _trusts_copies(place: StorePath) -> bool:
+    return place.store.direct_access is None or not place.store.supports_listing
+
+
+async def walk_store(
+    place: StorePath,
+    zarr_format: ZarrFormat,
+    max_depth: int | None = None,
+    skip: Callable[[StoredNode], bool] = lambda _: False,
+) -> dict[str, StoredNode | ValueError]:
+    """The stored nodes below a group, in two round trips a level. Groups to `skip` are not entered."""
+    if not place.store.supports_listing:
+        raise ValueError(
+            f"Cannot list the members of {place}: the store cannot list its keys. "
+            "Open members by name, or consolidate the metadata where the data is written."
+        )
+
+    async def children(folder: str) -> list[str]:
+        names = await collect(place.store.list_dir(join(place.path, folder)))
+        # A name with a backslash cannot be a node's, because paths are normalised.
+        return [join(folder, n) for n in names if n and n not in METADATA_FILES and "\\" not in n]
+
+    found: dict[str, StoredNode | ValueError] = {}
+    folders, depth = [""], 0
+    while folders and (max_depth is None or depth <= max_depth):
+        paths = [path for listing in await map_concurrently(children, folders) for path in listing]
+        nodes = await map_concurrently(lambda path: _read(place / path, zarr_format), paths)
+        level = {path: node for path, node in zip(paths, nodes) if node is not None}
+        folders = [
+            p for p, n in level.items() if isinstance(n, StoredNode) and n.kind == "group" and not skip(n)
+        ]
+        found |= level
+        depth += 1
+    return found
+
+
+async def _read(place: StorePath, zarr_format: ZarrFormat) -> StoredNode | ValueError | None:
+    try:
+        return await Files(place).node(zarr_format)
+    except ValueError as error:
+        return error
+
+
+def _load(node: StoredNode | ValueError, group: GroupMetadata, path: str, consolidated: bool) -> NodeMetadata:
+    if isinstance(node, ValueError):
+        raise node
+    metadata = node.parse(consolidated=consolidated)
+    if not isinstance(metadata, GroupMetadata) or group.consolidated_metadata is None:
+        return metadata
+    # A subgroup of a consolidated group is consolidated too, whichever way it was read.
+    below = _copies_below(_find_copy(group.consolidated_metadata, path))
+    return metadata if below is None else dataclasses.replace(metadata, consolidated_metadata=below)
+
+
+def _find_copy(consolidated: ConsolidatedMetadata, path: str) -> Loader | None:
+    name, _, rest = path.partition("/")
+    if name not in consolidated.metadata:
+        return None
+    load = partial(consolidated.metadata.__getitem__, name)
+    if not rest:
+        return load
+    below = _copies_below(load)
+    return None if below is None else _find_copy(below, rest)
+
+
+def _copies_below(load: Loader | None) -> ConsolidatedMetadata | None:
+    with contextlib.suppress(ValueError):
+        if load is not None and isinstance(metadata := load(), GroupMetadata):
+            return metadata.consolidated_metadata
+    return None
+
+
+def _walk_copies(
+    consolidated: ConsolidatedMetadata, folder: str, max_depth: int | None
+) -> Iterator[tuple[str, Loader]]:
+    for name in consolidated.metadata:
+        path, load = join(folder, name), partial(consolidated.metadata.__getitem__, name)
+        yield path, load
+        yield from _walk_below(load, path, max_depth)
+
+
+def _walk_below(load: Loader, path: str, max_depth: int | None) -> Iterator[tuple[str, Loader]]:
+    if (max_depth is None or path.count("/") < max_depth) and (below := _copies_below(load)) is not None:
+        yield from _walk_copies(below, path, max_depth)

@@ -1,0 +1,65 @@
+"""Moving a node within a store."""
+
+from __future__ import annotations
+
+import os
+
+from zarr.abc.store import as_folder
+from zarr.buffer import cpu
+from zarr.errors import ContainsArrayError, ContainsGroupError, NodeNotFoundError
+from zarr.metadata import GroupMetadata
+from zarr.nodes.creation import Creation
+from zarr.nodes.places import NODE_FILES, is_within, local_folder
+from zarr.nodes.removal import check_removable, remove_node
+from zarr.nodes.stored import Files
+from zarr.runtime.concurrent import concurrency, for_each_concurrently
+from zarr.runtime.driver import collect, offload
+from zarr.storage.local import LocalStore
+from zarr.storage.path import StorePath
+
+
+async def move_node(source: StorePath, dest: StorePath) -> None:
+    """Move a node to a free path in the same store, and create the groups above that.
+
+    On disk this is one rename. Elsewhere every key is copied before the first is removed.
+    """
+    check_removable(source)
+    node = await Files(source).node(None, attributes=False)
+    if node is None:
+        raise NodeNotFoundError(f"Cannot move {source}: there is no array or group there.")
+    if is_within(dest.path, source.path):
+        raise ValueError(f"Cannot move {source.path!r} to {dest.path!r}, which is inside it.")
+    if (other := await Files(dest).node(None, attributes=False)) is not None:
+        error = ContainsArrayError if other.kind == "array" else ContainsGroupError
+        raise error(f"Cannot move to {dest}: a node exists there. Delete it first, or choose another name.")
+    if await dest.exists() or not await dest.is_empty():
+        raise FileExistsError(f"Cannot move to {dest}: other data exists there. Choose another name.")
+    creation = Creation(dest.store, {dest.path: GroupMetadata(zarr_format=node.zarr_format)}, overwrite=False)
+    await creation.check()
+    await creation.write(parents_only=True)
+    if isinstance(source.store, LocalStore) and source.store.direct_access is not None:
+        await dest.delete_dir()
+        await offload(os.rename, local_folder(source), local_folder(dest))
+        return
+    try:
+        await _copy_keys(source, dest)
+    except BaseException:
+        await remove_node(dest)
+        raise
+    await remove_node(source)
+
+
+async def _copy_keys(source: StorePath, dest: StorePath) -> None:
+    store, prefix = source.store, as_folder(source.path)
+    sizes = dict(await collect(store.list_sizes(prefix)))
+
+    async def copy(key: str) -> None:
+        if (value := await store.get(key, prototype=cpu.buffer_prototype)) is not None:
+            await store.set(as_folder(dest.path) + key.removeprefix(prefix), value)
+
+    # Metadata goes first, from the top down: some stores take no chunk for an array that they do not know.
+    documents = [key for key in sizes if key.rpartition("/")[2] in NODE_FILES]
+    for depth in sorted({key.count("/") for key in documents}):
+        await for_each_concurrently(copy, [key for key in documents if key.count("/") == depth], writes=True)
+    limit = concurrency(max(sizes.values(), default=0))
+    await for_each_concurrently(copy, sizes.keys() - documents, limit=limit, writes=True)

@@ -1,0 +1,230 @@
+"""The one way in which an array is created, and its two main spellings."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+from zarr.abc.spec import ArrayConfigLike, parse_array_config
+from zarr.metadata.creation import DEFAULT_FILL_VALUE, new_array_metadata
+from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.creation import Creation, choose_format
+from zarr.nodes.notices import warn_renamed
+from zarr.nodes.sources import as_source, check_castable, description_of, layout_of, places_read_by
+from zarr.storage.path import StorePath
+from zarr.storage.resolve import StoreLike, make_store_path
+from zarr.types import MemoryOrder, ShapeLike, ZarrFormat
+
+# A length for all axes, one for each, or for a rectilinear grid the lengths of all chunks along each.
+ChunksLike: TypeAlias = int | Iterable[int | Iterable[int]] | Literal["auto"]
+ShardsLike: TypeAlias = ChunksLike | Mapping[str, Any] | None
+# Codecs, numcodecs objects, their JSON or their names; one or several; None; or "auto".
+CodecsLike: TypeAlias = Any
+DimensionNames: TypeAlias = Iterable[str | None] | None
+
+
+class NewArray:
+    """An array whose arguments have all been checked, and which is not stored yet.
+
+    Args:
+        data: The source of the values, or None.
+        write_data: Whether to store the values of `data`, or only take after it.
+        config: The settings of the handle.
+        options: What `new_array_metadata` takes. What is left open comes from `data`.
+    """
+
+    def __init__(
+        self,
+        *,
+        data: Any = None,
+        write_data: bool = True,
+        config: ArrayConfigLike | None = None,
+        **options: Any,
+    ) -> None:
+        if data is not None:
+            data = as_source(data, options.get("dtype"))
+            options = _completed(options, data)
+        for name in ("shape", "dtype"):
+            if options.get(name) is None:
+                raise ValueError(f"An array needs a {name}. Pass {name}=, or data= to take it from.")
+        self.config = parse_array_config(config)
+        if (order := options.pop("order", None)) is not None:
+            # Format 2 stores the order. In format 3 it is the order of the results, a setting of the handle.
+            self.config = dataclasses.replace(self.config, order=order)
+        if options["zarr_format"] == 2:
+            options["order"] = self.config.order
+        self.metadata = new_array_metadata(**options)
+        if data is not None and tuple(data.shape) != self.metadata.shape:
+            raise ValueError(
+                f"shape is {self.metadata.shape}, but data has shape {data.shape}. Leave shape out."
+            )
+        self.data = data if write_data else None
+
+    async def check_data(self, creation: Creation) -> None:
+        """Raise if the values cannot be stored, or would be removed by a checked creation."""
+        if self.data is None:
+            return
+        if creation.removes_anything:
+            for source in places_read_by(self.data):
+                if creation.would_remove(source):
+                    raise ValueError(
+                        f"Overwriting would destroy {source}, which the data comes from. "
+                        "Read the data into memory first, or write to another name and move that."
+                    )
+        await check_castable(self.data, self.metadata.dtype.to_native_dtype())
+
+    async def fill(self, place: StorePath) -> AsyncArray[Any]:
+        """The array, once its metadata is stored at a place, with its values written."""
+        array: AsyncArray[Any] = AsyncArray(self.metadata, place, self.config)
+        if self.data is not None:
+            await array.setitem(..., self.data)
+        return array
+
+
+def _completed(options: dict[str, Any], data: Any) -> dict[str, Any]:
+    known = description_of(data)
+    if options.get("dtype") is not None:
+        known.pop("fill_value", None)
+    if options["zarr_format"] == 2:
+        known.pop("dimension_names", None)
+    unset = {name: DEFAULT_FILL_VALUE if name == "fill_value" else None for name in known}
+    return options | {name: known[name] for name in known if options.get(name, unset[name]) is unset[name]}
+
+
+async def new_array(
+    place: StorePath,
+    *,
+    overwrite: bool = False,
+    group: str | None = None,
+    zarr_format: ZarrFormat | None = None,
+    **options: Any,
+) -> AsyncArray[Any]:
+    """Create an array in an open store. `group` is as for `Creation`, `options` as for `NewArray`."""
+    array = NewArray(zarr_format=await choose_format(place, zarr_format), **options)
+    creation = Creation(place.store, {place.path: array.metadata}, overwrite=overwrite, group=group)
+    await creation.check()
+    await array.check_data(creation)
+    await creation.write()
+    return await array.fill(place)
+
+
+def passed_on(arguments: Mapping[str, Any], *, but: Iterable[str]) -> dict[str, Any]:
+    """The `locals()` of a function that has only just begun, less those that it deals with itself."""
+    return {name: value for name, value in arguments.items() if name not in but}
+
+
+def is_auto(value: object) -> bool:
+    """Whether an argument was left for the library to choose."""
+    return isinstance(value, str) and value == "auto"
+
+
+def merge_compressor(options: dict[str, Any], zarr_format: ZarrFormat | None) -> None:
+    """Turn the argument `compressor`, which is format 2's word, into `compressors`."""
+    if is_auto(compressor := options.pop("compressor", "auto")):
+        return
+    if not is_auto(options.get("compressors", "auto")):
+        raise ValueError("Both compressor and compressors were given. Pass compressors alone.")
+    if zarr_format != 2:
+        warn_renamed("The `compressor` argument", "`compressors`")
+    options["compressors"] = "auto" if compressor == "default" else compressor
+
+
+async def create_array(
+    store: StoreLike | None,
+    *,
+    name: str | None = None,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    data: Any = None,
+    chunks: ChunksLike = "auto",
+    shards: ShardsLike = None,
+    filters: CodecsLike = "auto",
+    compressors: CodecsLike = "auto",
+    serializer: CodecsLike = "auto",
+    fill_value: Any = DEFAULT_FILL_VALUE,
+    order: MemoryOrder | None = None,
+    zarr_format: ZarrFormat | None = 3,
+    attributes: Mapping[str, Any] | None = None,
+    chunk_key_encoding: Any = None,
+    dimension_names: DimensionNames = None,
+    storage_options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    config: ArrayConfigLike | None = None,
+    write_data: bool = True,
+    compressor: CodecsLike = "auto",
+) -> AsyncArray[Any]:
+    """Create an array, and any groups missing above it.
+
+    Args:
+        store: A path, a URL, a Store or a dict.
+        name: The array's path in the store. By default the root.
+        shape: The length of each axis. By default that of `data`.
+        dtype: A NumPy dtype or a ZDType. By default that of `data`, which is cast as by assignment.
+        data: Values to store: a list, or any array. Zarr, dask and h5py arrays are read piece by piece.
+        chunks: The shape of the pieces that are compressed, and so the least that a read decodes.
+        shards: The shape of the stored objects, a multiple of `chunks`, or "auto". Format 3 only.
+        filters: Codecs from array to array, applied first.
+        compressors: Codecs from bytes to bytes, applied last. None for no compression.
+        serializer: The codec from array to bytes. Format 3 only.
+        fill_value: The value of elements that were never written. By default the dtype's zero.
+        order: "C" or "F": the memory order of results, and in format 2 also that of the stored chunks.
+        zarr_format: 2 or 3. None means that of the groups above, or the setting `default_zarr_format`.
+        attributes: JSON values by name.
+        chunk_key_encoding: How chunks are named, such as `{"name": "v2", "separator": "."}`.
+        dimension_names: A name, or None, for each axis. Format 3 only.
+        storage_options: For a URL, the options of its file system.
+        overwrite: Replace a node that is there, once all the arguments have been checked.
+        config: Settings for this handle, such as `{"write_empty_chunks": True}`. They are not stored.
+        write_data: With False, `data` only gives the shape and the dtype.
+        compressor: The older spelling of `compressors`.
+
+    Raises:
+        ContainsArrayError: An array is at the path or above it.
+        ContainsGroupError: A group is at the path.
+        FileExistsError: `overwrite` was given for a folder that holds files but no Zarr node.
+        ValueError: An argument is invalid, or the store is read-only.
+        TypeError: An argument has the wrong type, or an attribute is not JSON.
+    """
+    options = passed_on(locals(), but=("store", "name", "storage_options"))
+    merge_compressor(options, zarr_format)
+    place = await make_store_path(store, path=name, mode="a", storage_options=storage_options)
+    return await new_array(place, **options)
+
+
+async def from_array(
+    store: StoreLike | None,
+    *,
+    data: Any,
+    write_data: bool = True,
+    name: str | None = None,
+    chunks: ChunksLike | Literal["keep"] = "keep",
+    shards: ShardsLike | Literal["keep"] = "keep",
+    filters: CodecsLike = "keep",
+    compressors: CodecsLike = "keep",
+    serializer: CodecsLike = "keep",
+    fill_value: Any = DEFAULT_FILL_VALUE,
+    order: MemoryOrder | None = None,
+    zarr_format: ZarrFormat | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    chunk_key_encoding: Any = None,
+    dimension_names: DimensionNames = None,
+    storage_options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    config: ArrayConfigLike | None = None,
+) -> AsyncArray[Any]:
+    """Create an array that takes after `data`, and copy the values piece by piece.
+
+    Arguments and errors are those of `create_array`. What is "keep" or None comes from `data`: all of it
+    from a Zarr array, and the chunks from a dask or h5py array. Between formats the codecs are the defaults.
+    """
+    options = passed_on(locals(), but=("store",))
+    options["data"] = data = as_source(data)
+    kept = {"chunks": "auto", "shards": None, **layout_of(data, zarr_format)}
+    for key in ("chunks", "shards", "filters", "compressors", "serializer"):
+        if isinstance(options[key], str) and options[key] == "keep":
+            options[key] = kept.get(key, "auto")
+    for key in ("order", "zarr_format", "chunk_key_encoding"):
+        if options[key] is None:
+            options[key] = kept.get(key)
+    return await create_array(store, **options)

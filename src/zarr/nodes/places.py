@@ -1,0 +1,72 @@
+"""Where nodes are: their names, the groups above them, and the folder on disk behind a store."""
+
+from __future__ import annotations
+
+import os
+
+from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA
+from zarr.storage.local import LocalStore
+from zarr.storage.path import StorePath, normalize_path
+from zarr.storage.wrapper import WrapperStore
+
+# The files that make a folder a node, and all that describe one.
+NODE_FILES = frozenset({ZARR_JSON, ZARRAY, ZGROUP})
+METADATA_FILES = NODE_FILES | {ZATTRS, ZMETADATA}
+
+
+def join(*paths: str) -> str:
+    """Normalised paths, one below the other."""
+    return "/".join(filter(None, paths))
+
+
+def parents(path: str) -> list[str]:
+    """The paths of the groups above a node, from the root down."""
+    segments = path.split("/") if path else []
+    return ["/".join(segments[:depth]) for depth in range(len(segments))]
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies below it."""
+    return not folder or path == folder or path.startswith(folder + "/")
+
+
+def member_path(name: str) -> str:
+    """The normalised path of a member. Raises ValueError if it means the group itself, or leaves it."""
+    if path := normalize_path(name):
+        return path
+    raise ValueError(f"The name {name!r} means the group itself. Give the name of a member.")
+
+
+def check_new_path(path: str) -> None:
+    """Raise ValueError if a node at `path` would take the place of a metadata file."""
+    for segment in path.split("/"):
+        # Windows and macOS do not tell "Zarr.json" from "zarr.json".
+        if segment.lower() in METADATA_FILES:
+            raise ValueError(
+                f"Cannot create {path!r}: {segment!r} is the name of a metadata file. Rename it."
+            )
+
+
+def local_folder(place: StorePath) -> str | None:
+    """The folder of a place in a LocalStore, wrapped or not. None for other stores."""
+    store = _innermost(place).store
+    return os.path.join(store.root, *filter(None, [place.path])) if isinstance(store, LocalStore) else None
+
+
+def overlap(first: StorePath, second: StorePath) -> bool:
+    """Whether one place lies within the other, even if different store objects lead to them."""
+    one, other = _address(first), _address(second)
+    return is_within(one, other) or is_within(other, one)
+
+
+def _address(place: StorePath) -> str:
+    folder = local_folder(place)
+    address = str(_innermost(place)) if folder is None else os.path.realpath(folder).replace(os.sep, "/")
+    return address.rstrip("/")
+
+
+def _innermost(place: StorePath) -> StorePath:
+    store = place.store
+    while isinstance(store, WrapperStore):
+        store = store._store
+    return StorePath(store, place.path)

@@ -1,0 +1,101 @@
+"""What a new array takes over from an existing array-like, and what must be known about it beforehand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from zarr.dtype import parse_data_type
+from zarr.metadata import ArrayV3Metadata
+from zarr.nodes.array import Array
+from zarr.nodes.async_array import AsyncArray
+from zarr.storage.path import StorePath
+from zarr.types import ZarrFormat
+
+_VALUES_PER_TRIAL = 1 << 20
+
+
+def as_source(data: Any, dtype: Any = None) -> Any:
+    """`data` if it is an array, which can be read piece by piece. Else a NumPy array, of `dtype` if given."""
+    if isinstance(getattr(data, "dtype", None), np.dtype) and not isinstance(data, np.generic):
+        return data
+    try:
+        native = None if dtype is None else parse_data_type(dtype, zarr_format=3).to_native_dtype()
+    except ValueError:
+        # `object` has a meaning only together with its codec.
+        native = np.dtype(object)
+    return np.asarray(data, dtype=native)
+
+
+def zarr_source(data: Any) -> AsyncArray[Any] | None:
+    """The async array behind `data`, if it is a Zarr array."""
+    return data.async_array if isinstance(data, Array) else data if isinstance(data, AsyncArray) else None
+
+
+def description_of(data: Any) -> dict[str, Any]:
+    """The arguments of `create_array` that say what the values of `data` are and mean."""
+    if (array := zarr_source(data)) is None:
+        return {"shape": tuple(data.shape), "dtype": data.dtype}
+    metadata = array.metadata
+    return {
+        "shape": metadata.shape,
+        "dtype": metadata.dtype,
+        "fill_value": metadata.fill_value,
+        "attributes": metadata.attributes,
+        "dimension_names": getattr(metadata, "dimension_names", None),
+    }
+
+
+def layout_of(data: Any, zarr_format: ZarrFormat | None) -> dict[str, Any]:
+    """The arguments of `create_array` that store values as `data` does, as far as the format allows."""
+    if (array := zarr_source(data)) is None:
+        # The first is dask's name, the second that of h5py and others.
+        chunks = getattr(data, "chunksize", None) or getattr(data, "chunks", None)
+        is_shape = isinstance(chunks, tuple) and all(isinstance(n, int) and n > 0 for n in chunks)
+        return {"chunks": chunks} if is_shape else {}
+    metadata = array.metadata
+    stored = tuple(getattr(axis, "edges", None) or axis.size for axis in metadata.grid.dimensions)
+    layout: dict[str, Any] = {"chunks": stored, "zarr_format": zarr_format or metadata.zarr_format}
+    if isinstance(metadata, ArrayV3Metadata) and metadata.sharding_codec is not None:
+        layout["chunks"] = metadata.sharding_codec.chunk_shape
+        layout["shards"] = None if zarr_format == 2 else stored
+    if layout["zarr_format"] == metadata.zarr_format:
+        layout |= {
+            "filters": array.filters,
+            "compressors": array.compressors,
+            "serializer": array.serializer or "auto",
+            "order": getattr(metadata, "order", None),
+            "chunk_key_encoding": metadata.chunk_key_encoding,
+        }
+    return layout
+
+
+def places_read_by(data: Any) -> Iterator[StorePath]:
+    """Where the Zarr arrays are that `data` reads from: itself, or those in a dask graph."""
+    graph = data.__dask_graph__() if hasattr(data, "__dask_graph__") else None
+    for value in [data] if graph is None else graph.values():
+        # dask keeps a value in its graph either bare or as the `value` of a node.
+        if (array := zarr_source(getattr(value, "value", value))) is not None:
+            yield array.store_path
+
+
+async def check_castable(data: Any, dtype: np.dtype[Any]) -> None:
+    """Raise what NumPy would raise on assigning `data` to an array of `dtype`."""
+    if data.dtype == dtype or dtype.kind == "O":
+        return
+    np.empty(0, dtype)[...] = np.empty(0, data.dtype)
+    if data.dtype.kind not in "OSTUV" or not math.prod(data.shape):
+        return
+    # Whether text or objects convert depends on each value.
+    array = zarr_source(data)
+    rows = max(1, _VALUES_PER_TRIAL // math.prod(data.shape[1:]))
+    for part in [slice(at, at + rows) for at in range(0, data.shape[0], rows)] if data.shape else [...]:
+        if array is None:
+            values = np.asarray(data[part])
+        else:
+            await array.store_path.ready()
+            values = np.asarray(await array.getitem(part))
+        np.empty(values.shape, dtype)[...] = values

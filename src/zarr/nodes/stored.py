@@ -1,0 +1,277 @@
+"""A node's documents as they are stored: reading them, and changing the attributes in them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, TypeAlias
+
+from zarr.abc.atomic import Update
+from zarr.abc.buffer import Buffer
+from zarr.buffer import cpu
+from zarr.errors import (
+    ArrayNotFoundError,
+    GroupNotFoundError,
+    MetadataValidationError,
+    NodeNotFoundError,
+    NodeTypeValidationError,
+)
+from zarr.metadata import ArrayMetadata, ConsolidatedMetadata, GroupMetadata, parse_node
+from zarr.metadata.documents import (
+    ZARR_JSON,
+    ZARRAY,
+    ZATTRS,
+    ZGROUP,
+    ZMETADATA,
+    dump_document,
+    parse_document,
+    plain_json,
+)
+from zarr.metadata.group import NodeMetadata
+from zarr.metadata.tolerance import is_array
+from zarr.nodes.notices import warn
+from zarr.nodes.places import NODE_FILES, local_folder
+from zarr.runtime.concurrent import for_each_concurrently
+from zarr.storage.path import StorePath
+from zarr.types import BytesLike, ZarrFormat
+
+Document: TypeAlias = dict[str, Any]
+Kind: TypeAlias = Literal["array", "group"]
+
+_CANDIDATES = {3: (ZARR_JSON,), 2: (ZARRAY, ZGROUP), None: (ZARR_JSON, ZARRAY, ZGROUP)}
+
+
+class StoredNode:
+    """The raw JSON of a node: the `document` in `file`, and in format 2 also that of .zattrs."""
+
+    __slots__ = ("attributes", "document", "file", "place")
+
+    def __init__(self, place: StorePath, file: str, document: Document, attributes: Document | None) -> None:
+        self.place, self.file, self.document, self.attributes = place, file, document, attributes
+
+    @property
+    def zarr_format(self) -> ZarrFormat:
+        return 3 if self.file == ZARR_JSON else 2
+
+    @property
+    def kind(self) -> Kind:
+        return (
+            "array"
+            if self.file == ZARRAY or (self.file == ZARR_JSON and is_array(self.document))
+            else "group"
+        )
+
+    def parse(self, *, consolidated: bool = True) -> NodeMetadata:
+        """The metadata, with or without a consolidated copy of the members. ValueError if unreadable."""
+        document = self.document
+        if self.file != ZARR_JSON:
+            document = {"zarr_format": 2, **document, "attributes": self.attributes or {}}
+        if self.kind == "array":
+            return parse_node(document, str(self.place))
+        if self.file == ZGROUP or not (consolidated and self.place.store.supports_consolidated_metadata):
+            document = {key: value for key, value in document.items() if key != "consolidated_metadata"}
+        return GroupMetadata.from_dict(document, path=str(self.place))
+
+
+class Files:
+    """The metadata files at one place.
+
+    Where each request is a round trip, all that may be needed are fetched at once. With direct access
+    they are read one by one, as they are asked for.
+    """
+
+    def __init__(self, place: StorePath) -> None:
+        self.place = place
+        self._fetched: dict[str, BytesLike | Exception | None] = {}
+
+    async def node(
+        self, zarr_format: ZarrFormat | None, *, attributes: bool = True, also: tuple[str, ...] = ()
+    ) -> StoredNode | None:
+        """The node here, if any. Format 3 wins. The files named in `also` are fetched along."""
+        candidates = _CANDIDATES[check_format(zarr_format)]
+        attributes = attributes and zarr_format != 3
+        if self.place.store.direct_access is None and zarr_format != 3:
+            await for_each_concurrently(self._fetch, (*candidates, *[ZATTRS] * attributes, *also))
+        for file in candidates:
+            if (document := await self.document(file)) is not None:
+                zattrs = await self.document(ZATTRS) if attributes and file != ZARR_JSON else None
+                return StoredNode(self.place, file, document, zattrs)
+        return None
+
+    async def _fetch(self, file: str) -> None:
+        # A failure counts only if the file turns out to matter: some servers answer 403 for absent keys.
+        try:
+            self._fetched[file] = await (self.place / file).get_bytes()
+        except Exception as error:
+            self._fetched[file] = error
+
+    async def document(self, file: str) -> Document | None:
+        """The JSON in a file, or None if it is absent."""
+        key = self.place / file
+        data = self._fetched[file] if file in self._fetched else await key.get_bytes()
+        if isinstance(data, Exception):
+            raise data
+        return None if data is None else parse_document(data, str(key))
+
+
+def check_format(zarr_format: ZarrFormat | None) -> ZarrFormat | None:
+    """`zarr_format`, if it is 2, 3 or None. Raises a ValueError otherwise."""
+    if zarr_format not in (2, 3, None):
+        raise MetadataValidationError("zarr_format", "2, 3 or None", zarr_format)
+    return zarr_format
+
+
+def node_file(metadata: NodeMetadata) -> str:
+    """The name of the file that makes a folder this node."""
+    if metadata.zarr_format == 3:
+        return ZARR_JSON
+    return ZGROUP if isinstance(metadata, GroupMetadata) else ZARRAY
+
+
+async def read_metadata(
+    place: StorePath, zarr_format: ZarrFormat | None, use_consolidated: bool | str | None = None
+) -> NodeMetadata | None:
+    """The metadata of the node at a place, in one round trip, or None if there is none.
+
+    `use_consolidated` is as in `open_group`. Raises ValueError if it demands what a group does not have.
+    """
+    if use_consolidated and not place.store.supports_consolidated_metadata:
+        raise ValueError(
+            f"{type(place.store).__name__} does not support consolidated metadata. Leave it out."
+        )
+    wanted = use_consolidated is not False and place.store.supports_consolidated_metadata
+    summary = use_consolidated if isinstance(use_consolidated, str) else ZMETADATA
+    files = Files(place)
+    node = await files.node(zarr_format, also=(summary,) if wanted else ())
+    if node is None:
+        return None
+    metadata = node.parse(consolidated=wanted)
+    if not isinstance(metadata, GroupMetadata):
+        return metadata
+    if isinstance(use_consolidated, str) and node.zarr_format == 3:
+        raise TypeError(
+            f"use_consolidated names a file only in format 2, and {place} is format 3. Pass True."
+        )
+    if wanted and node.zarr_format == 2:
+        consolidated = await _read_summary(files, summary, required=bool(use_consolidated))
+        metadata = dataclasses.replace(metadata, consolidated_metadata=consolidated)
+    if use_consolidated and metadata.consolidated_metadata is None:
+        raise ValueError(
+            f"Consolidated metadata was requested, but {place} has none. "
+            "Write it with zarr.consolidate_metadata, or open the group without use_consolidated."
+        )
+    return metadata
+
+
+async def _read_summary(files: Files, file: str, *, required: bool) -> ConsolidatedMetadata | None:
+    try:
+        document = await files.document(file)
+        return None if document is None else ConsolidatedMetadata.from_zmetadata(document)
+    except ValueError as error:
+        if required:
+            raise
+        warn(f"Ignoring the consolidated metadata of {files.place}, which cannot be read: {error}")
+        return None
+
+
+async def read_array_metadata(store_path: StorePath, zarr_format: ZarrFormat | None) -> ArrayMetadata:
+    """The metadata of the array at a place.
+
+    Raises:
+        ArrayNotFoundError: There is no node.
+        NodeTypeValidationError: The node is a group.
+    """
+    metadata = await read_metadata(store_path, zarr_format, use_consolidated=False)
+    if metadata is None:
+        raise await not_found(store_path, "array", zarr_format)
+    if isinstance(metadata, GroupMetadata):
+        raise NodeTypeValidationError(f"{store_path} is a group, not an array. Use open_group, or open.")
+    return metadata
+
+
+async def not_found(place: StorePath, kind: Kind, zarr_format: ZarrFormat | None) -> NodeNotFoundError:
+    """The error for an absent node. Where looking is cheap, it says what is there instead."""
+    message = f"No {kind} found in store {place.store} at path {place.path!r}."
+    if place.store.direct_access is not None:
+        with contextlib.suppress(ValueError, OSError):
+            message += await _what_is_there(place, zarr_format)
+    return (ArrayNotFoundError if kind == "array" else GroupNotFoundError)(message)
+
+
+async def _what_is_there(place: StorePath, zarr_format: ZarrFormat | None) -> str:
+    if (folder := local_folder(place)) is not None and not os.path.exists(folder):
+        return f" The folder {folder} does not exist."
+    if zarr_format is not None and (other := await Files(place).node(None, attributes=False)):
+        return f" It holds a format {other.zarr_format} {other.kind}: leave zarr_format out."
+    if place.store.supports_listing:
+        names = sorted([name async for name in place.store.list_dir(place.path)])[:20]
+        nodes = [name for name in names if any([await (place / name / f).exists() for f in NODE_FILES])]
+        if nodes:
+            return f" There are nodes below it, such as {(place / nodes[0]).path!r}: pass one as path."
+    return ""
+
+
+async def change_document(
+    key: StorePath,
+    change: Callable[[Document | None], Awaitable[Document | None]],
+    *,
+    from_scratch: bool = False,
+) -> None:
+    """Atomically replace a JSON document by a function of it.
+
+    `change` gets None if the key is absent, and returns None to leave it alone. With `from_scratch` it
+    always gets None, so that a damaged document can be replaced.
+    """
+
+    async def change_bytes(old: Buffer | None, _: Update) -> Buffer | None:
+        stored = None if old is None or from_scratch else parse_document(old.as_buffer_like(), str(key))
+        document = await change(stored)
+        if document is None:
+            return old
+        data = dump_document(document)
+        return old if old is not None and old.to_bytes() == data else cpu.Buffer.from_bytes(data)
+
+    await key.update(change_bytes)
+
+
+async def change_attributes(
+    store_path: StorePath, metadata: NodeMetadata, change: Callable[[Document], Document]
+) -> Document:
+    """Atomically replace a node's stored attributes by a function of them, and return the new ones.
+
+    Raises:
+        NodeNotFoundError: The node has been removed, or replaced by one of another kind.
+        TypeError: A value is not JSON.
+        ValueError: The store is read-only.
+    """
+    kind: Kind = "group" if isinstance(metadata, GroupMetadata) else "array"
+    changed: Document = {}
+
+    def apply(stored: object) -> Document:
+        nonlocal changed
+        changed = plain_json(change(dict(stored) if isinstance(stored, dict) else {}))
+        return changed
+
+    def gone() -> NodeNotFoundError:
+        error = ArrayNotFoundError if kind == "array" else GroupNotFoundError
+        return error(
+            f"Cannot change attributes: the {kind} at {store_path} no longer exists. Create it again."
+        )
+
+    async def change_v3(document: Document | None) -> Document:
+        if document is None or StoredNode(store_path, ZARR_JSON, document, None).kind != kind:
+            raise gone()
+        return {**document, "attributes": apply(document.get("attributes"))}
+
+    async def change_v2(document: Document | None) -> Document:
+        if not await (store_path / node_file(metadata)).exists():
+            raise gone()
+        return apply(document)
+
+    if metadata.zarr_format == 3:
+        await change_document(store_path / ZARR_JSON, change_v3)
+    else:
+        await change_document(store_path / ZATTRS, change_v2)
+    return changed
