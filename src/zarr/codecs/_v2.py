@@ -77,12 +77,12 @@ def codecs_for_v2(
     """
     filters = tuple(filters or ())
     steps, native = _in_order(filters, compressor), dtype.to_native_dtype()
+    object_codec_id = getattr(dtype, "object_codec_id", "")
     serializer: ArrayBytesCodec | None = None
     if not native.hasobject:
         serializer = _bytes_codec(native)
-    elif steps and (name := builtin_id(steps[0])) in _VLEN_CODECS:
-        if name == getattr(dtype, "object_codec_id", None):
-            serializer, steps = _VLEN_CODECS[name](), steps[1:]
+    elif steps and builtin_id(steps[0]) == object_codec_id and object_codec_id in _VLEN_CODECS:
+        serializer, steps = _VLEN_CODECS[object_codec_id](), steps[1:]
     # Only the first step sees whole items; the others get bytes.
     item_size = 1 if native.hasobject else native.itemsize
     hosts = [host_codec(step, 1 if position else item_size) for position, step in enumerate(steps)]

@@ -90,7 +90,8 @@ def _to_float(
     if out_of_range != "clamp":
         _refuse(values, outside, target, "Set out_of_range to 'clamp', or use a wider type.")
     clamped = np.copysign(np.inf, rounded) if has_infinity else np.clip(rounded, low, high)
-    return np.where(outside, clamped, rounded).astype(target)
+    np.copyto(rounded, clamped, where=outside)
+    return np.asarray(rounded, target)
 
 
 def _shorten(values: NDArray[Any], digits: int, rounding: str) -> NDArray[np.float64]:

@@ -38,9 +38,11 @@ class NumcodecsCodec(Metadata):
 
     def __init_subclass__(cls, *, codec_id: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        subclass: Any = cls
         if codec_id is not None:
-            cls.codec_name = f"numcodecs.{codec_id}"
-            cls.is_fixed_size = codec_id in OVERHEADS or issubclass(cls, HostFilter)  # type: ignore[attr-defined]
+            subclass.codec_name = f"numcodecs.{codec_id}"
+        if codec_id in OVERHEADS:
+            subclass.is_fixed_size = True
 
     def __init__(self, **codec_config: Any) -> None:
         codec_id = self.codec_name.removeprefix("numcodecs.")
@@ -53,9 +55,10 @@ class NumcodecsCodec(Metadata):
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
         name, options = parse_named_configuration(data, require_configuration=False)
-        if cls.codec_name not in (name, f"numcodecs.{name}"):
-            raise ValueError(f"Expected the name {cls.codec_name!r}, got {name!r}.")
-        return cls(**(options or {}))
+        codec = cls(**(options or {}))
+        if codec.codec_name not in (name, f"numcodecs.{name}"):
+            raise ValueError(f"Expected the name {codec.codec_name!r}, got {name!r}.")
+        return codec
 
     def to_dict(self) -> dict[str, Any]:
         options = {name: value for name, value in self.codec_config.items() if name != "id"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,7 +22,7 @@ class Configured(Metadata):
     def from_dict(cls, data: dict[str, Any]) -> Self:
         """The codec that `{"name", "configuration"}` describes. Raises ValueError for a wrong key."""
         given = parse_named_configuration(data, cls.codec_name, require_configuration=False)[1] or {}
-        known = _options_of(cls)
+        known = _options_of(cls.__init__)
         if unknown := given.keys() - known.keys():
             raise ValueError(f"{cls.codec_name} has no option {sorted(unknown)}. It takes {list(known)}.")
         if missing := [name for name, required in known.items() if required and name not in given]:
@@ -31,7 +31,7 @@ class Configured(Metadata):
 
     def to_dict(self) -> dict[str, Any]:
         """The codec as `{"name", "configuration"}`."""
-        options = {name: getattr(self, name) for name in _options_of(type(self))}
+        options = {name: getattr(self, name) for name in _options_of(type(self).__init__)}
         return {"name": self.codec_name, "configuration": {k: v for k, v in options.items() if v is not None}}
 
     def _set(self, **values: object) -> None:
@@ -40,9 +40,10 @@ class Configured(Metadata):
 
 
 @functools.cache
-def _options_of(cls: type) -> dict[str, bool]:
-    """Whether each argument of the constructor is required."""
-    return {name: p.default is p.empty for name, p in inspect.signature(cls).parameters.items()}
+def _options_of(constructor: Callable[..., None]) -> dict[str, bool]:
+    """Whether each argument after `self` is required."""
+    _, *parameters = inspect.signature(constructor).parameters.values()
+    return {parameter.name: parameter.default is parameter.empty for parameter in parameters}
 
 
 def integer(name: str, value: object, low: int, high: int = 2**31 - 1) -> int:

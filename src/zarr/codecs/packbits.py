@@ -83,7 +83,8 @@ class PackBitsCodec(Configured, HostSerializer):
         if component.name.startswith("int"):
             whole[:, kept.stop : limits(component).bits] = whole[:, kept.stop - 1, None]
         numbers = np.packbits(whole, bitorder="little").view(f"<u{component.itemsize}")
-        return flat_native(numbers).view(spec.dtype.to_native_dtype().type)
+        values: NDArray[Any] = flat_native(numbers).view(spec.dtype.to_native_dtype().type)
+        return values
 
     def _kept_bits(self, dtype: ZDType[Any, Any]) -> range:
         component = _component(dtype)

@@ -43,9 +43,9 @@ class _VLenCodec(Configured, HostSerializer):
     def validate(self, *, shape: Shape, dtype: ZDType[Any, Any], chunk_grid: Any) -> None:
         # Fixed-length strings have a certain meaning here too, and early writers stored them so.
         fixed_kind = "U" if isinstance(self._last, str) else "S"
-        if getattr(dtype, "object_codec_id", None) != self.codec_name:
-            if dtype.to_native_dtype().kind != fixed_kind:
-                raise ValueError(f"The {self.codec_name} codec cannot store the data type {dtype}.")
+        variable = getattr(dtype, "object_codec_id", None) == self.codec_name
+        if not variable and dtype.to_native_dtype().kind != fixed_kind:
+            raise ValueError(f"The {self.codec_name} codec cannot store the data type {dtype}.")
 
     def serialize(self, values: NDArray[Any], spec: ArraySpec) -> BytesLike:
         items = values.astype(object, order="C").reshape(-1)

@@ -103,7 +103,7 @@ class ZfpCodec(Configured, HostSerializer):
             return field.astype(dtype, copy=False)
         if dtype.itemsize < 4:
             (shift, middle), info = _promotion(dtype), limits(dtype)
-            return np.clip((field >> shift) + middle, int(info.min), int(info.max)).astype(dtype)
+            return np.asarray(np.clip((field >> shift) + middle, int(info.min), int(info.max)), dtype)
         return field.view(dtype)
 
     @property

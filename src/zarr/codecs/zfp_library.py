@@ -98,9 +98,8 @@ class _Job:
         shape = self.shape()
         blocks = math.prod(-(-length // 4) for length in shape)
         # The library's own bound assumes a sound stream: an unsound one may use all 64 bit planes.
-        return int(self.c.zfp_stream_maximum_size(self.stream, self.field)) + blocks * (
-            9 * 4 ** len(shape) + 16
-        )
+        spare: int = blocks * (9 * 4 ** len(shape) + 16)
+        return int(self.c.zfp_stream_maximum_size(self.stream, self.field)) + spare
 
     def shape(self) -> tuple[int, ...]:
         lengths = (ctypes.c_size_t * 4)()
