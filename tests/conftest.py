@@ -1,0 +1,40 @@
+import os
+
+import pytest
+from support.http_server import HttpServer
+from support.s3_server import S3Server
+
+
+@pytest.fixture
+def no_cloud(monkeypatch, tmp_path):
+    """Keeps the machine's own cloud settings, proxies and metadata service out of a test."""
+    for name in os.environ:
+        if name.upper().startswith(("AWS_", "GOOGLE_", "AZURE_", "FSSPEC_")) or name.upper().endswith(
+            "_PROXY"
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws-config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "aws-credentials"))
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    server = S3Server()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_server, no_cloud):
+    """An empty bucket on loopback: `zarr.open(f"{s3.url}/a", storage_options=s3.options)`."""
+    return s3_server.new_bucket()
+
+
+@pytest.fixture
+def http(tmp_path, no_cloud):
+    """A web server on loopback: what is written to `http.root` is read at `http.url`."""
+    (tmp_path / "www").mkdir()
+    server = HttpServer(tmp_path / "www")
+    yield server
+    server.stop()
