@@ -6,7 +6,7 @@ import functools
 import json
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from zarr.abc.metadata import Metadata
 from zarr.abc.spec import ArrayConfig, ArraySpec
@@ -14,7 +14,7 @@ from zarr.buffer.cpu import buffer_prototype
 from zarr.dtype import ZDType, parse_data_type
 from zarr.metadata import tolerance
 from zarr.metadata.documents import plain_json
-from zarr.metadata.fields import Reading, parse_attributes, parse_shapelike
+from zarr.metadata.fields import parse_attributes, parse_shapelike
 from zarr.types import Shape, ShapeLike, ZarrFormat
 
 if TYPE_CHECKING:
@@ -27,9 +27,6 @@ _FITTING_CONFIG = ArrayConfig(order="C", write_empty_chunks=False)
 
 class BaseArrayMetadata(Metadata):
     """The base of ArrayV2Metadata and ArrayV3Metadata. Values are equal if they are stored alike."""
-
-    # The keys of `to_dict` that `_chunk_format` stands for.
-    _CHUNK_FORMAT_KEYS: ClassVar[tuple[str, ...]]
 
     shape: Shape
     attributes: dict[str, Any]
@@ -75,10 +72,11 @@ class BaseArrayMetadata(Metadata):
     @functools.cached_property
     def _chunk_format(self) -> str:
         """What the bytes of a chunk mean. As text, in which NaN equals itself and 0.0 is not -0.0."""
-        document = self.to_dict()
-        return json.dumps(
-            [document[key] for key in self._CHUNK_FORMAT_KEYS], sort_keys=True, default=plain_json
-        )
+        return json.dumps(self._chunk_fields(), sort_keys=True, default=plain_json)
+
+    @abstractmethod
+    def _chunk_fields(self) -> list[Any]:
+        """The JSON that `_chunk_format` is made of."""
 
     @abstractmethod
     def _identity(self) -> tuple[Any, ...]:
@@ -128,11 +126,10 @@ def cast_fill_value(value: Any, dtype: ZDType[Any, Any]) -> Any:
 
 
 def read_fill_value(value: Any, dtype: ZDType[Any, Any], zarr_format: ZarrFormat) -> Any:
-    """The scalar that a stored fill value means. Raises MetadataValidationError."""
-    with Reading("fill_value"):
-        # The type goes first: one from another package may have spellings of its own.
-        try:
-            return dtype.from_json_scalar(value, zarr_format=zarr_format)
-        except (TypeError, ValueError):
-            repaired = tolerance.repair_fill_value(value, dtype, zarr_format)
-        return dtype.from_json_scalar(repaired, zarr_format=zarr_format)
+    """The scalar that a stored fill value means. Raises TypeError or ValueError."""
+    # The type goes first: one from another package may have spellings of its own.
+    try:
+        return dtype.from_json_scalar(value, zarr_format=zarr_format)
+    except (TypeError, ValueError):
+        repaired = tolerance.repair_fill_value(value, dtype, zarr_format)
+    return dtype.from_json_scalar(repaired, zarr_format=zarr_format)

@@ -88,8 +88,8 @@ def new_array_metadata(
     if fill_value is DEFAULT_FILL_VALUE or (fill_value is None and zarr_format == 3):
         fill_value = dtype.default_scalar()
     shards, shard_options = _split_shards(shards)
-    # A value of variable length counts as the pointer that stands for it.
-    grid, inner = choose_grid(shape, getattr(dtype, "item_size", 8), chunks, shards)
+    # A value of variable length counts as one byte, which gives the shapes that zarr-python gives.
+    grid, inner = choose_grid(shape, getattr(dtype, "item_size", 1), chunks, shards)
 
     if zarr_format == 2:
         _refuse_in_format_2(
@@ -145,7 +145,8 @@ def _parse_dtype(dtype: Any, zarr_format: ZarrFormat, codecs: list[Any]) -> ZDTy
     if is_object and (codec_id := object_codec_id(codecs)):
         dtype = {"name": "|O", "object_codec_id": codec_id}
     parsed = parse_data_type(dtype, zarr_format=zarr_format)
-    parsed.to_json(zarr_format=zarr_format)  # Raises for a type that the format cannot spell.
+    if parsed.to_native_dtype().kind in "OV":
+        parsed.to_json(zarr_format=zarr_format)  # Raises for a type that only the other format has.
     return parsed
 
 

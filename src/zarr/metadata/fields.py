@@ -55,7 +55,7 @@ def parse_lengths(data: ShapeLike, field: str, smallest: int) -> Shape:
 def _listed(data: Any) -> Iterable[Any]:
     if isinstance(data, str | bytes | Mapping):
         raise TypeError
-    return data if isinstance(data, Iterable) and getattr(data, "ndim", 1) else (data,)
+    return data if isinstance(data, Iterable) and getattr(data, "ndim", 1) != 0 else (data,)
 
 
 def parse_shapelike(data: ShapeLike) -> Shape:

@@ -36,11 +36,9 @@ def parse_node(document: dict[str, Any], path: str | None = None) -> NodeMetadat
     """
     if not tolerance.is_array(document):
         return GroupMetadata.from_dict(document, path=path)
-    return (ArrayV2Metadata if _format_of(document) == 2 else ArrayV3Metadata).from_dict(document, path=path)
-
-
-def _format_of(document: Mapping[str, Any]) -> Any:
-    return tolerance.repair_node(document).get("zarr_format", 2 if "dtype" in document else 3)
+    return (ArrayV2Metadata if tolerance.format_of(document) == 2 else ArrayV3Metadata).from_dict(
+        document, path=path
+    )
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -78,7 +76,7 @@ class GroupMetadata(Metadata):
 
         Raises MetadataValidationError, naming `path`, and NodeTypeValidationError for an array.
         """
-        zarr_format = _format_of(data)
+        zarr_format = tolerance.format_of(data)
         with Reading.file(path, ZGROUP if zarr_format == 2 else ZARR_JSON):
             data = tolerance.repair_node(data)
             check_kind({"node_type": "array"} if tolerance.is_array(data) else data, "group", 3, 2)
@@ -282,7 +280,7 @@ def _entries(document: Any) -> Mapping[str, Any]:
 def _insert(members: dict[str, _Member], names: list[str], document: Any) -> None:
     for depth, name in enumerate(names[:-1], 1):
         if name not in members:
-            zarr_format = _format_of(document) if isinstance(document, dict) else 3
+            zarr_format = tolerance.format_of(document) if isinstance(document, dict) else 3
             implied = {"zarr_format": zarr_format, "node_type": "group"}
             members[name] = _Member("/".join(names[:depth]), implied)
         parent = members[name]

@@ -96,6 +96,11 @@ def repair_node(document: Mapping[str, Any]) -> Document:
     return repaired
 
 
+def format_of(document: Mapping[str, Any]) -> Any:
+    """The `zarr_format` of a document, though it may not state one."""
+    return _integer(document.get("zarr_format", 2 if "dtype" in document else 3))
+
+
 def is_array(document: Mapping[str, Any]) -> bool:
     """Whether a document is that of an array, though it may not say so."""
     if "node_type" in document:

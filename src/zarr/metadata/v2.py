@@ -51,8 +51,6 @@ class ArrayV2Metadata(BaseArrayMetadata):
     Raises TypeError or ValueError, naming the field that is wrong.
     """
 
-    _CHUNK_FORMAT_KEYS = ("dtype", "fill_value", "chunks", "order", "filters", "compressor")
-
     shape: Shape
     chunks: Shape
     dtype: ZDType[Any, Any]
@@ -139,6 +137,10 @@ class ArrayV2Metadata(BaseArrayMetadata):
         both_declared = self.separator_declared and other.separator_declared
         return self.dimension_separator == other.dimension_separator or not both_declared
 
+    def _chunk_fields(self) -> list[Any]:
+        document = self.to_dict()
+        return [document[key] for key in ("dtype", "fill_value", "chunks", "order", "filters", "compressor")]
+
     def _identity(self) -> tuple[Any, ...]:
         return (self.dimension_separator,)
 
@@ -169,11 +171,13 @@ class ArrayV2Metadata(BaseArrayMetadata):
             with Reading("compressor"):
                 compressor = None if compressor is None else _numcodec(compressor, dtype)
             stored_fill, separator = data.get("fill_value"), data.get("dimension_separator")
+            with Reading("fill_value"):
+                fill_value = None if stored_fill is None else read_fill_value(stored_fill, dtype, 2)
             metadata = cls(
                 shape=data["shape"],
                 dtype=dtype,
                 chunks=chunks,
-                fill_value=None if stored_fill is None else read_fill_value(stored_fill, dtype, 2),
+                fill_value=fill_value,
                 order=tolerance.repair_order(data.get("order"), chunks),
                 dimension_separator="." if separator is None else separator,
                 compressor=compressor,

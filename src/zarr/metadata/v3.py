@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.codec import Codec
 from zarr.codecs.chain import codec_from_json, fit_codecs
@@ -39,12 +41,14 @@ from zarr.metadata.fields import (
     parse_extra_fields,
     parse_shapelike,
 )
+from zarr.metadata.recent import RecentDocuments, nested_codecs
 from zarr.types import Shape, ShapeLike
 
 _REQUIRED_KEYS = ("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs")
 _KEYS = frozenset(
     (*_REQUIRED_KEYS, "zarr_format", "node_type", "attributes", "dimension_names", "storage_transformers")
 )
+_recent: RecentDocuments[Any] = RecentDocuments()
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False)
@@ -53,8 +57,6 @@ class ArrayV3Metadata(BaseArrayMetadata):
 
     The codecs are fitted to the array. Raises TypeError or ValueError, naming the field that is wrong.
     """
-
-    _CHUNK_FORMAT_KEYS = ("data_type", "fill_value", "codecs", "chunk_key_encoding", "storage_transformers")
 
     shape: Shape
     data_type: ZDType[Any, Any]
@@ -170,6 +172,13 @@ class ArrayV3Metadata(BaseArrayMetadata):
             return mine.ndim == theirs.ndim and all(map(_agree, mine.chunk_shapes, theirs.chunk_shapes))
         return mine == theirs
 
+    def _chunk_fields(self) -> list[Any]:
+        # Not the type's JSON, which may warn. Its byte order is that of memory, and is not stored.
+        data_type = repr(self.data_type).replace("endianness='big'", "endianness='little'")
+        fill_value = self.data_type.to_json_scalar(self.fill_value, zarr_format=3)
+        parts = [part.to_dict() for part in (self.chunk_key_encoding, *self.codecs)]
+        return [data_type, fill_value, parts, self.storage_transformers]
+
     def _identity(self) -> tuple[Any, ...]:
         return self.chunk_grid, self.dimension_names, self.extra_fields
 
@@ -182,34 +191,51 @@ class ArrayV3Metadata(BaseArrayMetadata):
         """
         with Reading.file(path, ZARR_JSON):
             data = tolerance.repair_node(data)
-            check_kind(data, "array", 3)
-            data = tolerance.repair_shapes(data)
-            shape, stored_type, stored_grid = (
-                parse_shapelike(data["shape"]),
-                data["data_type"],
-                data["chunk_grid"],
+            key = _recent.key(data) if cls is ArrayV3Metadata else None
+            if key is None:
+                return cls._parse(data)
+            if (known := _recent.get(key)) is None:
+                known = cls._parse({**data, "attributes": None})
+                chain = tolerance.repair_codecs(data.get("codecs"), known.dtype, known.ndim)
+                _recent.put(key, known, chain, data["chunk_key_encoding"])
+            # Each caller gets its own copy of all that can be changed in place, as a record can.
+            fill_value = (
+                known.fill_value.copy() if isinstance(known.fill_value, np.void) else known.fill_value
             )
-            with Reading("data_type"):
-                dtype = data_type_registry.match_json(tolerance.repair_data_type(stored_type), zarr_format=3)
-            with Reading("chunk_grid"):
-                grid = parse_chunk_grid(stored_grid)
-            with Reading("codecs"):
-                chain = tolerance.repair_codecs(data.get("codecs"), dtype, len(shape))
-                codecs = [codec_from_json(codec) for codec in chain]
-            with Reading("fill_value"):
-                stored_fill = _in_codec_order(data.get("fill_value"), dtype, chain)
-            return cls(
-                shape=shape,
-                data_type=dtype,
-                chunk_grid=grid,
-                chunk_key_encoding=data["chunk_key_encoding"],
-                fill_value=read_fill_value(stored_fill, dtype, 3),
-                codecs=codecs,
-                attributes=data["attributes"],
-                dimension_names=tolerance.repair_dimension_names(data.get("dimension_names")),
-                storage_transformers=_skippable(data.get("storage_transformers") or ()),
-                extra_fields=tolerance.extensions(data, _KEYS),
-            )
+            attributes = parse_attributes(data["attributes"])
+            parsed: Self = known._changed(attributes=attributes, fill_value=fill_value, extra_fields={})
+            return parsed
+
+    @classmethod
+    def _parse(cls, data: dict[str, Any]) -> Self:
+        check_kind(data, "array", 3)
+        data = tolerance.repair_shapes(data)
+        shape, stored_type, stored_grid = (
+            parse_shapelike(data["shape"]),
+            data["data_type"],
+            data["chunk_grid"],
+        )
+        with Reading("data_type"):
+            dtype = data_type_registry.match_json(tolerance.repair_data_type(stored_type), zarr_format=3)
+        with Reading("chunk_grid"):
+            grid = parse_chunk_grid(stored_grid)
+        with Reading("codecs"):
+            chain = tolerance.repair_codecs(data.get("codecs"), dtype, len(shape))
+            codecs = [codec_from_json(codec) for codec in chain]
+        with Reading("fill_value"):
+            fill_value = read_fill_value(_in_codec_order(data.get("fill_value"), dtype, chain), dtype, 3)
+        return cls(
+            shape=shape,
+            data_type=dtype,
+            chunk_grid=grid,
+            chunk_key_encoding=data["chunk_key_encoding"],
+            fill_value=fill_value,
+            codecs=codecs,
+            attributes=data["attributes"],
+            dimension_names=tolerance.repair_dimension_names(data.get("dimension_names")),
+            storage_transformers=_skippable(data.get("storage_transformers") or ()),
+            extra_fields=tolerance.extensions(data, _KEYS),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The document. A legacy `structured` type keeps the spelling in which it was read."""
@@ -247,17 +273,12 @@ def _agree(first: int | EdgeLengths, second: int | EdgeLengths) -> bool:
 
 def _in_codec_order(fill_value: Any, dtype: ZDType[Any, Any], codecs: Iterable[Any]) -> Any:
     """A record in base64 follows the `bytes` codec, while its type takes it as little-endian."""
-    if isinstance(dtype, Structured) and _endian(codecs) == "big":
-        return dtype.swap_packed_fill_value(fill_value)
-    return fill_value
-
-
-def _endian(codecs: Iterable[Any]) -> Any:
-    for codec in codecs:
-        configuration = codec.get("configuration") or {}
-        if endian := configuration.get("endian") or _endian(configuration.get("codecs", ())):
-            return endian
-    return None
+    if not isinstance(dtype, Structured):
+        return fill_value
+    endians = ((codec.get("configuration") or {}).get("endian") for codec in nested_codecs(codecs))
+    return (
+        dtype.swap_packed_fill_value(fill_value) if next(filter(None, endians), None) == "big" else fill_value
+    )
 
 
 def _skippable(transformers: Any) -> Any:
