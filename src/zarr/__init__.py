@@ -1,6 +1,73 @@
 """Chunked, compressed N-dimensional arrays: Zarr formats 2 and 3."""
 
 from zarr._version import __version__
+from zarr.api.diagnostics import print_debug_info, set_format, set_log_level
+from zarr.api.synchronous import (
+    array,
+    consolidate_metadata,
+    create,
+    create_array,
+    create_group,
+    create_hierarchy,
+    empty,
+    empty_like,
+    from_array,
+    full,
+    full_like,
+    group,
+    load,
+    ones,
+    ones_like,
+    open,
+    open_array,
+    open_consolidated,
+    open_group,
+    open_like,
+    save,
+    save_array,
+    save_group,
+    zeros,
+    zeros_like,
+)
+from zarr.nodes.array import Array
+from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.async_group import AsyncGroup
+from zarr.nodes.group import Group
 from zarr.settings import config
 
-__all__ = ["__version__", "config"]
+__all__ = [
+    "Array",
+    "AsyncArray",
+    "AsyncGroup",
+    "Group",
+    "__version__",
+    "array",
+    "config",
+    "consolidate_metadata",
+    "create",
+    "create_array",
+    "create_group",
+    "create_hierarchy",
+    "empty",
+    "empty_like",
+    "from_array",
+    "full",
+    "full_like",
+    "group",
+    "load",
+    "ones",
+    "ones_like",
+    "open",
+    "open_array",
+    "open_consolidated",
+    "open_group",
+    "open_like",
+    "print_debug_info",
+    "save",
+    "save_array",
+    "save_group",
+    "set_format",
+    "set_log_level",
+    "zeros",
+    "zeros_like",
+]
