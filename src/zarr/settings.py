@@ -12,6 +12,7 @@ MAX_METADATA_DEPTH = 100
 MAX_DIMENSIONS = 32
 MAX_CODEC_DEPTH = 16
 MAX_CHUNK_BYTES = 16 << 30
+MAX_CHUNKS_PER_SHARD = 1 << 24
 
 _NUMCODECS_CLASSES = (
     "Adler32 AsType BZ2 Base64 BitRound Blosc CRC32 CRC32C Categorize Delta FixedScaleOffset Fletcher32 "
@@ -55,7 +56,7 @@ DEFAULTS: dict[str, Any] = {
     },
     "async": {"concurrency": 256, "max_bytes_in_flight": 128 << 20, "timeout": None},
     "threading": {"max_workers": None},
-    "storage": {"fsync": False},
+    "storage": {"retries": 6, "timeout": 30, "fsync": False},
     "json_indent": 2,
     "codec_pipeline": {
         "path": "zarr.core.codec_pipeline.BatchedCodecPipeline",

@@ -122,8 +122,8 @@ class DirectAccess(ABC):
     def discard(self, key: str) -> None:
         """Delete a key, if it is there."""
 
-    def read_many(self, keys: Sequence[str]) -> list[BytesLike | None]:
-        """The values of several keys."""
+    def read_many(self, keys: Sequence[str], most: int) -> list[BytesLike | None]:
+        """The values of several keys. One of more than `most` bytes may be cut off, a little past that."""
         return [self.read(key) for key in keys]
 
     def open(self, key: str) -> Snapshot | None:

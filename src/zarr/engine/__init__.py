@@ -1,0 +1,1 @@
+"""Runs plans: from a region, a store and codecs to values, and back."""

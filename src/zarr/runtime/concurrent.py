@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from zarr.runtime.driver import is_inline, wait_despite_cancellation
@@ -13,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _UNLIMITED = 1 << 16
+_END: Any = object()
 # How long a started write may take to finish once its call has failed.
 _GRACE_SECONDS = 30.0
 
@@ -21,6 +24,30 @@ def concurrency(bytes_each: int = 0) -> int:
     """How many requests may be in flight, if each holds `bytes_each` bytes."""
     limit: int = setting("async", "concurrency") or _UNLIMITED
     return max(1, min(limit, setting("async", "max_bytes_in_flight") // max(bytes_each, 1)))
+
+
+class ByteBudget:
+    """Keeps what one call has in flight within `async.max_bytes_in_flight`. A larger need runs alone."""
+
+    def __init__(self) -> None:
+        self._total: int = setting("async", "max_bytes_in_flight")
+        self._used = 0
+        self._queue = asyncio.Lock()
+        self._released = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def hold(self, size: int) -> AsyncIterator[None]:
+        """Wait, in turn, until there is room for `size` bytes, and keep it for this block."""
+        async with self._queue:
+            while self._used and self._used + size > self._total:
+                self._released.clear()
+                await self._released.wait()
+            self._used += size
+        try:
+            yield
+        finally:
+            self._used -= size
+            self._released.set()
 
 
 async def for_each_concurrently(
@@ -40,19 +67,19 @@ async def for_each_concurrently(
         for item in iterator:
             await function(item)
         return
+    first = list(itertools.islice(iterator, 2))
+    if len(first) < 2 and not writes:
+        for item in first:
+            await function(item)
+        return
+    iterator = itertools.chain(first, iterator)
     failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
     async def lane(item: T) -> None:
         try:
-            if failure.done():
-                return
-            await function(item)
-            while not failure.done():
-                for item in iterator:
-                    await function(item)
-                    break
-                else:
-                    return
+            while item is not _END and not failure.done():
+                await function(item)
+                item = next(iterator, _END)
         except Exception as error:
             if not failure.done():
                 failure.set_result(error)
@@ -92,8 +119,6 @@ async def map_concurrently(
 ) -> list[R]:
     """Like `for_each_concurrently`, but returns the results, in the order of the items."""
     items = list(items)
-    if len(items) == 1 and not writes:
-        return [await function(items[0])]
     results: list[Any] = [None] * len(items)
 
     async def call(position: int) -> None:

@@ -198,7 +198,9 @@ class FileDraft(Draft):
         if (old := self.__dict__.get("old")) is not None:
             old.close()
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object = None, error: BaseException | None = None, __: object = None) -> None:
+        if isinstance(error, OSError) and error.errno and error.filename is None:
+            error.filename = self._path
         self._close_old()
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0 and self._fallback_lock is None:
@@ -259,6 +261,16 @@ class FolderAccess(DirectAccess):
             return None
         with snapshot:
             return snapshot.read(0, snapshot.size)
+
+    def read_many(self, keys: Sequence[str], most: int) -> list[BytesLike | None]:
+        return [self._read_start(key, most + 1) for key in keys]
+
+    def _read_start(self, key: str, size: int) -> BytesLike | None:
+        snapshot = self.open(key)
+        if snapshot is None:
+            return None
+        with snapshot:
+            return snapshot.read(0, min(snapshot.size, size))
 
     def edit(self, key: str) -> FileDraft:
         if key.endswith((PARTIAL_SUFFIX, "/")) or not key:

@@ -1,0 +1,114 @@
+"""One batch of chunks, between its stored bytes and the caller's array. Every read and write ends here.
+
+If the caller's array has only some of a struct's fields, only those are copied.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zarr.codecs.chain import CodecChain
+from zarr.errors import PickleCodecDisabledError
+from zarr.indexing.plan import Batch
+from zarr.runtime.pool import pool_size
+from zarr.runtime.scratch import Scratch
+from zarr.types import BytesLike, Shape
+
+# A batch should fit in a core's cache, and yet be worth handing to another thread.
+_MOST_BYTES = 1 << 20
+_LEAST_BYTES = 96 << 10
+_MOST_CHUNKS = 1024
+
+
+class DamageError(ValueError):
+    """Stored bytes cannot be decoded. `position` says which of a batch's; the engine adds the key."""
+
+    def __init__(self, reason: str, position: int = 0) -> None:
+        super().__init__(reason)
+        self.position = position
+
+
+def batches_of(everything: Batch, chunk_bytes: int, most_chunks: int = _MOST_CHUNKS) -> Iterator[Batch]:
+    """A plan, cut into batches of a size that suits the cache and keeps all threads busy."""
+    if everything.count == 1:
+        return iter([everything])
+    chunk_bytes = max(chunk_bytes, 1)
+    fair_share = everything.count * chunk_bytes // (4 * pool_size())
+    size = min(max(fair_share, _LEAST_BYTES), _MOST_BYTES)
+    return everything.cut(min(max(size // chunk_bytes, 1), most_chunks))
+
+
+def takes_all_fields(chain: CodecChain, array: NDArray[Any]) -> bool:
+    """Whether the caller's array has whole values, and not just some of their fields."""
+    return chain.dtype.names is None or array.dtype.names == chain.dtype.names
+
+
+def _fields_of(stack: NDArray[Any], array: NDArray[Any]) -> NDArray[Any]:
+    names = array.dtype.names
+    return stack if names is None or names == stack.dtype.names else stack[list(names)]
+
+
+def _decode(
+    chain: CodecChain, stored: Sequence[BytesLike | None], scratch: Scratch, into: NDArray[Any] | None
+) -> NDArray[Any]:
+    try:
+        return chain.decode(stored, scratch, into)
+    except (ImportError, PickleCodecDisabledError):
+        raise
+    except Exception as error:
+        if len(stored) > 1:
+            for position, data in enumerate(stored):
+                try:
+                    _decode(chain, [data], scratch, None)
+                except DamageError as damage:
+                    damage.position = position
+                    raise damage from damage.__cause__
+        raise DamageError(str(error) or type(error).__name__) from error
+
+
+def read_batch(
+    chain: CodecChain, batch: Batch, stored: Sequence[BytesLike | None], out: NDArray[Any]
+) -> None:
+    """Decode a batch, and put what is wanted of it in `out`. Raises DamageError."""
+    with Scratch() as scratch:
+        in_place = batch.as_stack(out, chain.shape)
+        if chain.is_stored_form(in_place):
+            _decode(chain, stored, scratch, in_place)
+        else:
+            place_stack(batch, _decode(chain, stored, scratch, None), out)
+
+
+def fill_batch(chain: CodecChain, shape: Shape, batch: Batch, out: NDArray[Any]) -> None:
+    """Put the chain's fill value in `out`, for a batch of absent objects of the given shape."""
+    place_stack(batch, np.broadcast_to(chain.fill.array, (batch.count, *shape)), out)
+
+
+def place_stack(batch: Batch, stack: NDArray[Any], out: NDArray[Any]) -> None:
+    """Put what is wanted of a decoded batch in `out`."""
+    batch.gather(_fields_of(stack, out), out)
+
+
+def encode_batch(
+    chain: CodecChain,
+    batch: Batch,
+    old: Sequence[BytesLike | None] | None,
+    values: NDArray[Any],
+    scratch: Scratch,
+    keep_empty: bool,
+) -> list[BytesLike | None]:
+    """The stored form of a batch after `values` are written over `old`, which is None if all is replaced.
+
+    The result may be memory of `scratch` or `values`. Raises DamageError.
+    """
+    stack = batch.as_stack(values, chain.shape) if old is None else None
+    if stack is None or not chain.is_stored_form(stack):
+        stack = chain.blank(batch.count, scratch)
+        if old is not None:
+            _decode(chain, old, scratch, stack)
+        batch.scatter(values, _fields_of(stack, values))
+    # Without a fill value, other readers may show anything for an absent chunk.
+    return chain.encode(stack, keep_empty or chain.spec.fill_value is None)

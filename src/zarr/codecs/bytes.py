@@ -1,0 +1,85 @@
+"""The `bytes` codec: values in C order, in one byte order.
+
+https://zarr-specs.readthedocs.io/en/latest/v3/codecs/bytes/
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from zarr.abc.buffer import Buffer, NDBuffer
+from zarr.abc.codec import ArrayBytesCodec
+from zarr.abc.metadata import parse_named_configuration
+from zarr.abc.spec import ArraySpec
+from zarr.codecs.host import check_size
+from zarr.dtype import ZDType, has_byte_order
+
+
+class Endian(enum.StrEnum):
+    """The byte orders. Plain strings do as well."""
+
+    big = "big"
+    little = "little"
+
+
+@dataclasses.dataclass(frozen=True)
+class BytesCodec(ArrayBytesCodec):
+    """Stores values of a fixed size as they are.
+
+    Args:
+        endian: "little" or "big". None only suits types without a byte order.
+    """
+
+    is_fixed_size = True
+    endian: Literal["little", "big"] | None
+
+    def __init__(self, *, endian: str | None = "little") -> None:
+        if endian not in ("little", "big", None):
+            raise ValueError(f"endian must be 'little', 'big' or None, got {endian!r}.")
+        object.__setattr__(self, "endian", endian and str(endian))
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        _, configuration = parse_named_configuration(data, require_configuration=False)
+        return cls(**{"endian": None, **(configuration or {})})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": "bytes"} | ({"configuration": {"endian": self.endian}} if self.endian else {})
+
+    def evolve_from_array_spec(self, array_spec: ArraySpec) -> Self:
+        if not has_byte_order(array_spec.dtype):
+            return dataclasses.replace(self, endian=None) if self.endian else self
+        if self.endian is None:
+            raise ValueError(f"The bytes codec needs an endian, 'little' or 'big', for {array_spec.dtype}.")
+        return self
+
+    def validate(self, *, shape: tuple[int, ...], dtype: ZDType[Any, Any], chunk_grid: Any) -> None:
+        if dtype.to_native_dtype().hasobject:
+            raise ValueError(f"The bytes codec cannot store {dtype}. Use vlen-utf8 or vlen-bytes.")
+
+    def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
+        return input_byte_length
+
+    def stored_dtype(self, dtype: ZDType[Any, Any]) -> np.dtype[Any]:
+        """The NumPy type of the stored bytes."""
+        native: np.dtype[Any] = dtype.to_native_dtype()
+        if self.endian is None or not has_byte_order(dtype):
+            return native
+        stored = native.newbyteorder("<" if self.endian == "little" else ">")
+        return native if stored == native else stored
+
+    def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
+        stored = self.stored_dtype(chunk_spec.dtype)
+        data = check_size(chunk_data.as_buffer_like(), math.prod(chunk_spec.shape) * stored.itemsize)
+        values = np.ndarray(chunk_spec.shape, stored, data)
+        native = values.astype(chunk_spec.dtype.to_native_dtype(), copy=False)
+        return chunk_spec.prototype.nd_buffer.from_numpy_array(native)
+
+    def _encode_sync(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer | None:
+        values = np.ascontiguousarray(chunk_data.as_numpy_array(), self.stored_dtype(chunk_spec.dtype))
+        return chunk_spec.prototype.buffer.from_bytes(values.reshape(-1).view(np.uint8).data)

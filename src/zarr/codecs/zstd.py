@@ -1,0 +1,164 @@
+"""The `zstd` codec.
+
+https://github.com/zarr-developers/zarr-extensions/tree/main/codecs/zstd, and RFC 8878 for the frames.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from zarr.abc.metadata import parse_named_configuration
+from zarr.codecs.host import HostBytesCodec, check_size
+from zarr.types import BytesLike
+
+if TYPE_CHECKING:
+    import zstandard
+
+_MAGIC = 0xFD2FB528
+_SKIPPABLE_MAGIC = 0x184D2A5
+_RUN_LENGTH_BLOCK = 1
+# Below this size, taking the GIL back after each chunk costs more than one extra copy.
+_SMALL_CHUNK = 32 << 10
+_STREAM_STEP = 1 << 20
+
+
+class _Contexts(threading.local):
+    """Setting up a context costs more than a small chunk does, and one cannot be shared by threads."""
+
+    def __init__(self) -> None:
+        import zstandard
+
+        self.decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
+        self.compressor = functools.lru_cache(maxsize=4)(zstandard.ZstdCompressor)
+        self.has_batches = "multi_decompress_to_buffer" in zstandard.backend_features
+
+
+_contexts = functools.cache(_Contexts)
+
+
+@dataclasses.dataclass(frozen=True)
+class ZstdCodec(HostBytesCodec):
+    """Zstandard compression.
+
+    Args:
+        level: From -131072 (fastest) to 22 (smallest). 0 is the library's default, 3.
+        checksum: Store a checksum, so that damage is always noticed.
+    """
+
+    level: int
+    checksum: bool
+
+    def __init__(self, *, level: int = 0, checksum: bool = False) -> None:
+        if isinstance(level, bool) or not hasattr(level, "__index__"):
+            raise TypeError(f"The zstd level must be an integer, got {level!r}.")
+        if not -131072 <= level <= 22:
+            raise ValueError(f"The zstd level must be from -131072 to 22, got {level}.")
+        if not isinstance(checksum, bool):
+            raise TypeError(f"The zstd checksum must be True or False, got {checksum!r}.")
+        object.__setattr__(self, "level", int(level))
+        object.__setattr__(self, "checksum", checksum)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        return cls(**parse_named_configuration(data, "zstd", require_configuration=False)[1] or {})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": "zstd", "configuration": {"level": self.level, "checksum": self.checksum}}
+
+    def _compressor(self) -> zstandard.ZstdCompressor:
+        return _contexts().compressor(level=self.level, write_checksum=self.checksum)
+
+    def encode_bytes(self, data: BytesLike) -> BytesLike:
+        return self._compressor().compress(data)
+
+    def encode_joined(self, data: memoryview, size: int) -> list[BytesLike]:
+        if size >= _SMALL_CHUNK or len(data) == size or not _contexts().has_batches:
+            return super().encode_joined(data, size)
+        chunks: Any = [data[start : start + size] for start in range(0, len(data), size)]
+        frames = self._compressor().multi_compress_to_buffer(chunks)
+        return [frames[position].tobytes() for position in range(len(chunks))]
+
+    def decode_bytes(self, data: BytesLike, limit: int) -> BytesLike:
+        frames = list(_frames(data))
+        if sum(size or 0 for _, size in frames) > limit:
+            raise ValueError(f"the zstd data decodes to more than {limit} bytes")
+        decompressor = _contexts().decompressor
+        parts = []
+        for frame, size in frames:
+            if size:
+                parts.append(decompressor.decompress(frame))
+                limit -= size
+                continue
+            reader = decompressor.stream_reader(frame)
+            while part := reader.read(_STREAM_STEP):
+                parts.append(part)
+                if (limit := limit - len(part)) < 0:
+                    raise ValueError("the zstd data decodes to more bytes than the chunk can hold")
+        return b"".join(parts)
+
+    def decode_exact(self, data: BytesLike, into: memoryview) -> BytesLike:
+        if _measure(data, 0) != (len(data), len(into)):
+            return check_size(self.decode_bytes(data, len(into)), len(into))
+        # With a complete frame and room for all of it, this is one pass that also checks the checksum.
+        if _contexts().decompressor.stream_reader(data).readinto(into) != len(into):
+            raise ValueError("the zstd frame is shorter than its header says")
+        return into
+
+    def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
+        contexts = _contexts()
+        if size >= _SMALL_CHUNK or not contexts.has_batches or not _all_plain(items, size):
+            super().decode_joined(items, size, into)
+            return
+        sizes = struct.pack("=Q", size) * len(items)
+        chunks: Any = contexts.decompressor.multi_decompress_to_buffer(list(items), decompressed_sizes=sizes)
+        for position in range(len(items)):
+            into[position * size : (position + 1) * size] = chunks[position]
+
+
+def _all_plain(items: Sequence[BytesLike], size: int) -> bool:
+    """Whether each item is exactly one frame of `size` bytes. The batch decoder ignores what follows one."""
+    return all([_measure(data, 0) == (len(data), size) for data in items])
+
+
+def _frames(data: BytesLike) -> Iterator[tuple[memoryview, int | None]]:
+    """Each frame, with its decoded size if it states one. Raises ValueError unless they fill `data`."""
+    view, start = memoryview(data), 0
+    while True:
+        if int.from_bytes(view[start : start + 4], "little") >> 4 == _SKIPPABLE_MAGIC:
+            stop = start + 8 + int.from_bytes(view[start + 4 : start + 8], "little")
+        else:
+            stop, size = _measure(view, start)
+            if start < stop <= len(view):
+                yield view[start:stop], size
+        if not start < stop <= len(view):
+            raise ValueError("the zstd data is cut short" if stop > start else "this is not zstd data")
+        if (start := stop) == len(view):
+            return
+
+
+def _measure(data: BytesLike, start: int) -> tuple[int, int | None]:
+    """Where the frame at `start` ends, and the decoded size that it states. It ends at `start` if it is none.
+
+    No decoder tells us the end, and they accept a frame whose checksum was cut off, so we walk the blocks.
+    """
+    try:
+        magic, flags = struct.unpack_from("<IB", data, start)
+        if magic != _MAGIC:
+            return start, None
+        one_segment = flags >> 5 & 1
+        at = start + 6 - one_segment + (0, 1, 2, 4)[flags & 3]
+        width = (one_segment, 2, 4, 8)[flags >> 6]
+        size = int.from_bytes(data[at : at + width], "little") + 256 * (width == 2) if width else None
+        at += width
+        while True:
+            header = data[at] | data[at + 1] << 8 | data[at + 2] << 16
+            at += 4 if header >> 1 & 3 == _RUN_LENGTH_BLOCK else 3 + (header >> 3)
+            if header & 1:
+                return at + (flags & 4), size
+    except (IndexError, struct.error):
+        return len(data) + 1, None

@@ -1,0 +1,93 @@
+"""Reading and writing a store that has direct access: each thread does its chunks from start to finish."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from zarr.abc.direct import DirectAccess, Snapshot
+from zarr.codecs.batches import DamageError, encode_batch, fill_batch, read_batch
+from zarr.codecs.shard_format import Index, ShardFormat
+from zarr.codecs.shard_io import read_shard
+from zarr.engine.editing import edit_object, replaces_whole
+from zarr.engine.index_cache import indexes
+from zarr.engine.layout import Layout
+from zarr.indexing.plan import Batch
+from zarr.indexing.region import Region
+from zarr.runtime.cancel import checkpoint
+from zarr.runtime.pool import for_each
+from zarr.runtime.scratch import Scratch
+
+_FILES_PER_BATCH = 128
+# A smaller index is read again about as fast as it is looked up.
+_LEAST_CACHED_INDEX = 32 << 10
+
+
+def read(layout: Layout, access: DirectAccess, region: Region, out: NDArray[Any]) -> None:
+    """Put the values of a region in `out`."""
+
+    def read_objects(batch: Batch) -> None:
+        keys = layout.keys(batch)
+        try:
+            if layout.sharded:
+                _read_shard(layout, access, keys[0], batch, out)
+            else:
+                _read_chunks(layout, access, keys, batch, out)
+        except DamageError as damage:
+            raise layout.corrupt(keys, damage) from damage.__cause__
+
+    for_each(read_objects, layout.batches(region, _FILES_PER_BATCH))
+
+
+def _read_chunks(
+    layout: Layout, access: DirectAccess, keys: list[str], batch: Batch, out: NDArray[Any]
+) -> None:
+    chain = layout.chain(batch)
+    stored = access.read_many(keys, chain.max_stored_size)
+    for key, data in zip(keys, stored):
+        if data is None:
+            layout.note_absent(key)
+    read_batch(chain, batch, stored, out)
+
+
+def _read_shard(layout: Layout, access: DirectAccess, key: str, piece: Batch, out: NDArray[Any]) -> None:
+    format = layout.shard_format(piece)
+    shard = access.open(key)
+    if shard is None:
+        layout.note_absent(key)
+        fill_batch(format.chain, format.shape, piece, out)
+        return
+    with shard:
+        read_shard(format, shard, _index_of(format, key, shard), piece.local_region(), out)
+
+
+def _index_of(format: ShardFormat, key: str, shard: Snapshot) -> Index:
+    if format.index_size < _LEAST_CACHED_INDEX or (version := shard.version) is None:
+        return format.read_index(shard)
+    cached = indexes.get((format.name, key))
+    if cached is not None and cached[0] == version:
+        return cached[1]
+    index = format.read_index(shard)
+    indexes.put((format.name, key), version, index)
+    return index
+
+
+def write(layout: Layout, access: DirectAccess, region: Region, values: NDArray[Any]) -> None:
+    """Store `values` in a region."""
+
+    def write_objects(batch: Batch) -> None:
+        if not layout.sharded and replaces_whole(layout, batch, values):
+            with Scratch() as scratch:
+                keep_empty = layout.config.write_empty_chunks
+                encoded = encode_batch(layout.chain(batch), batch, None, values, scratch, keep_empty)
+                access.replace_many(layout.keys(batch), encoded)
+        elif batch.count > 1:
+            for piece in batch.cut(1):
+                checkpoint()
+                write_objects(piece)
+        else:
+            key = layout.key(batch.first())
+            edit_object(layout, batch, values, lambda: access.edit(key))
+
+    for_each(write_objects, layout.batches(region, _FILES_PER_BATCH))

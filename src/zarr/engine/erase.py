@@ -1,0 +1,94 @@
+"""Putting parts of an array back to the fill value, at a cost that follows what is stored there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from zarr.buffer import cpu
+from zarr.engine.engine import Engine
+from zarr.indexing.grid import FixedDimension, iter_grid
+from zarr.indexing.plan import plan
+from zarr.indexing.region import box
+from zarr.runtime.concurrent import concurrency, for_each_concurrently, map_concurrently
+from zarr.types import Shape
+
+# Up to this many places are asked for one by one. For more, one listing is cheaper.
+_MOST_PROBES = 2048
+_BYTES_PER_LOOK = 16 << 20
+
+
+async def erase_outside(engine: Engine, keep: Shape) -> None:
+    """Erase all of the array's stored objects but the part within the shape `keep`."""
+    dimensions = engine.metadata.grid.dimensions
+    ends = [
+        d.chunk_offset(d.nchunks - 1) + d.chunk_size(d.nchunks - 1) if d.nchunks else 0 for d in dimensions
+    ]
+    for axis, length in enumerate(keep):
+        if length < engine.metadata.shape[axis]:
+            await erase(engine, tuple(length if i == axis else 0 for i in range(len(keep))), tuple(ends))
+
+
+async def erase(engine: Engine, starts: Shape, stops: Shape) -> None:
+    """Erase a box. Objects wholly in it are deleted; others are rewritten if they hold values there."""
+    if any(stop <= start for start, stop in zip(starts, stops)):
+        return
+    engine = engine.with_config(read_missing_chunks=True, write_empty_chunks=False)
+    dimensions = engine.metadata.grid.dimensions
+    whole: list[str] = []
+    partial: list[tuple[Shape, Shape]] = []
+    for coordinates, key in await _stored_in(engine, starts, stops):
+        low = tuple(d.chunk_offset(chunk) for d, chunk in zip(dimensions, coordinates))
+        high = tuple(a + d.chunk_size(chunk) for a, d, chunk in zip(low, dimensions, coordinates))
+        part = tuple(map(max, low, starts)), tuple(map(min, high, stops))
+        if part == (low, high):
+            whole.append(key)
+        else:
+            partial.append(part)
+    await engine.store_path.store.delete_many(whole)
+    limit = concurrency(_BYTES_PER_LOOK)
+    await for_each_concurrently(lambda part: _erase_part(engine, *part), partial, limit=limit, writes=True)
+
+
+async def _stored_in(engine: Engine, starts: Shape, stops: Shape) -> list[tuple[Shape, str]]:
+    store, dimensions = engine.store_path.store, engine.metadata.grid.dimensions
+    firsts = [d.index_to_chunk(start) for d, start in zip(dimensions, starts)]
+    counts = [d.index_to_chunk(stop - 1) + 1 - first for d, stop, first in zip(dimensions, stops, firsts)]
+    if math.prod(counts) > _MOST_PROBES and store.supports_listing:
+        return [
+            (coordinates, key)
+            async for coordinates, key in engine.stored_objects()
+            if all(0 <= chunk - first < count for chunk, first, count in zip(coordinates, firsts, counts))
+        ]
+    await engine.settle_keys()
+    places = [tuple(map(sum, zip(firsts, place))) for place in iter_grid(tuple(counts))]
+    keys = list(map(engine.layout().key, places))
+    return [
+        pair for pair, found in zip(zip(places, keys), await map_concurrently(store.exists, keys)) if found
+    ]
+
+
+async def _erase_part(engine: Engine, starts: Shape, stops: Shape) -> None:
+    layout, region = engine.layout(), box(starts, stops)
+    piece = plan(region, layout.dimensions)
+    fill = (layout.shard_format(piece).chain if layout.sharded else layout.chain(piece)).fill
+    for corner, far_corner in _slabs(starts, stops, fill.array.itemsize):
+        found = np.empty([b - a for a, b in zip(corner, far_corner)], fill.array.dtype)
+        await engine.read(box(corner, far_corner), found, cpu.buffer_prototype)
+        if not fill.fills(found):
+            values = np.broadcast_to(fill.array, [run.size for run in region])
+            return await engine.write(region, values, cpu.buffer_prototype)
+
+
+def _slabs(starts: Shape, stops: Shape, itemsize: int) -> Iterator[tuple[Shape, Shape]]:
+    """A box, as boxes of a bounded size."""
+    room, lengths = _BYTES_PER_LOOK // max(itemsize, 1), []
+    for start, stop in zip(reversed(starts), reversed(stops)):
+        lengths.append(max(min(stop - start, room), 1))
+        room //= lengths[-1]
+    dimensions = [FixedDimension(n, b - a) for n, a, b in zip(reversed(lengths), starts, stops)]
+    for place in iter_grid(tuple(d.nchunks for d in dimensions)):
+        corner = tuple(a + d.chunk_offset(i) for a, d, i in zip(starts, dimensions, place))
+        yield corner, tuple(a + d.data_size(i) for a, d, i in zip(corner, dimensions, place))

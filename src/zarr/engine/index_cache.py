@@ -1,0 +1,46 @@
+"""Shard indexes that were read before. An entry is only used once its version has been proved current."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from zarr.codecs.shard_format import Index
+
+_MOST_BYTES = 64 << 20
+_ENTRY_OVERHEAD = 512
+
+
+class IndexCache:
+    """The most recently used indexes, up to a size."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[Hashable, tuple[Hashable, Index]] = OrderedDict()
+        self._size = 0
+
+    def get(self, name: Hashable) -> tuple[Hashable, Index] | None:
+        """The version of the shard and its index, if they are here."""
+        with self._lock:
+            entry = self._entries.get(name)
+            if entry is not None:
+                self._entries.move_to_end(name)
+            return entry
+
+    def put(self, name: Hashable, version: Hashable, index: Index) -> None:
+        """Keep an index, in place of the least recently used."""
+        with self._lock:
+            if (old := self._entries.pop(name, None)) is not None:
+                self._size -= old[1].nbytes + _ENTRY_OVERHEAD
+            self._entries[name] = version, index
+            self._size += index.nbytes + _ENTRY_OVERHEAD
+            while self._size > _MOST_BYTES:
+                self._size -= self._entries.popitem(last=False)[1][1].nbytes + _ENTRY_OVERHEAD
+
+
+indexes = IndexCache()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=indexes.__init__)  # type: ignore[misc]

@@ -1,0 +1,175 @@
+"""Cutting one part of a region along chunk boundaries.
+
+A span is a few chunks along the part's axis, with the elements that are wanted from them. Its moves
+say where those go, when each axis is seen as a pair (which chunk, where in it).
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from zarr.indexing.grid import FixedDimension, VaryingDimension
+from zarr.indexing.region import Indices, Points, Run
+
+Dimension: TypeAlias = FixedDimension | VaryingDimension
+_ALL = slice(None)
+
+
+class Move(NamedTuple):
+    """On one axis: `array[window].reshape(pair)[in_window]` corresponds to `chunks[in_chunks]`."""
+
+    window: slice
+    pair: tuple[int, int]
+    in_window: tuple[Any, Any]
+    in_chunks: tuple[Any, Any]
+
+
+class RunSpan:
+    """The chunks that a run touches."""
+
+    __slots__ = ("chunks", "dimension", "part")
+
+    def __init__(self, run: Run, dimension: Dimension) -> None:
+        self.part, self.dimension = run, dimension
+        _, start, step, size, _ = run
+        locate = dimension.index_to_chunk
+        self.chunks: Sequence[int]
+        if step == 1 or (isinstance(dimension, FixedDimension) and step <= dimension.size):
+            self.chunks = range(locate(start), locate(start + (size - 1) * step) + 1)
+        else:
+            self.chunks = np.unique(dimension.indices_to_chunks(start + step * np.arange(size))).tolist()
+
+    def _within(self, first: int, last: int) -> Run:
+        axis, start, step, size, at = self.part
+        low = self.dimension.chunk_offset(first)
+        high = self.dimension.chunk_offset(last) + self.dimension.chunk_size(last)
+        skip, stop = max(-((start - low) // step), 0), min(-((start - high) // step), size)
+        return Run(axis, start + skip * step, step, stop - skip, at + skip)
+
+    def cut(self, most: int) -> Iterator[RunSpan]:
+        """Spans of at most `most` chunks, lazily."""
+        chunks = self.chunks
+        if len(chunks) <= most:
+            yield self
+            return
+        for first in range(0, len(chunks), most):
+            span = object.__new__(RunSpan)
+            span.chunks, span.dimension = chunks[first : first + most], self.dimension
+            span.part = self._within(span.chunks[0], span.chunks[-1])
+            yield span
+
+    def local(self) -> Run:
+        """The run, counted from the start of the first chunk."""
+        axis, start, step, size, at = self.part
+        return Run(axis, start - self.dimension.chunk_offset(self.chunks[0]), step, size, at)
+
+    @property
+    def whole(self) -> bool:
+        """Whether every element of the chunks is wanted."""
+        return self.part.size == len(self.chunks) * self.dimension.chunk_size(self.chunks[0])
+
+    def moves(self) -> list[Move]:
+        """As few moves as will do: neighbouring chunks that are cut alike share one."""
+        chunks, dimension = self.chunks, self.dimension
+        count = len(chunks)
+        if count == 1 or self.whole:
+            bounds: Sequence[int] = (0, count)
+        elif self.part.step == 1:
+            bounds = (0, 1, count - 1, count) if count > 2 else (0, 1, 2)
+        else:
+            bounds = range(count + 1)
+        moves: list[Move] = []
+        for first, stop in itertools.pairwise(bounds):
+            run = self.part if stop - first == count else self._within(chunks[first], chunks[stop - 1])
+            each = run.size // (stop - first)
+            start, at = run.start - dimension.chunk_offset(chunks[first]), run.at
+            inside = slice(start, start + (each - 1) * run.step + 1, run.step)
+            if moves and moves[-1].in_chunks[1] == inside:
+                previous = moves.pop()
+                first, at = previous.in_chunks[0].start, previous.window.start
+            window = slice(at, run.at + run.size)
+            moves.append(Move(window, (stop - first, each), (_ALL, _ALL), (slice(first, stop), inside)))
+        return moves
+
+
+class PointSpan:
+    """The chunks that points touch. The points are kept sorted by chunk, and otherwise in their order."""
+
+    __slots__ = ("bounds", "chunks", "dimensions", "part")
+
+    def __init__(self, points: Points, dimensions: Sequence[Dimension]) -> None:
+        self.dimensions = [dimensions[axis] for axis in points.axes]
+        located = [d.indices_to_chunks(values) for d, values in zip(self.dimensions, points.coordinates)]
+        keys = _sort_keys(located)
+        order: Any = _ALL if (keys[1:] >= keys[:-1]).all() else keys.argsort(kind="stable")
+        keys = keys[order]
+        firsts = np.concatenate([[0], np.flatnonzero(keys[1:] != keys[:-1]) + 1])
+        self.part = Points(
+            points.axes, tuple(values[order] for values in points.coordinates), points.at[order]
+        )
+        # One row for each chunk, and where its points start.
+        picked = firsts if order is _ALL else order[firsts]
+        self.chunks: Indices = np.stack([chunks[picked] for chunks in located], axis=1)
+        self.bounds: Indices = np.append(firsts, len(keys))
+
+    def cut(self, most: int) -> Iterator[PointSpan]:
+        """Spans of at most `most` chunks, lazily."""
+        axes, coordinates, at = self.part
+        for first in range(0, len(self.chunks), most):
+            span = object.__new__(PointSpan)
+            span.dimensions, span.chunks = self.dimensions, self.chunks[first : first + most]
+            bounds = self.bounds[first : first + most + 1]
+            wanted = slice(bounds[0], bounds[-1])
+            span.bounds = bounds - bounds[0]
+            span.part = Points(axes, tuple(values[wanted] for values in coordinates), at[wanted])
+            yield span
+
+    def local(self) -> Points:
+        """The points, each counted from the corner of its chunk."""
+        axes, coordinates, at = self.part
+        counts = np.diff(self.bounds)
+        inside = tuple(
+            values - np.repeat(_offsets(dimension, chunks), counts)
+            for dimension, values, chunks in zip(self.dimensions, coordinates, self.chunks.T)
+        )
+        return Points(axes, inside, at)
+
+    whole = False
+
+    def moves(self, array_shape: Sequence[int], spread: tuple[int, ...]) -> list[Move]:
+        """One move for each of the axes, to be made together. Index arrays get the shape `spread`."""
+        axes, inside, at = self.local()
+        slots = np.repeat(np.arange(len(self.chunks)), np.diff(self.bounds)).reshape(spread)
+        length = array_shape[axes[0]]
+        return [
+            Move(_ALL, (1, length), (0, at.reshape(spread)), (slots, inside[0].reshape(spread))),
+            *(Move(_ALL, (1, 1), (0, 0), (0, values.reshape(spread))) for values in inside[1:]),
+        ]
+
+
+Span: TypeAlias = RunSpan | PointSpan
+
+
+def _offsets(dimension: Dimension, chunks: Indices) -> Any:
+    return (
+        chunks * dimension.size
+        if isinstance(dimension, FixedDimension)
+        else dimension.chunks_to_offsets(chunks)
+    )
+
+
+def _sort_keys(located: list[Indices]) -> Any:
+    """One number for each point, in the order of their chunks, and as narrow as can be: that sorts fastest."""
+    lengths = [int(chunks.max()) + 1 for chunks in located]
+    total = math.prod(lengths)
+    if total >= 1 << 63:
+        return np.unique(np.stack(located, axis=1), axis=0, return_inverse=True)[1].reshape(-1)
+    keys = located[0]
+    for chunks, length in zip(located[1:], lengths[1:]):
+        keys = keys * length + chunks
+    return keys.astype(np.min_scalar_type(total))

@@ -1,0 +1,287 @@
+"""An array, for callers that block: a face on `AsyncArray`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from typing import Any, Generic, Self, TypeAlias, TypeVar
+
+from numpy.typing import DTypeLike, NDArray
+
+from zarr.abc.buffer import BufferPrototype, NDBuffer
+from zarr.abc.spec import ArrayConfig, ArrayConfigLike
+from zarr.buffer import cpu
+from zarr.engine.values import Fields
+from zarr.indexing import selection as select
+from zarr.nodes.array_base import ArrayBase
+from zarr.nodes.array_indexers import AsyncIndexer, Indexer
+from zarr.nodes.async_array import AsyncArray, M, as_scalar
+from zarr.nodes.attributes import Attributes
+from zarr.runtime import driver
+from zarr.storage.path import StorePath
+from zarr.storage.resolve import StoreLike
+from zarr.types import Shape, ShapeLike
+
+T = TypeVar("T")
+Out: TypeAlias = NDBuffer | NDArray[Any] | None
+Prototype: TypeAlias = BufferPrototype | None
+
+_BYTES_PER_ITERATION = 128 << 20
+
+
+@dataclasses.dataclass(repr=False)
+class Array(ArrayBase, Generic[M]):
+    """A chunked, compressed array in a store, indexed like a NumPy array.
+
+    Get one from `zarr.open_array` or `zarr.create_array`. It can be shared between threads, and pickled.
+
+    Reading raises IndexError for a bad selection, and CorruptChunkError for damaged data. Writing also
+    raises ValueError on a read-only store or for a value that does not fit, and StaleArrayError if the
+    array was replaced or removed.
+    """
+
+    _async_array: AsyncArray[M]
+
+    def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return self._async_array.store_path.run(coroutine)
+
+    @classmethod
+    def open(cls, store: StoreLike, *, config: ArrayConfigLike | None = None) -> Self:
+        """The format 3 array at the root of `store`. Raises ArrayNotFoundError if there is none."""
+        return cls(driver.run(AsyncArray.open(store, config=config)))
+
+    @classmethod
+    def from_dict(cls, store_path: StorePath, data: dict[str, Any]) -> Self:
+        """An array with the metadata whose JSON is `data`. Nothing is read or stored."""
+        return cls(AsyncArray.from_dict(store_path, data))
+
+    def with_config(self, config: ArrayConfigLike) -> Self:
+        """Another handle, with the settings in `config` in place of this one's."""
+        return type(self)(self._async_array.with_config(config))
+
+    @property
+    def async_array(self) -> AsyncArray[M]:
+        """The same array, for callers that await."""
+        return self._async_array
+
+    @property
+    def metadata(self) -> M:
+        """The metadata, as this handle last saw it."""
+        return self._async_array.metadata
+
+    @property
+    def store_path(self) -> StorePath:
+        """The store, and the array's place in it."""
+        return self._async_array.store_path
+
+    @property
+    def config(self) -> ArrayConfig:
+        """The settings of this handle."""
+        return self._async_array.config
+
+    # Values
+
+    def __getitem__(self, selection: Any) -> Any:
+        array = self._async_array
+        key, fields = select.split_fields(selection)
+        shape = array.metadata.shape
+        result = array.store_path.run(array._read(select.numpy_selection(key, shape), None, fields))
+        return result if shape else as_scalar(result)
+
+    def __setitem__(self, selection: Any, value: Any) -> None:
+        self._run(self._async_array.setitem(selection, value))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a 0-d array")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._rows(len(self))
+
+    def _rows(self, count: int) -> Iterator[Any]:
+        # A chunk's worth of rows at a time, so that each chunk is decoded once if memory allows.
+        most = max(_BYTES_PER_ITERATION * count // max(self.nbytes, 1), 1)
+        axis, start = self._inner_grid.dimensions[0], 0
+        while start < count:
+            chunk = axis.index_to_chunk(min(start + (most >> 7), count - 1))
+            stop = min(axis.chunk_offset(chunk) + axis.data_size(chunk), start + most)
+            yield from self[start:stop]
+            start = stop
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("`copy=False` is not possible: the values have to be read into new memory.")
+        everything = select.basic_selection(..., self.shape)
+        values: NDArray[Any] = self._run(self._async_array._read(everything, prototype=cpu.buffer_prototype))
+        return values if dtype is None else values.astype(dtype, copy=False)
+
+    @property
+    def oindex(self) -> Indexer:
+        """`a.oindex[rows, columns]` selects along each axis on its own."""
+        return Indexer(self._async_array.oindex)
+
+    @property
+    def vindex(self) -> Indexer:
+        """`a.vindex[ys, xs]` and `a.vindex[mask]` select points."""
+        return Indexer(self._async_array.vindex)
+
+    @property
+    def blocks(self) -> Indexer:
+        """`a.blocks[i, j]` selects whole shards, or chunks if there are none."""
+        return Indexer(AsyncIndexer(self._async_array, self._select_blocks))
+
+    def _select_blocks(self, key: Any, shape: Shape) -> select.Selection:
+        return select.block_selection(key, shape, self._chunk_grid)
+
+    def get_basic_selection(
+        self, selection: Any = ..., *, out: Out = None, fields: Fields = None, prototype: Prototype = None
+    ) -> Any:
+        """The values at integers, slices, None and `...`. A single value comes as a scalar.
+
+        Args:
+            selection: What to read.
+            out: An array or NDBuffer of the selection's shape to read into, instead of a new one.
+            prototype: The kind of memory for the result. By default that of `zarr.config`.
+            fields: The field, or list of fields, of a struct to read.
+        """
+        return as_scalar(
+            self._run(
+                self._async_array._read(select.basic_selection(selection, self.shape), out, fields, prototype)
+            )
+        )
+
+    def set_basic_selection(
+        self, selection: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
+    ) -> None:
+        """Assign `value` at integers, slices, None and `...`.
+
+        Args:
+            selection: What to change.
+            value: What is broadcast and cast to it, as by NumPy.
+            fields: The field, or list of fields, of a struct to change. The others are kept.
+            prototype: The buffer classes that the store and the codecs get.
+        """
+        self._run(
+            self._async_array._write(select.basic_selection(selection, self.shape), value, fields, prototype)
+        )
+
+    def get_orthogonal_selection(
+        self, selection: Any, *, out: Out = None, fields: Fields = None, prototype: Prototype = None
+    ) -> Any:
+        """Like `get_basic_selection`, but each axis may have its own integer or Boolean array."""
+        return self._run(
+            self._async_array._read(
+                select.orthogonal_selection(selection, self.shape), out, fields, prototype
+            )
+        )
+
+    def set_orthogonal_selection(
+        self, selection: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
+    ) -> None:
+        """Like `set_basic_selection`, but each axis may have its own integer or Boolean array."""
+        self._run(
+            self._async_array._write(
+                select.orthogonal_selection(selection, self.shape), value, fields, prototype
+            )
+        )
+
+    def get_coordinate_selection(
+        self, selection: Any, *, out: Out = None, fields: Fields = None, prototype: Prototype = None
+    ) -> Any:
+        """Like `get_basic_selection`, but for points: one integer array for each axis."""
+        return self._run(
+            self._async_array._read(
+                select.coordinate_selection(selection, self.shape), out, fields, prototype
+            )
+        )
+
+    def set_coordinate_selection(
+        self, selection: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
+    ) -> None:
+        """Like `set_basic_selection`, but for points. Of repeated points, the last wins."""
+        self._run(
+            self._async_array._write(
+                select.coordinate_selection(selection, self.shape), value, fields, prototype
+            )
+        )
+
+    def get_mask_selection(
+        self, mask: Any, *, out: Out = None, fields: Fields = None, prototype: Prototype = None
+    ) -> Any:
+        """Like `get_basic_selection`, but for a Boolean array of the array's shape."""
+        return self._run(
+            self._async_array._read(select.mask_selection(mask, self.shape), out, fields, prototype)
+        )
+
+    def set_mask_selection(
+        self, mask: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
+    ) -> None:
+        """Like `set_basic_selection`, but for a Boolean array of the array's shape."""
+        self._run(self._async_array._write(select.mask_selection(mask, self.shape), value, fields, prototype))
+
+    def get_block_selection(
+        self, selection: Any, *, out: Out = None, fields: Fields = None, prototype: Prototype = None
+    ) -> Any:
+        """Like `get_basic_selection`, but counting in shards, or in chunks if there are none."""
+        return self._run(
+            self._async_array._read(self._select_blocks(selection, self.shape), out, fields, prototype)
+        )
+
+    def set_block_selection(
+        self, selection: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
+    ) -> None:
+        """Like `set_basic_selection`, but counting in shards, or in chunks if there are none."""
+        self._run(
+            self._async_array._write(self._select_blocks(selection, self.shape), value, fields, prototype)
+        )
+
+    # Metadata
+
+    def resize(self, new_shape: ShapeLike) -> None:
+        """Change the shape. Values outside it are erased, and new elements hold the fill value.
+
+        Raises ValueError if the number of axes differs.
+        """
+        self._run(self._async_array.resize(new_shape))
+
+    def append(self, data: Any, axis: int = 0) -> Shape:
+        """Add `data` at the end of an axis, after whatever others have appended, and return the new shape.
+
+        Raises ValueError if the other axes do not match. A failed append leaves the array as it was.
+        """
+        return self._run(self._async_array.append(data, axis))
+
+    @property
+    def attrs(self) -> Attributes:
+        """The attributes. Changing them stores them."""
+        return Attributes(self)
+
+    def _change_attributes(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        self._run(self._async_array._change_attributes(change))
+
+    def update_attributes(self, new_attributes: Mapping[str, Any]) -> Self:
+        """Set these attributes and keep the other stored ones. Raises TypeError for what is not JSON."""
+        self._run(self._async_array.update_attributes(new_attributes))
+        return self
+
+    # What is stored
+
+    @property
+    def nchunks_initialized(self) -> int:
+        """The number of stored chunks, from one listing. A stored shard counts as full."""
+        return self._run(self._async_array.nchunks_initialized())
+
+    @property
+    def nshards_initialized(self) -> int:
+        """The number of stored shards, from one listing."""
+        return self._run(self._async_array.nshards_initialized())
+
+    _nshards_initialized = nshards_initialized
+
+    def nbytes_stored(self) -> int:
+        """The size of all that is stored for the array, with its metadata."""
+        return self._run(self._async_array.nbytes_stored())

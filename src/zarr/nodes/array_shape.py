@@ -1,0 +1,164 @@
+"""Checking a handle against what is stored, and resizing and appending, which start from there.
+
+Where the store gives a real lock on the metadata (on disk and in memory), an append writes its chunks
+first and then the new shape. One that fails or is killed leaves only values past the edge, and growing
+erases those before it exposes them. Elsewhere, an append first claims its rows by writing the shape.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from zarr.abc.atomic import Update
+from zarr.abc.buffer import Buffer, default_buffer_prototype
+from zarr.buffer import cpu
+from zarr.engine.engine import Engine
+from zarr.engine.erase import erase, erase_outside
+from zarr.engine.values import is_lazy, prepare, write_selection
+from zarr.errors import StaleArrayError
+from zarr.indexing.selection import basic_selection
+from zarr.metadata import ArrayMetadata, GroupMetadata, parse_node
+from zarr.metadata.documents import dump_document, parse_document, resize_document
+from zarr.nodes.stored import node_file
+from zarr.storage.path import StorePath
+from zarr.types import BytesLike, Shape
+
+# Gets the engine of the array as it is stored, and whether its metadata is locked. Gives the new shape.
+_Decision = Callable[[Engine, bool], Awaitable[Shape]]
+
+
+def document_path(engine: Engine) -> StorePath:
+    """Where the array's metadata is."""
+    return engine.store_path / node_file(engine.metadata)
+
+
+def engine_as_stored(engine: Engine, data: BytesLike | None) -> Engine:
+    """An engine for the shape in `data`, the stored metadata. Raises StaleArrayError if more has changed."""
+    place, mine = engine.store_path, engine.metadata
+    if data is not None:
+        stored = parse_node(parse_document(data, str(document_path(engine))), str(place))
+        if not isinstance(stored, GroupMetadata) and mine.same_layout(stored):
+            if not stored.grid.is_regular:
+                return _with_metadata(
+                    engine, dataclasses.replace(mine, shape=stored.shape, chunk_grid=stored.chunk_grid)
+                )
+            return engine if stored.shape == mine.shape else _resized(engine, stored.shape)
+    raise StaleArrayError(
+        f"The array at {place} was {'removed' if data is None else 'replaced'} after this handle, or the "
+        "consolidated metadata that it came from, was read. Nothing was written. Open it again."
+    )
+
+
+def _with_metadata(engine: Engine, metadata: ArrayMetadata) -> Engine:
+    return Engine(metadata, engine.store_path, engine.config)
+
+
+def _resized(engine: Engine, shape: Shape) -> Engine:
+    return _with_metadata(engine, engine.metadata.update_shape(shape))
+
+
+async def _change_shape(engine: Engine, decide: _Decision) -> tuple[Engine, Engine]:
+    """Atomically store the shape that `decide` gives. Returns the engines from before and after."""
+    before = after = engine
+
+    async def change(old: Buffer | None, attempt: Update) -> Buffer | None:
+        nonlocal before, after
+        before = after = engine_as_stored(engine, None if old is None else old.as_buffer_like())
+        assert old is not None
+        has_direct_access = engine.store_path.store.direct_access is not None
+        shape = await decide(before, has_direct_access or (bool(attempt.claims) and not attempt.optimistic))
+        if shape == before.metadata.shape:
+            return old
+        after = _resized(before, shape)
+        document = parse_document(old.as_buffer_like(), str(key))
+        return cpu.Buffer.from_bytes(dump_document(resize_document(document, shape)))
+
+    key = document_path(engine)
+    await key.update(change)
+    return before, after
+
+
+async def resize(engine: Engine, shape: Shape, erase_values: bool, adopt: Callable[[Engine], None]) -> None:
+    """Store a new shape, and pass the engine for it to `adopt`. Values outside it are erased, if asked."""
+
+    async def expose(stored: Engine, locked: bool) -> Shape:
+        if locked and erase_values:
+            await erase_outside(_resized(stored, shape), keep=stored.metadata.shape)
+        return shape
+
+    async def tidy(stored: Engine, _: bool) -> Shape:
+        await erase_outside(before, keep=stored.metadata.shape)
+        return stored.metadata.shape
+
+    before, after = await _change_shape(engine, expose)
+    adopt(after)
+    # Only after the shape is stored, so that no reader takes erased values for data.
+    if erase_values and any(new < old for new, old in zip(shape, before.metadata.shape)):
+        await _change_shape(after, tidy)
+
+
+async def append(engine: Engine, data: Any, axis: int) -> Engine:
+    """Add `data` at the stored end of an axis, and return the engine for the new shape."""
+    shape = tuple(data.shape)
+    if not is_lazy(data):
+        data = await prepare(data, shape, engine.metadata.dtype)
+    written = False
+
+    async def write(grown: Engine) -> None:
+        rows = (*[slice(None)] * axis, slice(grown.metadata.shape[axis] - shape[axis], None))
+        await write_selection(
+            grown, basic_selection(rows, grown.metadata.shape), data, default_buffer_prototype()
+        )
+
+    async def extend(stored: Engine, locked: bool) -> Shape:
+        nonlocal written
+        old = stored.metadata.shape
+        if len(shape) != len(old) or any(a != b for i, (a, b) in enumerate(zip(shape, old)) if i != axis):
+            raise ValueError(
+                f"shape of data to append is not compatible with the array: {shape} must match {old} "
+                f"on every axis but {axis}."
+            )
+        new = (*old[:axis], old[axis] + shape[axis], *old[axis + 1 :])
+        if locked:
+            grown = _resized(stored, new)
+            try:
+                await write(grown)
+            except Exception:
+                with contextlib.suppress(Exception):
+                    await erase_outside(grown, keep=old)
+                raise
+            written = True
+        return new
+
+    before, after = await _change_shape(engine, extend)
+    if not written:
+        try:
+            await write(after)
+        except BaseException as error:
+            await _give_back(before.metadata.shape, after, axis, error)
+            raise
+    return after
+
+
+async def _give_back(old: Shape, grown: Engine, axis: int, error: BaseException) -> None:
+    """Undo an append that claimed its rows and then failed. What cannot be undone is noted on `error`."""
+    new = grown.metadata.shape
+    rows = f"Rows {old[axis]} to {new[axis] - 1} of axis {axis} of the array at {grown.store_path}"
+
+    async def shrink_if_last(stored: Engine, _: bool) -> Shape:
+        return old if stored.metadata.shape == new else stored.metadata.shape
+
+    erased = False
+    with contextlib.suppress(Exception):
+        await erase(grown, tuple(old[i] if i == axis else 0 for i in range(len(old))), new)
+        erased = True
+    with contextlib.suppress(Exception):
+        if (await _change_shape(grown, shrink_if_last))[1].metadata.shape == old:
+            if not erased:
+                error.add_note(f"{rows} were given back but not erased. Overwrite them if you resize it.")
+            return
+    held = "hold fill values" if erased else "may hold part of the data"
+    error.add_note(f"{rows} were claimed by this append and could not be given back. They {held}.")

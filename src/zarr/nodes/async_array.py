@@ -1,0 +1,273 @@
+"""An array, for callers that await."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Self
+
+import numpy as np
+from typing_extensions import TypeVar
+
+from zarr.abc.buffer import BufferPrototype, NDBuffer, default_buffer_prototype
+from zarr.abc.spec import ArrayConfig, ArrayConfigLike, parse_array_config
+from zarr.engine.engine import Engine
+from zarr.engine.values import Fields, is_lazy, read_selection, write_selection
+from zarr.errors import NodeTypeValidationError, StaleArrayError
+from zarr.indexing import selection as select
+from zarr.indexing.region import fits
+from zarr.indexing.selection import Selection
+from zarr.metadata import ArrayMetadata, GroupMetadata, parse_node, parse_shapelike
+from zarr.nodes import array_shape
+from zarr.nodes.array_base import ArrayBase
+from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
+from zarr.nodes.stored import change_attributes, read_array_metadata
+from zarr.storage.path import StorePath
+from zarr.storage.resolve import StoreLike, make_store_path
+from zarr.types import Shape, ShapeLike, ZarrFormat
+
+M = TypeVar("M", bound=ArrayMetadata, default=Any)
+
+
+@dataclasses.dataclass(init=False, repr=False)
+class AsyncArray(ArrayBase, Generic[M]):
+    """A chunked, compressed array in a store. Get one from `zarr.api.asynchronous`.
+
+    Args:
+        metadata: The array's metadata, or its JSON.
+        store_path: Where the array is.
+        config: The settings of this handle. What is left out comes from `zarr.config`.
+
+    Reading raises IndexError for a bad selection, and CorruptChunkError for damaged data. Writing also
+    raises ValueError on a read-only store or for a value that does not fit, and StaleArrayError if the
+    array was replaced or removed.
+    """
+
+    metadata: M
+    store_path: StorePath
+    config: ArrayConfig
+
+    def __init__(
+        self, metadata: M | dict[str, Any], store_path: StorePath, config: ArrayConfigLike | None = None
+    ) -> None:
+        parsed: Any = parse_node(metadata, str(store_path)) if isinstance(metadata, dict) else metadata
+        if isinstance(parsed, GroupMetadata):
+            raise NodeTypeValidationError(f"The metadata for {store_path} is a group's, not an array's.")
+        self.metadata, self.store_path, self.config = parsed, store_path, parse_array_config(config)
+        self._was_stored = True
+        self._cached_engine: Engine | None = None
+        # The stored metadata that was last checked, the handle's engine then, and the engine to write with.
+        self._checked: tuple[bytes, Engine, Engine] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_cached_engine": None, "_checked": None}
+
+    @classmethod
+    async def open(
+        cls, store: StoreLike, zarr_format: ZarrFormat | None = 3, *, config: ArrayConfigLike | None = None
+    ) -> AsyncArray[Any]:
+        """The array at the root of `store`. Raises ArrayNotFoundError if there is none."""
+        store_path = await make_store_path(store)
+        metadata: Any = await read_array_metadata(store_path, zarr_format)
+        return cls(metadata, store_path, config)
+
+    @classmethod
+    def from_dict(cls, store_path: StorePath, data: dict[str, Any]) -> Self:
+        """An array with the metadata whose JSON is `data`. Nothing is read or stored."""
+        array = cls(data, store_path)
+        array._was_stored = False
+        return array
+
+    def with_config(self, config: ArrayConfigLike) -> Self:
+        """Another handle, with the settings in `config` in place of this one's."""
+        changes = config.to_dict() if isinstance(config, ArrayConfig) else config
+        array = type(self)(self.metadata, self.store_path, {**self.config.to_dict(), **changes})
+        array._was_stored = self._was_stored
+        return array
+
+    @property
+    def _config(self) -> ArrayConfig:
+        return self.config
+
+    @property
+    def _engine(self) -> Engine:
+        engine = self._cached_engine
+        if engine is None or engine.metadata is not self.metadata or engine.config is not self.config:
+            engine = self._cached_engine = Engine(self.metadata, self.store_path, self.config)
+        return engine
+
+    def _adopt(self, engine: Engine) -> None:
+        self.metadata, self._cached_engine = engine.metadata, engine  # type: ignore[assignment]
+
+    async def _engine_for_writing(self) -> Engine:
+        """The engine of the array as it is stored right now."""
+        self.store._check_writable()
+        engine = self._engine
+        data = await array_shape.document_path(engine).get_bytes()
+        if data is None and not self._was_stored:
+            return engine
+        checked = self._checked
+        if checked is None or checked[1] is not engine or checked[0] != data:
+            stored = array_shape.engine_as_stored(engine, data)
+            checked = self._checked = bytes(data or b""), engine, stored
+        return checked[2]
+
+    # Values
+
+    async def _read(
+        self,
+        selection: Selection,
+        out: NDBuffer | None = None,
+        fields: Fields = None,
+        prototype: BufferPrototype | None = None,
+    ) -> Any:
+        prototype = prototype or default_buffer_prototype()
+        return await read_selection(self._engine, selection, prototype, self.order, out, fields)
+
+    async def _write(
+        self,
+        selection: Selection,
+        value: Any,
+        fields: Fields = None,
+        prototype: BufferPrototype | None = None,
+    ) -> None:
+        engine = await self._engine_for_writing()
+        shape = engine.metadata.shape
+        if shape != self.shape and math.prod(selection.shape) and not fits(selection.region, shape):
+            raise StaleArrayError(
+                f"The array at {self.store_path} has shrunk from {self.shape} to {shape}, and the selection "
+                "reaches outside it. Nothing was written. Open it again."
+            )
+        await write_selection(engine, selection, value, prototype or default_buffer_prototype(), fields)
+
+    async def getitem(self, selection: Any, *, prototype: BufferPrototype | None = None) -> Any:
+        """The values at any selection that NumPy takes, in the memory that `prototype` stands for."""
+        key, fields = select.split_fields(selection)
+        return as_scalar(await self._read(select.numpy_selection(key, self.shape), None, fields, prototype))
+
+    async def setitem(self, selection: Any, value: Any, prototype: BufferPrototype | None = None) -> None:
+        """Assign `value`, broadcast and cast as by NumPy, to any selection that NumPy takes."""
+        key, fields = select.split_fields(selection)
+        await self._write(select.numpy_selection(key, self.shape), value, fields, prototype)
+
+    async def get_orthogonal_selection(
+        self,
+        selection: Any,
+        *,
+        out: NDBuffer | None = None,
+        fields: Fields = None,
+        prototype: BufferPrototype | None = None,
+    ) -> Any:
+        """See `Array.get_orthogonal_selection`."""
+        return await self._read(select.orthogonal_selection(selection, self.shape), out, fields, prototype)
+
+    async def get_coordinate_selection(
+        self,
+        selection: Any,
+        *,
+        out: NDBuffer | None = None,
+        fields: Fields = None,
+        prototype: BufferPrototype | None = None,
+    ) -> Any:
+        """See `Array.get_coordinate_selection`."""
+        return await self._read(select.coordinate_selection(selection, self.shape), out, fields, prototype)
+
+    async def get_mask_selection(
+        self,
+        mask: Any,
+        *,
+        out: NDBuffer | None = None,
+        fields: Fields = None,
+        prototype: BufferPrototype | None = None,
+    ) -> Any:
+        """See `Array.get_mask_selection`."""
+        return await self._read(select.mask_selection(mask, self.shape), out, fields, prototype)
+
+    @property
+    def oindex(self) -> AsyncOIndex:
+        """`await a.oindex.getitem(...)` selects along each axis on its own."""
+        return AsyncOIndex(self)
+
+    @property
+    def vindex(self) -> AsyncVIndex:
+        """`await a.vindex.getitem(...)` selects points, by coordinates or by a mask."""
+        return AsyncVIndex(self)
+
+    # Metadata
+
+    async def resize(self, new_shape: ShapeLike, delete_outside_chunks: bool = True) -> None:
+        """Change the shape. New elements hold the fill value.
+
+        Args:
+            new_shape: The new length of each axis. ValueError if the number of axes differs.
+            delete_outside_chunks: If False, only the metadata is changed, so values that were cut off
+                can come back.
+        """
+        shape = self.metadata.update_shape(parse_shapelike(new_shape)).shape
+        await array_shape.resize(self._engine, shape, delete_outside_chunks, self._adopt)
+
+    async def append(self, data: Any, axis: int = 0) -> Shape:
+        """Add `data` at the end of an axis, after whatever others have appended, and return the new shape.
+
+        Raises ValueError if the other axes do not match. A failed append leaves the array as it was.
+        """
+        if not -self.ndim <= axis < self.ndim:
+            raise ValueError(f"Cannot append along axis {axis} of an array with {self.ndim} axes.")
+        if not (isinstance(data, np.ndarray) or is_lazy(data)):
+            data = np.asarray(data, self.dtype)
+        self._adopt(await array_shape.append(self._engine, data, axis % self.ndim))
+        return self.shape
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """The attributes, as this handle last saw them."""
+        return self.metadata.attributes
+
+    async def _change_attributes(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        await self._engine_for_writing()
+        attributes = await change_attributes(self.store_path, self.metadata, change)
+        self.metadata = self.metadata.update_attributes(attributes)  # type: ignore[assignment]
+
+    async def update_attributes(self, new_attributes: Mapping[str, Any]) -> Self:
+        """Set these attributes and keep the other stored ones. Raises TypeError for what is not JSON."""
+        await self._change_attributes(lambda stored: {**stored, **new_attributes})
+        return self
+
+    # What is stored
+
+    async def _stored_shards(self) -> list[Shape]:
+        counts = self.shard_grid_shape
+        places = [place async for place, _ in self._engine.stored_objects()]
+        return sorted(place for place in places if all(i < count for i, count in zip(place, counts)))
+
+    async def chunks_initialized(self) -> tuple[str, ...]:
+        """The keys of the stored shards (or chunks), relative to the array, from one listing."""
+        places = await self._stored_shards()
+        key, skip = self._engine.layout().key, len(self.path) + bool(self.path)
+        return tuple(key(place)[skip:] for place in places)
+
+    async def nshards_initialized(self) -> int:
+        """The number of stored shards, from one listing."""
+        return len(await self._stored_shards())
+
+    _nshards_initialized = nshards_initialized
+
+    async def nchunks_initialized(self) -> int:
+        """The number of stored chunks, from one listing. A stored shard counts as full."""
+        places = await self._stored_shards()
+        if getattr(self.metadata, "sharding_codec", None) is None:
+            return len(places)
+        axes = list(zip(self._chunk_grid.dimensions, self.chunks))
+        return sum(
+            math.prod(d.chunk_size(i) // inner for (d, inner), i in zip(axes, place)) for place in places
+        )
+
+    async def nbytes_stored(self) -> int:
+        """The size of all that is stored for the array, with its metadata."""
+        return await self.store.getsize_prefix(self.path and f"{self.path}/")
+
+
+def as_scalar(result: Any) -> Any:
+    """The value in a 0-d NumPy array, or else `result`."""
+    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
