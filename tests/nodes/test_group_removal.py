@@ -118,7 +118,7 @@ def test_move(root, tmp_path):
     before = files_in(tmp_path / "store/run")
     root.move("run", "archive/2020/first")
     assert files_in(tmp_path / "store/archive/2020/first") == before
-    assert list(root) == ["archive", "runner"] and not (tmp_path / "store/run").exists()
+    assert list(root) == ["archive", "runner"] and files_in(tmp_path / "store/run") == {}
     assert root["archive"]["2020"]["first"].attrs["day"] == 3
 
 

@@ -32,8 +32,9 @@ def print_debug_info() -> None:
 def set_log_level(level: Literal["NOTSET", "DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] | int) -> None:
     """Show the messages of the logger "zarr" from this level up. Raises ValueError for an unknown level."""
     logger = _logger()
-    for part in (logger, *logger.handlers):
-        part.setLevel(level)
+    logger.setLevel(level)
+    for handler in logger.handlers:
+        handler.setLevel(level)
 
 
 def set_format(log_format: str) -> None:

@@ -208,7 +208,8 @@ async def open_consolidated(*args: Any, use_consolidated: bool | str = True, **k
     """`open_group`, demanding consolidated metadata. Raises ValueError if there is none."""
     if not use_consolidated:
         raise TypeError("open_consolidated always uses consolidated metadata. To do without, use open_group.")
-    return await open_group(*args, use_consolidated=use_consolidated, **{"mode": None, **kwargs})
+    kwargs.setdefault("mode", None)  # Whatever the store allows.
+    return await open_group(*args, use_consolidated=use_consolidated, **kwargs)
 
 
 async def group(

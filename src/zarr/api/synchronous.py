@@ -47,11 +47,11 @@ T = TypeVar("T")
 
 
 @overload
-def blocking(function: Callable[P, Awaits[AsyncArray[Any]]]) -> Callable[P, Array[Any]]: ...  # type: ignore[overload-overlap]
+def blocking(function: Callable[P, Awaits[AsyncArray[Any]]]) -> Callable[P, Array[Any]]: ...
 @overload
-def blocking(function: Callable[P, Awaits[AsyncGroup]]) -> Callable[P, Group]: ...  # type: ignore[overload-overlap]
+def blocking(function: Callable[P, Awaits[AsyncGroup]]) -> Callable[P, Group]: ...
 @overload
-def blocking(function: Callable[P, Awaits[AsyncNode]]) -> Callable[P, Node]: ...  # type: ignore[overload-overlap]
+def blocking(function: Callable[P, Awaits[AsyncNode]]) -> Callable[P, Node]: ...
 @overload
 def blocking(function: Callable[P, Awaits[T]]) -> Callable[P, T]: ...
 def blocking(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -98,4 +98,4 @@ def create_hierarchy(
     Arguments and errors are those of `zarr.api.asynchronous.create_hierarchy`.
     """
     created = asynchronous.create_hierarchy(store=store, nodes=nodes, overwrite=overwrite)
-    return iter(facade(driver.run(driver.collect(created))))
+    return map(facade, driver.run(driver.collect(created)))

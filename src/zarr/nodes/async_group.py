@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from zarr.abc.spec import ArrayConfigLike
+from zarr.abc.spec import ArrayConfigLike, parse_array_config
 from zarr.abc.store import Store
 from zarr.dtype import parse_dtype
 from zarr.errors import ArrayNotFoundError, ContainsArrayError, ContainsGroupError, GroupNotFoundError
@@ -223,9 +223,10 @@ class AsyncGroup:
             ValueError: The store cannot list its keys, and the group has no consolidated metadata.
         """
         found = await find_members(self.store_path, self.metadata, max_depth, use_consolidated_for_children)
+        config = parse_array_config(None)
         for path, load in found.items():
             try:
-                node = make_node(load(), self.store_path / path)
+                node = make_node(load(), self.store_path / path, config)
             except (ValueError, ImportError) as error:
                 warn(f"Leaving out the member {path!r} of {self.store_path}, which cannot be read: {error}")
             else:
@@ -345,6 +346,7 @@ class AsyncGroup:
 
     async def require_array(
         self,
+        /,
         name: str,
         *,
         shape: ShapeLike,
@@ -371,12 +373,12 @@ class AsyncGroup:
                 raise TypeError(f"Incompatible dtype: {node.store_path} has {node.dtype}, not {wanted}.")
         return node if config is None else node.with_config(config)
 
-    async def create_dataset(self, name: str, **kwargs: Any) -> AsyncArray[Any]:
+    async def create_dataset(self, /, name: str, **kwargs: Any) -> AsyncArray[Any]:
         """The older spelling of `create_array`. Takes the arguments of `zarr.create`."""
         warn_renamed("create_dataset", "create_array")
         return await self._create(shorthands.create, name, **{"shape": None, **kwargs})
 
-    async def require_dataset(self, name: str, shape: ShapeLike, **kwargs: Any) -> AsyncArray[Any]:
+    async def require_dataset(self, /, name: str, shape: ShapeLike, **kwargs: Any) -> AsyncArray[Any]:
         """The older spelling of `require_array`."""
         warn_renamed("require_dataset", "require_array")
         if kwargs.get("dtype") is None and kwargs.get("data") is None and not await self.contains(name):
@@ -397,35 +399,37 @@ class AsyncGroup:
             )
         return await function(*args, store=self._place_to_change(name), zarr_format=zarr_format, **kwargs)
 
-    async def empty(self, *, name: str, shape: ShapeLike, **kwargs: Any) -> AsyncArray[Any]:
+    async def empty(self, /, *, name: str, shape: ShapeLike, **kwargs: Any) -> AsyncArray[Any]:
         """`zarr.empty`, as a member."""
         return await self._create(shorthands.empty, name, shape, **kwargs)
 
-    async def zeros(self, *, name: str, shape: ShapeLike, **kwargs: Any) -> AsyncArray[Any]:
+    async def zeros(self, /, *, name: str, shape: ShapeLike, **kwargs: Any) -> AsyncArray[Any]:
         """`zarr.zeros`, as a member."""
         return await self._create(shorthands.zeros, name, shape, **kwargs)
 
-    async def ones(self, *, name: str, shape: ShapeLike, **kwargs: Any) -> AsyncArray[Any]:
+    async def ones(self, /, *, name: str, shape: ShapeLike, **kwargs: Any) -> AsyncArray[Any]:
         """`zarr.ones`, as a member."""
         return await self._create(shorthands.ones, name, shape, **kwargs)
 
-    async def full(self, *, name: str, shape: ShapeLike, fill_value: Any, **kwargs: Any) -> AsyncArray[Any]:
+    async def full(
+        self, /, *, name: str, shape: ShapeLike, fill_value: Any, **kwargs: Any
+    ) -> AsyncArray[Any]:
         """`zarr.full`, as a member."""
         return await self._create(shorthands.full, name, shape, fill_value, **kwargs)
 
-    async def empty_like(self, *, name: str, data: Any, **kwargs: Any) -> AsyncArray[Any]:
+    async def empty_like(self, /, *, name: str, data: Any, **kwargs: Any) -> AsyncArray[Any]:
         """`zarr.empty_like`, as a member."""
         return await self._create(shorthands.empty_like, name, data, **kwargs)
 
-    async def zeros_like(self, *, name: str, data: Any, **kwargs: Any) -> AsyncArray[Any]:
+    async def zeros_like(self, /, *, name: str, data: Any, **kwargs: Any) -> AsyncArray[Any]:
         """`zarr.zeros_like`, as a member."""
         return await self._create(shorthands.zeros_like, name, data, **kwargs)
 
-    async def ones_like(self, *, name: str, data: Any, **kwargs: Any) -> AsyncArray[Any]:
+    async def ones_like(self, /, *, name: str, data: Any, **kwargs: Any) -> AsyncArray[Any]:
         """`zarr.ones_like`, as a member."""
         return await self._create(shorthands.ones_like, name, data, **kwargs)
 
-    async def full_like(self, *, name: str, data: Any, **kwargs: Any) -> AsyncArray[Any]:
+    async def full_like(self, /, *, name: str, data: Any, **kwargs: Any) -> AsyncArray[Any]:
         """`zarr.full_like`, as a member."""
         return await self._create(shorthands.full_like, name, data, **kwargs)
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, Protocol
 
+from zarr.metadata.group import NodeMetadata
 from zarr.types import JSON
 
 
 class _Node(Protocol):
     @property
-    def metadata(self) -> Any: ...
+    def metadata(self) -> NodeMetadata: ...
 
     def _change_attributes(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> object: ...
 

@@ -8,7 +8,7 @@ from zarr.errors import ContainsArrayError, MetadataValidationError
 from zarr.metadata.documents import ZARR_JSON, ZATTRS, ZGROUP, ZMETADATA
 from zarr.nodes.members import walk_store
 from zarr.nodes.places import is_within, join, parents
-from zarr.nodes.stored import Document, Files, StoredNode, change_document, not_found
+from zarr.nodes.stored import Document, Files, StoredNode, change_document, kind_of, not_found
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.storage.path import StorePath
 from zarr.types import ZarrFormat
@@ -28,7 +28,7 @@ async def consolidate(place: StorePath, zarr_format: ZarrFormat | None) -> ZarrF
 
     # The walk is part of the atomic change, so that an earlier walk never replaces a later one.
     async def summarise_v3(document: Document | None) -> Document:
-        if document is None or StoredNode(place, ZARR_JSON, document, None).kind != "group":
+        if document is None or kind_of(document) != "group":
             raise await not_found(place, "group", 3)
         entries = {
             path: {**node.document, **_inline({})} if node.kind == "group" else node.document

@@ -50,11 +50,11 @@ def take_after(
 
 
 @overload
-def _blocking(  # type: ignore[overload-overlap]
+def _blocking(
     method: Callable[Concatenate[AsyncGroup, P], Awaits[AsyncArray[Any]]],
 ) -> Callable[Concatenate[Group, P], Array[Any]]: ...
 @overload
-def _blocking(  # type: ignore[overload-overlap]
+def _blocking(
     method: Callable[Concatenate[AsyncGroup, P], Awaits[AsyncGroup]],
 ) -> Callable[Concatenate[Group, P], Group]: ...
 @overload
@@ -84,8 +84,8 @@ class Group:
     def _run(self, coroutine: Awaits[Any]) -> Any:
         return facade(self.store_path.run(coroutine))
 
-    def _iterate(self, items: AsyncIterator[Any]) -> Any:
-        return iter(self._run(driver.collect(items)))
+    def _iterate(self, items: AsyncIterator[Any]) -> Iterator[Any]:
+        return map(facade, self.store_path.run(driver.collect(items)))
 
     @classmethod
     def from_store(
@@ -255,9 +255,7 @@ class Group:
         self, nodes: Mapping[str, NodeMetadata], *, overwrite: bool = False
     ) -> Iterator[tuple[str, Node]]:
         """`zarr.create_hierarchy`, with paths relative to this group, and nodes of its format."""
-        created: Iterator[tuple[str, Node]]
-        created = self._iterate(self._async_group.create_hierarchy(nodes, overwrite=overwrite))
-        return created
+        return self._iterate(self._async_group.create_hierarchy(nodes, overwrite=overwrite))
 
     create_group = _blocking(AsyncGroup.create_group)
     require_group = _blocking(AsyncGroup.require_group)

@@ -30,7 +30,11 @@ async def find_member(place: StorePath, group: GroupMetadata, path: str) -> Load
     if (consolidated := trusted_copy(place, group)) is not None:
         return _find_copy(consolidated, path)
     node = await _read(place / path, group.zarr_format)
-    return None if node is None else partial(_load, node, group, path, True)
+    return (
+        None
+        if node is None
+        else partial(_load, node, group, path, place.store.supports_consolidated_metadata)
+    )
 
 
 async def find_members(
@@ -43,13 +47,14 @@ async def find_members(
     if (consolidated := trusted_copy(place, group)) is not None:
         found.update(_walk_copies(consolidated, "", max_depth))
     else:
-        shortcut = use_consolidated_for_children and _trusts_copies(place)
+        keep_copies = use_consolidated_for_children and place.store.supports_consolidated_metadata
+        shortcut = keep_copies and _trusts_copies(place)
 
         def has_copy(node: StoredNode) -> bool:
             return shortcut and node.zarr_format == 3 and bool(node.document.get("consolidated_metadata"))
 
         for path, node in (await walk_store(place, group.zarr_format, max_depth, skip=has_copy)).items():
-            found[path] = partial(_load, node, group, path, use_consolidated_for_children)
+            found[path] = partial(_load, node, group, path, keep_copies)
             if isinstance(node, StoredNode) and node.kind == "group" and has_copy(node):
                 found.update(_walk_below(found[path], path, max_depth))
     return {path: found[path] for path in sorted(found, key=lambda path: path.split("/"))}

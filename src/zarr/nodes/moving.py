@@ -9,12 +9,11 @@ from zarr.buffer import cpu
 from zarr.errors import ContainsArrayError, ContainsGroupError, NodeNotFoundError
 from zarr.metadata import GroupMetadata
 from zarr.nodes.creation import Creation
-from zarr.nodes.places import NODE_FILES, is_within, local_folder
+from zarr.nodes.places import NODE_FILES, is_within, plain_folder
 from zarr.nodes.removal import check_removable, remove_node
 from zarr.nodes.stored import Files
 from zarr.runtime.concurrent import concurrency, for_each_concurrently
 from zarr.runtime.driver import collect, offload
-from zarr.storage.local import LocalStore
 from zarr.storage.path import StorePath
 
 
@@ -37,9 +36,9 @@ async def move_node(source: StorePath, dest: StorePath) -> None:
     creation = Creation(dest.store, {dest.path: GroupMetadata(zarr_format=node.zarr_format)}, overwrite=False)
     await creation.check()
     await creation.write(parents_only=True)
-    if isinstance(source.store, LocalStore) and source.store.direct_access is not None:
-        await dest.delete_dir()
-        await offload(os.rename, local_folder(source), local_folder(dest))
+    if (folder := plain_folder(source)) is not None:
+        await dest.delete_dir()  # Empty folders may be left there.
+        await offload(os.rename, folder, plain_folder(dest))
         return
     try:
         await _copy_keys(source, dest)

@@ -53,6 +53,12 @@ def local_folder(place: StorePath) -> str | None:
     return os.path.join(store.root, *filter(None, [place.path])) if isinstance(store, LocalStore) else None
 
 
+def plain_folder(place: StorePath) -> str | None:
+    """The folder of a place, if no wrapper or subclass would miss what is done to it directly."""
+    is_plain = isinstance(place.store, LocalStore) and place.store.direct_access is not None
+    return local_folder(place) if is_plain else None
+
+
 def overlap(first: StorePath, second: StorePath) -> bool:
     """Whether one place lies within the other, even if different store objects lead to them."""
     one, other = _address(first), _address(second)

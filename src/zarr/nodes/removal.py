@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import os
 from collections import defaultdict
 
 from zarr.abc.store import as_folder
-from zarr.nodes.places import METADATA_FILES, NODE_FILES, local_folder
+from zarr.nodes.places import METADATA_FILES, NODE_FILES, join, local_folder, plain_folder
+from zarr.runtime.cancel import checkpoint
 from zarr.runtime.driver import collect, offload
 from zarr.storage.path import StorePath
 
@@ -49,25 +50,37 @@ async def remove_node(place: StorePath) -> None:
     What an interruption leaves is therefore still a node, which can be overwritten or removed again.
     """
     check_removable(place)
-    keys = list(await collect(place.store.list_prefix(as_folder(place.path))))
-    if (root := local_folder(StorePath(place.store))) is not None:
-        keys = await offload(_outside_links, root, place.path, keys)
+    if (folder := plain_folder(place)) is None:
+        await _delete_keys(place)
+    elif not (place.path and os.path.islink(folder)):
+        await offload(_unlink_files, folder)
+    await place.delete_dir()
+
+
+def _unlink_files(top: str) -> None:
+    for folder, _, files in os.walk(top, topdown=False):
+        for file in sorted(files, key=NODE_FILES.__contains__):
+            checkpoint()
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(os.path.join(folder, file))
+
+
+async def _delete_keys(place: StorePath) -> None:
+    if (folder := local_folder(place)) is not None:
+        # A listing follows links, and what they lead to is not part of the node.
+        links = await offload(_linked_folders, folder, bool(place.path))
+        await place.store.delete_many([join(place.path, link) for link in links])
     rounds: defaultdict[tuple[bool, int], list[str]] = defaultdict(list)
-    for key in keys:
+    async for key in place.store.list_prefix(as_folder(place.path)):
         marks_node = key.rpartition("/")[2] in NODE_FILES
         rounds[marks_node, -key.count("/") if marks_node else 0].append(key)
     for turn in sorted(rounds):
         await place.store.delete_many(rounds[turn])
-    await place.delete_dir()
 
 
-def _outside_links(root: str, top: str, keys: list[str]) -> list[str]:
-    """The keys that are not behind a link at or below `top`. Links are removed, never followed."""
-
-    @functools.cache
-    def is_linked(folder: str) -> bool:
-        if not folder or len(folder) < len(top):
-            return False
-        return os.path.islink(os.path.join(root, folder)) or is_linked(folder.rpartition("/")[0])
-
-    return [key for key in keys if not is_linked(key.rpartition("/")[0])]
+def _linked_folders(top: str, top_counts: bool) -> list[str]:
+    """The relative paths of the links to folders below `top`, or "" if that is one itself."""
+    if top_counts and os.path.islink(top):
+        return [""]
+    paths = (os.path.join(parent, name) for parent, folders, _ in os.walk(top) for name in folders)
+    return [os.path.relpath(path, top).replace(os.sep, "/") for path in paths if os.path.islink(path)]

@@ -32,9 +32,10 @@ from zarr.metadata.documents import (
 from zarr.metadata.group import NodeMetadata
 from zarr.metadata.tolerance import is_array
 from zarr.nodes.notices import warn
-from zarr.nodes.places import NODE_FILES, local_folder
+from zarr.nodes.places import NODE_FILES, join, local_folder
 from zarr.runtime.concurrent import for_each_concurrently
-from zarr.storage.path import StorePath
+from zarr.runtime.driver import offload
+from zarr.storage.path import StorePath, read_document
 from zarr.types import BytesLike, ZarrFormat
 
 Document: TypeAlias = dict[str, Any]
@@ -43,25 +44,23 @@ Kind: TypeAlias = Literal["array", "group"]
 _CANDIDATES = {3: (ZARR_JSON,), 2: (ZARRAY, ZGROUP), None: (ZARR_JSON, ZARRAY, ZGROUP)}
 
 
+def kind_of(document: Document) -> Kind:
+    """What a `zarr.json` describes."""
+    return "array" if is_array(document) else "group"
+
+
 class StoredNode:
     """The raw JSON of a node: the `document` in `file`, and in format 2 also that of .zattrs."""
 
-    __slots__ = ("attributes", "document", "file", "place")
+    __slots__ = ("attributes", "document", "file", "kind", "where")
 
-    def __init__(self, place: StorePath, file: str, document: Document, attributes: Document | None) -> None:
-        self.place, self.file, self.document, self.attributes = place, file, document, attributes
+    def __init__(self, where: str, file: str, document: Document, attributes: Document | None) -> None:
+        self.where, self.file, self.document, self.attributes = where, file, document, attributes
+        self.kind = kind_of(document) if file == ZARR_JSON else "array" if file == ZARRAY else "group"
 
     @property
     def zarr_format(self) -> ZarrFormat:
         return 3 if self.file == ZARR_JSON else 2
-
-    @property
-    def kind(self) -> Kind:
-        return (
-            "array"
-            if self.file == ZARRAY or (self.file == ZARR_JSON and is_array(self.document))
-            else "group"
-        )
 
     def parse(self, *, consolidated: bool = True) -> NodeMetadata:
         """The metadata, with or without a consolidated copy of the members. ValueError if unreadable."""
@@ -69,10 +68,10 @@ class StoredNode:
         if self.file != ZARR_JSON:
             document = {"zarr_format": 2, **document, "attributes": self.attributes or {}}
         if self.kind == "array":
-            return parse_node(document, str(self.place))
-        if self.file == ZGROUP or not (consolidated and self.place.store.supports_consolidated_metadata):
+            return parse_node(document, self.where)
+        if self.file == ZGROUP or not consolidated:
             document = {key: value for key, value in document.items() if key != "consolidated_metadata"}
-        return GroupMetadata.from_dict(document, path=str(self.place))
+        return GroupMetadata.from_dict(document, path=self.where)
 
 
 class Files:
@@ -83,7 +82,7 @@ class Files:
     """
 
     def __init__(self, place: StorePath) -> None:
-        self.place = place
+        self.place, self._where, self._direct = place, str(place), place.store.direct_access
         self._fetched: dict[str, BytesLike | Exception | None] = {}
 
     async def node(
@@ -92,28 +91,33 @@ class Files:
         """The node here, if any. Format 3 wins. The files named in `also` are fetched along."""
         candidates = _CANDIDATES[check_format(zarr_format)]
         attributes = attributes and zarr_format != 3
-        if self.place.store.direct_access is None and zarr_format != 3:
+        if self._direct is None and zarr_format != 3:
             await for_each_concurrently(self._fetch, (*candidates, *[ZATTRS] * attributes, *also))
         for file in candidates:
             if (document := await self.document(file)) is not None:
                 zattrs = await self.document(ZATTRS) if attributes and file != ZARR_JSON else None
-                return StoredNode(self.place, file, document, zattrs)
+                return StoredNode(self._where, file, document, zattrs)
         return None
 
     async def _fetch(self, file: str) -> None:
         # A failure counts only if the file turns out to matter: some servers answer 403 for absent keys.
         try:
-            self._fetched[file] = await (self.place / file).get_bytes()
+            self._fetched[file] = await self._read(file)
         except Exception as error:
             self._fetched[file] = error
 
     async def document(self, file: str) -> Document | None:
         """The JSON in a file, or None if it is absent."""
-        key = self.place / file
-        data = self._fetched[file] if file in self._fetched else await key.get_bytes()
+        data = self._fetched[file] if file in self._fetched else await self._read(file)
         if isinstance(data, Exception):
             raise data
-        return None if data is None else parse_document(data, str(key))
+        return None if data is None else parse_document(data, f"{self._where}/{file}")
+
+    async def _read(self, file: str) -> BytesLike | None:
+        if self._direct is None:
+            return await (self.place / file).get_bytes()
+        # The same, without normalising the path again: a walk does this for every member.
+        return await offload(read_document, self._direct, join(self.place.path, file))
 
 
 def check_format(zarr_format: ZarrFormat | None) -> ZarrFormat | None:
@@ -251,8 +255,9 @@ async def change_attributes(
 
     def apply(stored: object) -> Document:
         nonlocal changed
-        changed = plain_json(change(dict(stored) if isinstance(stored, dict) else {}))
-        return changed
+        result: Document = plain_json(change(dict(stored) if isinstance(stored, dict) else {}))
+        changed = result
+        return result
 
     def gone() -> NodeNotFoundError:
         error = ArrayNotFoundError if kind == "array" else GroupNotFoundError
@@ -261,7 +266,7 @@ async def change_attributes(
         )
 
     async def change_v3(document: Document | None) -> Document:
-        if document is None or StoredNode(store_path, ZARR_JSON, document, None).kind != kind:
+        if document is None or kind_of(document) != kind:
             raise gone()
         return {**document, "attributes": apply(document.get("attributes"))}
 
