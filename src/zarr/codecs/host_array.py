@@ -60,7 +60,9 @@ class HostSerializer(ArrayBytesCodec):
 
     def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         values = self.deserialize(chunk_data.as_buffer_like(), chunk_spec).reshape(chunk_spec.shape)
-        values = values.astype(chunk_spec.dtype.to_native_dtype(), copy=False)
+        # `astype` would copy between two instances of StringDType, though they are equal.
+        if values.dtype != (dtype := chunk_spec.dtype.to_native_dtype()):
+            values = values.astype(dtype)
         return chunk_spec.prototype.nd_buffer.from_numpy_array(values)
 
 

@@ -29,8 +29,8 @@ def refuse_pickle(config: object) -> None:
     """Raise PickleCodecDisabledError if a numcodecs configuration holds pickle, unless that is allowed."""
     if _holds_pickle(config) and setting("array", "allow_unsafe_pickle_decode") is not True:
         raise PickleCodecDisabledError(
-            "The pickle codec runs whatever code the data holds. If you trust the data, open it "
-            "within zarr.config.set({'array.allow_unsafe_pickle_decode': True})."
+            "The pickle codec runs whatever code the data holds. If you trust the data, open and "
+            "read it within zarr.config.set({'array.allow_unsafe_pickle_decode': True})."
         )
 
 

@@ -149,7 +149,7 @@ class _Filter(NumcodecsCodec, HostFilter):
             return chunk_spec
         # Only a sharding codec sees this fill value, and any will do so long as all writers agree.
         with np.errstate(all="ignore"):
-            fill_value = np.asarray(chunk_spec.fill_value).astype(encoded)[()]
+            fill_value = np.asarray(0 if decoded.kind in "SU" else chunk_spec.fill_value).astype(encoded)[()]
         dtype = parse_data_type(encoded, zarr_format=3)
         return dataclasses.replace(chunk_spec, dtype=dtype, fill_value=fill_value)
 
@@ -310,3 +310,8 @@ class ZFPY(_Serializer, codec_id="zfpy"):
 
 class Pickle(_Serializer, codec_id="pickle"):
     """Python's pickle. Raises PickleCodecDisabledError unless `array.allow_unsafe_pickle_decode` is set."""
+
+    def deserialize(self, data: memoryview, spec: ArraySpec) -> NDArray[Any]:
+        # Arrays with the same metadata share their codecs, so this one may date from when it was allowed.
+        refuse_pickle(self.codec_config)
+        return super().deserialize(data, spec)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.spec import ArraySpec
+from zarr.codecs import short_strings
 from zarr.codecs.host_array import HostSerializer
 from zarr.codecs.options import Configured
 from zarr.registry import import_numcodecs
@@ -68,6 +69,15 @@ class VLenUTF8Codec(_VLenCodec):
     codec_name = "vlen-utf8"
     _numcodecs_class = "VLenUTF8"
     _last = _LAST.decode()
+
+    def serialize(self, values: NDArray[Any], spec: ArraySpec) -> BytesLike:
+        quick = short_strings.encode(values.reshape(-1)) if values.dtype == np.dtypes.StringDType() else None
+        return super().serialize(values, spec) if quick is None else quick
+
+    def deserialize(self, data: memoryview, spec: ArraySpec) -> NDArray[Any]:
+        check_count(data, count := math.prod(spec.shape))
+        quick = short_strings.decode(data, count)
+        return super().deserialize(data, spec) if quick is None else quick
 
 
 class VLenBytesCodec(_VLenCodec):

@@ -35,7 +35,7 @@ def _library() -> SimpleNamespace:
         require("zfpy", "codecs", "The zfp codec"),
         stream_close="vp",
         stream_open="ppn",
-        stream_rtell="np",
+        stream_rseek="vpn",
         zfp_compress="npp",
         zfp_decompress="npp",
         zfp_field_alloc="p",
@@ -87,11 +87,15 @@ class _Job:
 
     def attach(self, data: BytesLike, room: int) -> None:
         """Point the stream at a copy of `data`, followed by zeros up to at least `room` bytes."""
-        self.memory = np.zeros(max(room, len(data)) + 2 * _WORD, np.uint8)
-        self.memory[: len(data)] = np.frombuffer(data, np.uint8)
+        # The library counts whole words. If the data ends with one, reading a bit too many shows.
+        start = -len(data) % _WORD
+        self.end = start + len(data)
+        self.memory = np.zeros(max(room, len(data)) + 3 * _WORD, np.uint8)
+        self.memory[start : self.end] = np.frombuffer(data, np.uint8)
         self.bits = self.c.stream_open(pointer(self.memory), self.memory.size)
         self._cleanup.callback(self.c.stream_close, self.bits)
         self.c.zfp_stream_set_bit_stream(self.stream, self.bits)
+        self.c.stream_rseek(self.bits, 8 * start)
 
     def worst_case(self) -> int:
         """More bytes than any stream for this field can take, sound or not."""
@@ -106,12 +110,12 @@ class _Job:
         self.c.zfp_field_size(self.field, lengths)
         return tuple(length for length in reversed(lengths) if length)
 
-    def decompress(self, values: NDArray[Any], size: int) -> NDArray[Any]:
+    def decompress(self, values: NDArray[Any]) -> NDArray[Any]:
         self.c.zfp_field_set_pointer(self.field, values.ctypes.data)
         used = self.c.zfp_decompress(self.stream, self.field)
-        # Streams are padded to whole words, of one byte or eight according to the writer's build.
-        if not used or abs(used - size) >= _WORD:
-            raise ValueError(f"the zfp data should have {used} bytes, but has {size}")
+        # Writers pad a stream to whole words, of one byte or eight.
+        if not max(self.end - _WORD, 0) < used <= self.end:
+            raise ValueError(f"the zfp data is {'cut short' if used > self.end else 'too long'}")
         return values
 
 
@@ -135,7 +139,7 @@ def decode(data: BytesLike, into: NDArray[Any], mode: str, options: Sequence[flo
     with _job() as job:
         job.configure(into, mode, options)
         job.attach(data, job.worst_case())
-        return job.decompress(into, len(data))
+        return job.decompress(into)
 
 
 def decode_with_header(data: BytesLike, limit: int) -> NDArray[Any]:
@@ -148,4 +152,4 @@ def decode_with_header(data: BytesLike, limit: int) -> NDArray[Any]:
         check_limit("zfp", math.prod(shape) * dtype.itemsize, limit)
         job.attach(data, job.worst_case())
         job.c.zfp_read_header(job.stream, job.field, _FULL_HEADER)
-        return job.decompress(np.empty(shape, dtype), len(data))
+        return job.decompress(np.empty(shape, dtype))
