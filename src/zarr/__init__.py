@@ -2,6 +2,12 @@
 
 from zarr._version import __version__
 from zarr.api.diagnostics import print_debug_info, set_format, set_log_level
+from zarr.api.stored_chunks import (
+    chunks_initialized,
+    nchunks_initialized,
+    nshards_initialized,
+    shards_initialized,
+)
 from zarr.api.synchronous import (
     array,
     consolidate_metadata,
@@ -26,9 +32,11 @@ from zarr.api.synchronous import (
     save,
     save_array,
     save_group,
+    tree,
     zeros,
     zeros_like,
 )
+from zarr.indexing.grid import iter_grid
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.async_group import AsyncGroup
@@ -42,6 +50,7 @@ __all__ = [
     "Group",
     "__version__",
     "array",
+    "chunks_initialized",
     "config",
     "consolidate_metadata",
     "create",
@@ -54,7 +63,10 @@ __all__ = [
     "full",
     "full_like",
     "group",
+    "iter_grid",
     "load",
+    "nchunks_initialized",
+    "nshards_initialized",
     "ones",
     "ones_like",
     "open",
@@ -68,6 +80,8 @@ __all__ = [
     "save_group",
     "set_format",
     "set_log_level",
+    "shards_initialized",
+    "tree",
     "zeros",
     "zeros_like",
 ]

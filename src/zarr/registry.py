@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
@@ -72,6 +73,7 @@ class Registry(dict[str, type[T]], Generic[T]):
             del self.lazy_load_list[-1:]
 
 
+_import_lock = threading.Lock()
 _codecs: defaultdict[str, Registry[Any]] = defaultdict(Registry)
 _others: defaultdict[str, Registry[Any]] = defaultdict(Registry)
 
@@ -96,8 +98,8 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 @functools.cache
 def import_numcodecs() -> ModuleType:
     """Import numcodecs without its warning about the crc32c package, which we need for ourselves."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*crc32c")
+    # Recorded, because it overrides filters. Locked, because `catch_warnings` is not for two threads at once.
+    with _import_lock, warnings.catch_warnings(record=True):
         return importlib.import_module("numcodecs")
 
 

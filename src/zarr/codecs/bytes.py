@@ -11,6 +11,7 @@ import math
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from zarr.abc.buffer import Buffer, NDBuffer
 from zarr.abc.codec import ArrayBytesCodec
@@ -76,10 +77,28 @@ class BytesCodec(ArrayBytesCodec):
     def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         stored = self.stored_dtype(chunk_spec.dtype)
         data = check_size(chunk_data.as_buffer_like(), math.prod(chunk_spec.shape) * stored.itemsize)
-        values = np.ndarray(chunk_spec.shape, stored, data)
+        values: NDArray[Any] = np.ndarray(chunk_spec.shape, stored, data)
+        if has_spare_bits(chunk_spec.dtype):
+            values = values.copy()
+            _clear_spare_bits(values, chunk_spec.dtype)
         native = values.astype(chunk_spec.dtype.to_native_dtype(), copy=False)
         return chunk_spec.prototype.nd_buffer.from_numpy_array(native)
 
     def _encode_sync(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer | None:
         values = np.ascontiguousarray(chunk_data.as_numpy_array(), self.stored_dtype(chunk_spec.dtype))
         return chunk_spec.prototype.buffer.from_bytes(values.reshape(-1).view(np.uint8).data)
+
+
+def has_spare_bits(dtype: ZDType[Any, Any]) -> bool:
+    """Whether a value, or a field of it, is narrower than its byte. Readers must ignore the other bits."""
+    return getattr(dtype, "item_bits", 8) < 8 or any(
+        has_spare_bits(f[1]) for f in getattr(dtype, "fields", ())
+    )
+
+
+def _clear_spare_bits(values: NDArray[Any], dtype: ZDType[Any, Any]) -> None:
+    # ml_dtypes would take them for a sign.
+    for name, field in getattr(dtype, "fields", ()):
+        _clear_spare_bits(values[name], field)
+    if (bits := getattr(dtype, "item_bits", 8)) < 8:
+        values.view(np.uint8)[...] &= (1 << bits) - 1

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from zarr.abc.codec import ArrayArrayCodec, ArrayBytesCodec, BaseCodec, BytesBytesCodec, Codec
 from zarr.abc.metadata import parse_named_configuration
 from zarr.abc.spec import ArraySpec
-from zarr.codecs.bytes import BytesCodec
+from zarr.codecs.bytes import BytesCodec, has_spare_bits
 from zarr.codecs.fill import FillValue
 from zarr.codecs.host import HostBytesCodec, check_size
 from zarr.codecs.transpose import TransposeCodec
@@ -38,7 +38,7 @@ def codec_from_json(value: Codec | Mapping[str, Any] | str) -> Codec:
 def split_codecs(
     codecs: Iterable[Codec],
 ) -> tuple[tuple[ArrayArrayCodec, ...], ArrayBytesCodec, tuple[BytesBytesCodec, ...]]:
-    """The filters, the serializer and the compressors. Raises ValueError or TypeError if they are not that."""
+    """The filters, the serializer and the compressors. Raises ValueError or TypeError otherwise."""
     codecs = tuple(codecs)
     serializers = [i for i, codec in enumerate(codecs) if isinstance(codec, ArrayBytesCodec)]
     if len(serializers) != 1:
@@ -51,10 +51,11 @@ def split_codecs(
 
 
 def fit_codecs(codecs: Iterable[Codec], spec: ArraySpec, shape: Shape, chunk_grid: Any) -> tuple[Codec, ...]:
-    """The codecs with their open options filled in for an array. Raises ValueError if one does not suit it."""
-    filters, serializer, compressors = split_codecs(codecs)
+    """The codecs with their open options filled in for an array. Raises ValueError if one is unfit."""
+    codecs = tuple(codecs)
+    split_codecs(codecs)
     fitted, chunk_shape = [], spec.shape
-    for codec in (*filters, serializer, *compressors):
+    for codec in codecs:
         codec = codec.evolve_from_array_spec(spec)
         # After a codec that reshapes chunks, the array's own shape and grid no longer describe them.
         if spec.shape == chunk_shape:
@@ -129,6 +130,7 @@ class CodecChain:
         self.plain = (
             self.nbytes > 0
             and is_stock(serializer, BytesCodec)
+            and not has_spare_bits(self.spec.dtype)
             and all(is_stock(codec, TransposeCodec) for codec in filters)
         )
         self.raw = self.plain and not compressors

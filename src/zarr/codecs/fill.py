@@ -24,7 +24,7 @@ class FillValue:
         self._bytes = b"" if dtype.hasobject else self.array.tobytes()
 
     def empty_chunks(self, stack: NDArray[Any], memory: memoryview | None) -> set[int]:
-        """The positions of the chunks that hold only the fill value. `memory` is the stack's, if it is flat."""
+        """The positions of the chunks that hold only the fill value. `memory` is the stack's, if flat."""
         if memory is None:
             return {position for position in range(len(stack)) if self.fills(stack[position, ...])}
         size, fill = len(memory) // len(stack), self._bytes

@@ -66,7 +66,9 @@ def _start_of_row(format: ShardFormat, index: Index, positions: list[int], shard
     if not low <= start <= high - len(rows) * size or (rows[:, 1] != size).any():
         return None
     return (
-        start if (rows[:, 0] == np.arange(start, start + len(rows) * size, size, np.uint64)).all() else None
+        start
+        if (rows[:, 0] == np.arange(start, start + len(rows) * size, size, dtype=np.uint64)).all()
+        else None
     )
 
 

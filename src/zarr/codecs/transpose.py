@@ -33,7 +33,7 @@ class TransposeCodec(ArrayArrayCodec):
         are_integers = all(isinstance(a, int | np.integer) and not isinstance(a, bool) for a in axes)
         if not are_integers or set(axes) != set(range(len(axes))):
             raise ValueError(f"The order of a transpose must name each axis once, got {order!r}.")
-        object.__setattr__(self, "order", tuple(int(axis) for axis in axes))  # type: ignore[arg-type]
+        object.__setattr__(self, "order", tuple(int(axis) for axis in axes))
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:

@@ -67,7 +67,7 @@ def _edit(
         write_shard(format, draft, region, values, ignore_old=ignore_old, keep_empty=keep_empty)
         return
     chain, old = layout.chain(piece), None if ignore_old else draft.old
-    stored = old and old.read(0, min(old.size, chain.max_stored_size + 1))
+    stored = None if old is None else old.read(0, min(old.size, chain.max_stored_size + 1))
     with Scratch() as scratch:
         keep_empty = keep_empty or layout.config.write_empty_chunks
         (encoded,) = encode_batch(chain, piece, [stored], values, scratch, keep_empty)

@@ -104,7 +104,8 @@ class Batch:
         if not self.whole or any([len(span.chunks) > 1 for span in self.spans[1:]]):
             return None
         runs: list[Any] = [span.part for span in self.spans]
-        window = array[(*[slice(run.at, run.at + run.size) for run in runs], ...)]
+        in_array: Any = (*[slice(run.at, run.at + run.size) for run in runs], ...)
+        window: NDArray[Any] = array[in_array]
         return window.reshape(self.count, *chunk_shape) if window.flags.c_contiguous else None
 
     def _pairs(self, stack: NDArray[Any], array: NDArray[Any]) -> Iterator[tuple[Any, Any, Any, Any]]:

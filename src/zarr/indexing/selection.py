@@ -33,6 +33,8 @@ class Selection(NamedTuple):
 
     def align(self, array: Any) -> Any:
         """An array of `shape`, as the engine sees it. A view, if it is C-contiguous or `is_outer`."""
+        if not array.size:
+            return array
         if axis := self.points_axis:
             lengths = self.aligned_shape
             array = array.reshape(lengths[axis], *lengths[:axis], *lengths[axis + 1 :])
@@ -298,5 +300,6 @@ def _advanced(items: Sequence[Any], shape: Shape) -> Selection:
     coordinates = [_indices(np.broadcast_to(a, block).reshape(-1), i, shape[i]) for i, a in arrays.items()]
     first = min(arrays)
     aligned[first] = count
-    region = (*runs[:first], Points(tuple(arrays), tuple(coordinates), np.arange(count)), *runs[first:])
+    points = Points(tuple(arrays), tuple(coordinates), np.arange(count))
+    region: Region = (*runs[:first], points, *runs[first:])
     return Selection(region, tuple(result), tuple(aligned), tuple(flipped), 0 if adjacent else first, False)

@@ -164,7 +164,7 @@ def _offsets(dimension: Dimension, chunks: Indices) -> Any:
 
 
 def _sort_keys(located: list[Indices]) -> Any:
-    """One number for each point, in the order of their chunks, and as narrow as can be: that sorts fastest."""
+    """One number for each point, in the order of their chunks, as narrow as can be: that sorts fastest."""
     lengths = [int(chunks.max()) + 1 for chunks in located]
     total = math.prod(lengths)
     if total >= 1 << 63:

@@ -8,14 +8,15 @@ from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
 
-from zarr.abc.buffer import BufferPrototype, NDBuffer
+from zarr.abc.buffer import BufferPrototype
 from zarr.abc.spec import ArrayConfig, ArrayConfigLike
 from zarr.buffer import cpu
+from zarr.display.info import ArrayInfo
 from zarr.engine.values import Fields
 from zarr.indexing import selection as select
 from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncIndexer, Indexer
-from zarr.nodes.async_array import AsyncArray, M, as_scalar
+from zarr.nodes.async_array import AsyncArray, M, Out, as_scalar
 from zarr.nodes.attributes import Attributes
 from zarr.runtime import driver
 from zarr.storage.path import StorePath
@@ -23,7 +24,6 @@ from zarr.storage.resolve import StoreLike
 from zarr.types import Shape, ShapeLike
 
 T = TypeVar("T")
-Out: TypeAlias = NDBuffer | NDArray[Any] | None
 Prototype: TypeAlias = BufferPrototype | None
 
 _BYTES_PER_ITERATION = 128 << 20
@@ -281,6 +281,10 @@ class Array(ArrayBase, Generic[M]):
         return self._run(self._async_array.nshards_initialized())
 
     _nshards_initialized = nshards_initialized
+
+    def info_complete(self) -> ArrayInfo:
+        """`info`, with the stored size, the compression ratio and which chunks are stored. Reads none."""
+        return self._run(self._async_array.info_complete())
 
     def nbytes_stored(self) -> int:
         """The size of all that is stored for the array, with its metadata."""

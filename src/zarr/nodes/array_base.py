@@ -13,6 +13,7 @@ from zarr.abc.numcodec import Numcodec
 from zarr.abc.spec import ArrayConfig
 from zarr.abc.store import Store
 from zarr.codecs.chain import split_codecs
+from zarr.display.info import ArrayInfo
 from zarr.indexing.grid import ChunkGrid, iter_grid
 from zarr.metadata import ArrayV2Metadata
 from zarr.storage.path import StorePath
@@ -232,6 +233,14 @@ class ArrayBase:
     _iter_chunk_regions, _iter_shard_regions = iter_chunk_regions, iter_shard_regions
     _iter_chunk_keys, _iter_shard_keys = iter_chunk_keys, iter_shard_keys
     _chunk_grid_shape, _shard_grid_shape, _nshards = cdata_shape, shard_grid_shape, nshards
+
+    @property
+    def info(self) -> ArrayInfo:
+        """A summary to print. The store is not asked: see `info_complete`."""
+        return ArrayInfo(self)
+
+    def _repr_html_(self) -> str:
+        return self.info._repr_html_()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.store_path} shape={self.shape} dtype={self.dtype}>"

@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, Self
+from typing import Any, Generic, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
 from zarr.abc.buffer import BufferPrototype, NDBuffer, default_buffer_prototype
 from zarr.abc.spec import ArrayConfig, ArrayConfigLike, parse_array_config
+from zarr.display.info import ArrayInfo, Stored
 from zarr.engine.engine import Engine
 from zarr.engine.values import Fields, is_lazy, read_selection, write_selection
 from zarr.errors import NodeTypeValidationError, StaleArrayError
@@ -27,6 +29,7 @@ from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import Shape, ShapeLike, ZarrFormat
 
+Out: TypeAlias = NDBuffer | NDArray[Any] | None
 M = TypeVar("M", bound=ArrayMetadata, default=Any)
 
 
@@ -118,7 +121,7 @@ class AsyncArray(ArrayBase, Generic[M]):
     async def _read(
         self,
         selection: Selection,
-        out: NDBuffer | None = None,
+        out: Out = None,
         fields: Fields = None,
         prototype: BufferPrototype | None = None,
     ) -> Any:
@@ -134,7 +137,7 @@ class AsyncArray(ArrayBase, Generic[M]):
     ) -> None:
         engine = await self._engine_for_writing()
         shape = engine.metadata.shape
-        if shape != self.shape and math.prod(selection.shape) and not fits(selection.region, shape):
+        if shape != self.shape and 0 not in selection.shape and not fits(selection.region, shape):
             raise StaleArrayError(
                 f"The array at {self.store_path} has shrunk from {self.shape} to {shape}, and the selection "
                 "reaches outside it. Nothing was written. Open it again."
@@ -155,7 +158,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         self,
         selection: Any,
         *,
-        out: NDBuffer | None = None,
+        out: Out = None,
         fields: Fields = None,
         prototype: BufferPrototype | None = None,
     ) -> Any:
@@ -166,7 +169,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         self,
         selection: Any,
         *,
-        out: NDBuffer | None = None,
+        out: Out = None,
         fields: Fields = None,
         prototype: BufferPrototype | None = None,
     ) -> Any:
@@ -177,7 +180,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         self,
         mask: Any,
         *,
-        out: NDBuffer | None = None,
+        out: Out = None,
         fields: Fields = None,
         prototype: BufferPrototype | None = None,
     ) -> Any:
@@ -262,6 +265,10 @@ class AsyncArray(ArrayBase, Generic[M]):
         return sum(
             math.prod(d.chunk_size(i) // inner for (d, inner), i in zip(axes, place)) for place in places
         )
+
+    async def info_complete(self) -> ArrayInfo:
+        """`info`, with the stored size, the compression ratio and which chunks are stored. Reads none."""
+        return ArrayInfo(self, Stored(await self.nbytes_stored(), await self._stored_shards()))
 
     async def nbytes_stored(self) -> int:
         """The size of all that is stored for the array, with its metadata."""

@@ -168,8 +168,10 @@ class BlockingStore(Store):
         return self._in_pages(lambda: self._children(prefix))
 
     def list_sizes(self, prefix: str) -> AsyncIterator[tuple[str, int]]:
-        sizes = lambda: ((key, self._size(key)) for key in self._keys(prefix))  # noqa: E731
-        return self._in_pages(lambda: ((key, size) for key, size in sizes() if size is not None))
+        def sizes() -> Iterator[tuple[str, int]]:
+            return ((key, size) for key in self._keys(prefix) if (size := self._size(key)) is not None)
+
+        return self._in_pages(sizes)
 
     async def _in_pages(self, listing: Callable[[], Iterable[T]]) -> AsyncIterator[T]:
         def lazily() -> Iterator[T]:

@@ -1,0 +1,194 @@
+"""The corners of indexing: result types, `out=`, fields, casting and errors."""
+
+import numpy as np
+import pytest
+
+import zarr
+from zarr.buffer import cpu
+from zarr.errors import BoundsCheckError, NegativeStepError, VindexInvalidSelectionError
+
+DATA = np.arange(1, 121, dtype="i4").reshape(6, 5, 4)
+same = np.testing.assert_array_equal
+
+
+@pytest.fixture
+def a():
+    return zarr.create_array({}, data=DATA, chunks=(4, 2, 3))
+
+
+def test_a_lone_list_keeps_its_axis(a):
+    same(a[0, :, [1, 2]], DATA[0][:, [1, 2]], strict=True)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        True,
+        (0, False),
+        ([1, 2], True, slice(None), 0),
+        ([0, 1], ..., [1, 2]),
+        (slice(None), [0, 1], ..., [1, 2]),
+        np.array([[0, 1], [2, 3]]),
+        (np.array(1), np.uint8(2)),
+        [],
+        range(2),
+    ],
+    ids=str,
+)
+def test_rare_keys_follow_numpy(a, key):
+    same(a[key], DATA[key], strict=True)
+
+
+def test_result_types(a):
+    assert type(a[0, 0, 0]) is np.ndarray
+    assert type(a.get_basic_selection((0, 0, 0))) is np.int32
+    assert a.vindex[0, 0, 0].shape == (1,)
+    assert type(zarr.zeros(())[()]) is np.float64
+    assert a.with_config({"order": "F"})[...].flags.f_contiguous
+
+
+def test_the_selection_methods(a):
+    model, mask, points = DATA.copy(), DATA % 5 == 0, ([0, 5], [1, 1], [3, 0])
+    for kind, key, numpy_key in [
+        ("basic", np.s_[1:3], np.s_[1:3]),
+        ("orthogonal", np.ix_([0, 5], [1], [0, 2]), np.ix_([0, 5], [1], [0, 2])),
+        ("coordinate", points, points),
+        ("mask", mask, mask),
+        ("block", (1, 0), np.s_[4:, :2]),
+    ]:
+        model[numpy_key] *= -1
+        getattr(a, f"set_{kind}_selection")(key, model[numpy_key])
+        same(getattr(a, f"get_{kind}_selection")(key), model[numpy_key])
+    same(a[...], model)
+
+
+async def test_the_async_methods(a):
+    array, mask = a.async_array, DATA > 100
+    await array.setitem((0, 0, 0), -1)
+    assert await array.getitem((0, 0, 0)) == -1
+    same(await array.get_orthogonal_selection(([1, 2], 0)), DATA[[1, 2], 0])
+    same(await array.get_coordinate_selection(([1], [2], [3])), DATA[[1], [2], [3]])
+    same(await array.get_mask_selection(mask), DATA[mask])
+    await array.vindex.setitem(mask, 0)
+    assert not (await array.oindex.getitem(5)).any()
+
+
+@pytest.mark.parametrize("make", [np.empty, lambda *a: np.empty(*a, order="F"), cpu.NDBuffer.empty])
+@pytest.mark.parametrize("dtype", ["i4", "f8"])
+def test_out_receives_the_values(a, make, dtype):
+    out, points = make((2, 2), dtype), ([[0, 1], [5, 2]], 1, 2)
+    result = a.get_coordinate_selection(points, out=out)
+    assert result is (out if isinstance(out, np.ndarray) else out.as_ndarray_like())
+    same(result, DATA[points])
+    same(a.get_basic_selection(np.s_[::-3, 3:, 0], out=out), DATA[::-3, 3:, 0])
+
+
+def test_out_of_the_wrong_shape_is_refused(a):
+    with pytest.raises(ValueError, match="out has the shape"):
+        a.get_basic_selection(0, out=np.empty((4, 5), "i4"))
+
+
+def test_a_result_never_shares_memory_with_the_store():
+    values = np.arange(8)
+    a = zarr.create_array({}, data=values, chunks=(8,), compressors=None)
+    values[:] = a[:][:] = -1
+    same(a[:], np.arange(8))
+
+
+@pytest.mark.parametrize(
+    ("read", "error", "words"),
+    [
+        (lambda a: a[6], BoundsCheckError, "6 on axis 0"),
+        (lambda a: a[0, [-6]], BoundsCheckError, "-6 on axis 1"),
+        (lambda a: a[np.array([2**64 - 1], "u8")], BoundsCheckError, "axis 0"),
+        (lambda a: a[0, 0, 0, 0], IndexError, "too many"),
+        (lambda a: a[..., ...], IndexError, "ellipsis"),
+        (lambda a: a[1.5], IndexError, "1.5"),
+        (lambda a: a[1.5:], TypeError, "integers"),
+        (lambda a: a[::0], ValueError, "zero"),
+        (lambda a: a[np.ones(5, bool)], IndexError, "mask on axis 0"),
+        (lambda a: a[[0, 1], [0, 1, 2]], IndexError, "broadcast"),
+        (lambda a: a["x"], IndexError, "no fields"),
+        (lambda a: a.oindex[[[0]]], IndexError, "1-dimensional"),
+        (lambda a: a.vindex[:, [0], [0]], VindexInvalidSelectionError, "each of the 3 axes"),
+        (lambda a: a.vindex[np.ones(6, bool)], VindexInvalidSelectionError, "mask"),
+        (lambda a: a.get_basic_selection([0]), IndexError, "oindex"),
+        (lambda a: a.blocks[2], BoundsCheckError, "length 2"),
+        (lambda a: a.blocks[::-1], NegativeStepError, "step"),
+        (lambda a: a.blocks[[0]], IndexError, "block selection"),
+    ],
+)
+def test_a_bad_selection_is_named(a, read, error, words):
+    with pytest.raises(error, match=words):
+        read(a)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        300,
+        -1,
+        [1, 2, 3, 256],
+        np.array(["1", "2", "3", "x"]),
+        np.array([1, 2, 3, None]),
+        float("nan"),
+        1j,
+        [1, 2],
+    ],
+    ids=repr,
+)
+def test_what_numpy_refuses_is_refused_before_any_write(value):
+    a = zarr.create_array({}, data=np.full(4, 9, "u1"), chunks=(1,))
+    with pytest.raises((TypeError, ValueError, OverflowError)) as expected:
+        np.empty(4, "u1")[:] = value
+    with pytest.raises(expected.type):
+        a[:] = value
+    same(a[:], [9] * 4)
+
+
+@pytest.mark.parametrize(
+    "value", [2.9, np.array([300, 1.5, 2, 3]).astype("i8"), np.array([[1, 2, 3, 4]]), np.array(list("1234"))]
+)
+def test_values_are_cast_as_by_numpy(value):
+    a, model = zarr.zeros(4, chunks=3, dtype="u1"), np.zeros(4, "u1")
+    a[:] = model[:] = value
+    same(a[:], model)
+
+
+@pytest.mark.parametrize("layout", [{}, {"shards": (4,)}, {"zarr_format": 2}])
+def test_fields(layout):
+    model = np.array([(i, i / 2, -i) for i in range(8)], [("a", "i4"), ("b", "f8"), ("c", "i2")])
+    array = zarr.create_array({}, data=model, chunks=(2,), **layout)
+    array["b"] = model["b"] = 9
+    array["a", 2:5] = model["a"][2:5] = [7, 8, 9]
+    array.oindex[[0, 7], "c"] = model["c"][[0, 7]] = 5
+    array.set_basic_selection(1, (3, 4), fields=["c", "a"])
+    model[["c", "a"]][1] = (3, 4)
+    same(array[:], model)
+    same(array["b", ::-1], model["b"][::-1], strict=True)
+    assert array["c", "a"].tolist() == array[["c", "a"]].tolist() == model[["c", "a"]].tolist()
+    same(array.get_basic_selection(fields="a", out=np.empty(8)), model["a"])
+    with pytest.raises(IndexError, match="'d'"):
+        array["d"]
+
+
+def test_it_behaves_like_a_sequence(a):
+    assert len(a) == 6
+    same(list(a), DATA)
+    same(np.asarray(a, dtype="f4"), DATA.astype("f4"), strict=True)
+    assert zarr.zeros(0) and list(zarr.zeros(0)) == []
+    with pytest.raises(TypeError, match="0-d"):
+        iter(zarr.zeros(()))
+    with pytest.raises(ValueError, match="copy"):
+        np.asarray(a, copy=False)
+
+
+def test_cost_follows_the_selection_not_the_array():
+    a = zarr.create_array({}, shape=(10**9,) * 3, chunks=(2, 2, 2), dtype="u1")
+    points = ([0, 10**9 - 1, 5], [10**9 - 1, 3, 5], [7, 10**9 - 1, 5])
+    a.vindex[points] = [1, 2, 3]
+    same(a.vindex[points], [1, 2, 3])
+    same(a[5 :: 10**8, 5, 5], [3] + [0] * 9)
+    assert a.nchunks_initialized == 3
+    a.resize((6, 10**9, 10**9))
+    assert a.nchunks_initialized == 2
