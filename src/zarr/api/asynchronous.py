@@ -12,6 +12,7 @@ from zarr.api.opening import (
     open_like,
 )
 from zarr.api.saving import load, save, save_array, save_group
+from zarr.api.showing import tree
 from zarr.nodes.new_array import create_array, from_array
 from zarr.nodes.shorthands import (
     array,
@@ -50,6 +51,7 @@ __all__ = [
     "save",
     "save_array",
     "save_group",
+    "tree",
     "zeros",
     "zeros_like",
 ]

@@ -38,6 +38,7 @@ __all__ = [
     "save",
     "save_array",
     "save_group",
+    "tree",
     "zeros",
     "zeros_like",
 ]
@@ -86,6 +87,7 @@ open_like = blocking(asynchronous.open_like)
 save = blocking(asynchronous.save)
 save_array = blocking(asynchronous.save_array)
 save_group = blocking(asynchronous.save_group)
+tree = blocking(asynchronous.tree)
 zeros = blocking(asynchronous.zeros)
 zeros_like = blocking(asynchronous.zeros_like)
 

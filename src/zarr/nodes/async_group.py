@@ -10,6 +10,8 @@ import numpy as np
 
 from zarr.abc.spec import ArrayConfigLike, parse_array_config
 from zarr.abc.store import Store
+from zarr.display.info import GroupInfo
+from zarr.display.tree import Tree
 from zarr.dtype import parse_dtype
 from zarr.errors import ArrayNotFoundError, ContainsArrayError, ContainsGroupError, GroupNotFoundError
 from zarr.metadata import GroupMetadata
@@ -33,6 +35,7 @@ from zarr.nodes.new_array import (
     passed_on,
 )
 from zarr.nodes.notices import warn, warn_renamed
+from zarr.nodes.outline import outline
 from zarr.nodes.places import member_path
 from zarr.nodes.removal import check_removable, holds_node, remove_node
 from zarr.nodes.stored import Document, change_attributes, not_found, read_metadata
@@ -264,6 +267,40 @@ class AsyncGroup:
     def group_values(self) -> AsyncIterator[AsyncGroup]:
         """The subgroups."""
         return (group async for _, group in self.groups())
+
+    # Showing
+
+    @property
+    def info(self) -> GroupInfo:
+        """A summary to print. The store is not asked: see `info_complete`."""
+        return GroupInfo(self)
+
+    async def info_complete(self) -> GroupInfo:
+        """`info`, with the numbers of arrays and groups at any depth below."""
+        kinds = [type(node) async for _, node in self.members(None)]
+        return GroupInfo(self, (kinds.count(AsyncArray), kinds.count(AsyncGroup)))
+
+    async def tree(
+        self,
+        expand: bool | None = None,
+        level: int | None = None,
+        *,
+        max_nodes: int = 500,
+        plain: bool = False,
+    ) -> Tree:
+        """The hierarchy, to print or to show in a notebook. Raises ValueError if it cannot be listed.
+
+        Args:
+            expand: Whether subgroups start unfolded in a notebook. By default they do in a small tree.
+            level: How many levels of subgroups to enter. None for all.
+            max_nodes: The most members to read and show. Those nearest the top come first.
+            plain: No bold names, even in a terminal.
+        """
+        root = await outline(self.store_path, self.metadata, level, max_nodes)
+        return Tree(root, max_nodes, expand=expand, plain=plain)
+
+    def _repr_html_(self) -> str:
+        return self.info.html_with(None)
 
     # Creating members
 

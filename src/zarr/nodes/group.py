@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mappin
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 from zarr.abc.store import Store
+from zarr.display.info import GroupInfo
 from zarr.metadata import GroupMetadata
 from zarr.metadata.group import NodeMetadata
 from zarr.nodes.array import Array
@@ -244,6 +245,22 @@ class Group:
     def group_values(self) -> Iterator[Group]:
         """The subgroups."""
         yield from self._iterate(self._async_group.group_values())
+
+    # Showing
+
+    @property
+    def info(self) -> GroupInfo:
+        """A summary to print. The store is not asked: see `info_complete`."""
+        return self._async_group.info
+
+    info_complete = _blocking(AsyncGroup.info_complete)
+    tree = _blocking(AsyncGroup.tree)
+
+    def _repr_html_(self) -> str:
+        try:
+            return self.info.html_with(self.tree())
+        except (ValueError, OSError) as error:
+            return self.info.html_with(error)
 
     # Creating, removing and moving members
 

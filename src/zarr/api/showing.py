@@ -1,0 +1,15 @@
+"""The older way to ask for a group's tree."""
+
+from __future__ import annotations
+
+from zarr.display.tree import Tree
+from zarr.nodes.async_group import AsyncGroup
+from zarr.nodes.group import Group
+from zarr.nodes.notices import warn_renamed
+
+
+async def tree(grp: AsyncGroup | Group, expand: bool | None = None, level: int | None = None) -> Tree:
+    """The older spelling of `Group.tree`."""
+    warn_renamed("zarr.tree", "Group.tree")
+    await grp.store_path.ready()
+    return await (grp._async_group if isinstance(grp, Group) else grp).tree(expand, level)

@@ -1,0 +1,1 @@
+"""What people see: summaries, trees, the views in notebooks, and progress bars."""
