@@ -263,6 +263,15 @@ _SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _SHUFFLE_WORDS = {"none": 0, "byte": 1, "bit": 2, "auto": -1, **{word: n for n, word in enumerate(_SHUFFLES)}}
 
 
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _codec_name(name: str) -> str:
+    """The name of a well-known codec in any case. Those of plug-ins may well have capitals."""
+    return word if (word := _word(name)) in _REPAIRED_CODECS else name
+
+
 def _repair_options(name: str, options: Mapping[str, Any]) -> Document:
     """Numbers written as strings or words, and options that do not bear on decoding."""
     if name not in _REPAIRED_CODECS:
@@ -286,6 +295,7 @@ def repair_numcodec(value: Any) -> Any:
     value = {"id": value} if isinstance(value, str) else value
     if not isinstance(value, dict) or not isinstance(name := value.get("id"), str):
         return None if value in ({}, [], {"id": None}) else value
+    name = _codec_name(name)
     return {**_repair_options(name, value), "id": name}
 
 
@@ -337,10 +347,13 @@ def _repair_codec(codec: Any, dtype: ZDType[Any, Any], ndim: int, depth: int) ->
         return codec
     if not isinstance(options := codec.get("configuration") or {}, dict):
         return codec
+    name = _codec_name(name)
     options = _repair_options(name, options)
     if name in ("bytes", "endian"):
         name = "bytes"
-        if options.get("endian") is None and dtype.to_native_dtype().names:
+        if options.get("endian") is not None:
+            options["endian"] = _word(options["endian"])
+        elif dtype.to_native_dtype().names:
             options["endian"] = "little"  # Records were written without it at first.
     elif name == "transpose" and "order" in options:
         order, axes = options["order"], list(range(ndim))
