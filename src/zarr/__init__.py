@@ -1,5 +1,7 @@
 """Chunked, compressed N-dimensional arrays: Zarr formats 2 and 3."""
 
+import importlib
+
 from zarr._version import __version__
 from zarr.api.diagnostics import print_debug_info, set_format, set_log_level
 from zarr.api.stored_chunks import (
@@ -85,3 +87,10 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # Code written for zarr-python reaches these after a bare `import zarr`.
+    if name in ("core", "experimental"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

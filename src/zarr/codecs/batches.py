@@ -52,9 +52,10 @@ def _fields_of(stack: NDArray[Any], array: NDArray[Any]) -> NDArray[Any]:
     return stack if names is None or names == stack.dtype.names else stack[list(names)]
 
 
-def _decode(
+def decode_stack(
     chain: CodecChain, stored: Sequence[BytesLike | None], scratch: Scratch, into: NDArray[Any] | None
 ) -> NDArray[Any]:
+    """`chain.decode`, but whatever a codec raises for bad bytes becomes a DamageError."""
     try:
         return chain.decode(stored, scratch, into)
     except (ImportError, PickleCodecDisabledError):
@@ -63,7 +64,7 @@ def _decode(
         if len(stored) > 1:
             for position, data in enumerate(stored):
                 try:
-                    _decode(chain, [data], scratch, None)
+                    decode_stack(chain, [data], scratch, None)
                 except DamageError as damage:
                     damage.position = position
                     raise damage from damage.__cause__
@@ -77,9 +78,9 @@ def read_batch(
     with Scratch() as scratch:
         in_place = batch.as_stack(out, chain.shape)
         if chain.is_stored_form(in_place):
-            _decode(chain, stored, scratch, in_place)
+            decode_stack(chain, stored, scratch, in_place)
         else:
-            place_stack(batch, _decode(chain, stored, scratch, None), out)
+            place_stack(batch, decode_stack(chain, stored, scratch, None), out)
 
 
 def fill_batch(chain: CodecChain, shape: Shape, batch: Batch, out: NDArray[Any]) -> None:
@@ -108,7 +109,7 @@ def encode_batch(
     if stack is None or not chain.is_stored_form(stack):
         stack = chain.blank(batch.count, scratch)
         if old is not None:
-            _decode(chain, old, scratch, stack)
+            decode_stack(chain, old, scratch, stack)
         batch.scatter(values, _fields_of(stack, values))
     # Without a fill value, other readers may show anything for an absent chunk.
     return chain.encode(stack, keep_empty or chain.spec.fill_value is None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.buffer import BufferPrototype
+from zarr.abc.codec import CodecPipeline
 from zarr.abc.spec import ArrayConfig
 from zarr.abc.store import as_folder
 from zarr.buffer import cpu
-from zarr.engine import awaited_read, awaited_write, direct
+from zarr.engine import awaited_read, awaited_write, direct, handover
 from zarr.engine.layout import Layout
+from zarr.engine.pipeline import BatchedCodecPipeline
 from zarr.errors import ChunkNotFoundError
 from zarr.indexing.region import Region
 from zarr.metadata import ArrayMetadata
@@ -27,8 +30,15 @@ from zarr.types import Shape
 class Engine:
     """Reads and writes regions of one array, in host memory. Threads and event loops share it."""
 
-    def __init__(self, metadata: ArrayMetadata, store_path: StorePath, config: ArrayConfig) -> None:
+    def __init__(
+        self,
+        metadata: ArrayMetadata,
+        store_path: StorePath,
+        config: ArrayConfig,
+        pipeline_class: type[CodecPipeline] = BatchedCodecPipeline,
+    ) -> None:
         self.metadata, self.store_path, self.config = metadata, store_path, config
+        self.pipeline_class, self._hands_over = pipeline_class, pipeline_class not in handover.OWN_PIPELINES
         self.dtype: np.dtype[Any] = metadata.dtype.to_native_dtype()
         self._key_encoding = metadata.chunk_key_encoding
         # Some writers of format 2 nest their chunks in folders without saying so.
@@ -36,8 +46,13 @@ class Engine:
         self._layouts: dict[BufferPrototype, Layout] = {}
 
     def with_config(self, **changes: Any) -> Engine:
-        """An engine for the same array with other settings."""
+        """An engine for the same array with other settings, which does its work itself."""
         return Engine(self.metadata, self.store_path, dataclasses.replace(self.config, **changes))
+
+    @functools.cached_property
+    def pipeline(self) -> CodecPipeline:
+        """The array's codec pipeline. Only one from another package is given any work."""
+        return handover.build_pipeline(self.pipeline_class, self.metadata, self.store_path.store)
 
     def layout(self, prototype: BufferPrototype = cpu.buffer_prototype) -> Layout:
         """The layout for calls that want `prototype`. Stores and codecs always get host memory."""
@@ -51,6 +66,9 @@ class Engine:
         """Put the values of a region in `out`, an array that is aligned with it."""
         if not out.size:
             return
+        if self._hands_over:
+            await self.settle_keys()
+            return await handover.read(self.pipeline, self.layout(prototype), region, out)
         layout, unsure = self.layout(prototype), self._may_be_nested
         try:
             if (access := layout.store.direct_access) is not None:
@@ -71,7 +89,9 @@ class Engine:
             return
         await self.settle_keys()
         layout = self.layout(prototype)
-        if (access := layout.store.direct_access) is not None:
+        if self._hands_over:
+            await handover.write(self.pipeline, layout, region, values)
+        elif (access := layout.store.direct_access) is not None:
             await offload(direct.write, layout, access, region, values)
         else:
             await awaited_write.write(layout, region, values)

@@ -133,6 +133,11 @@ def split_fields(key: Any) -> tuple[Any, str | list[str] | None]:
     return rest, names[0] if len(names) == 1 else names
 
 
+def items_by_axis(key: Any, ndim: int) -> list[Any]:
+    """The parts of a key, with a slice for each axis that it leaves out. Raises IndexError."""
+    return _expand(_items(key), ndim)
+
+
 def _names_fields(item: object) -> bool:
     return isinstance(item, str) or (isinstance(item, list) and bool(item) and isinstance(item[0], str))
 

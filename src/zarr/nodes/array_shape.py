@@ -53,7 +53,7 @@ def engine_as_stored(engine: Engine, data: BytesLike | None) -> Engine:
 
 
 def _with_metadata(engine: Engine, metadata: ArrayMetadata) -> Engine:
-    return Engine(metadata, engine.store_path, engine.config)
+    return Engine(metadata, engine.store_path, engine.config, engine.pipeline_class)
 
 
 def _resized(engine: Engine, shape: Shape) -> Engine:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
 from zarr.abc.buffer import BufferPrototype, NDBuffer, default_buffer_prototype
+from zarr.abc.codec import CodecPipeline
 from zarr.abc.spec import ArrayConfig, ArrayConfigLike, parse_array_config
 from zarr.display.info import ArrayInfo, Stored
 from zarr.engine.engine import Engine
@@ -25,6 +26,7 @@ from zarr.nodes import array_shape
 from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
 from zarr.nodes.stored import change_attributes, read_array_metadata
+from zarr.registry import get_pipeline_class
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import Shape, ShapeLike, ZarrFormat
@@ -58,7 +60,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         if isinstance(parsed, GroupMetadata):
             raise NodeTypeValidationError(f"The metadata for {store_path} is a group's, not an array's.")
         self.metadata, self.store_path, self.config = parsed, store_path, parse_array_config(config)
-        self._was_stored = True
+        self._was_stored, self._pipeline_class = True, get_pipeline_class()
         self._cached_engine: Engine | None = None
         # The stored metadata that was last checked, the handle's engine then, and the engine to write with.
         self._checked: tuple[bytes, Engine, Engine] | None = None
@@ -86,7 +88,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         """Another handle, with the settings in `config` in place of this one's."""
         changes = config.to_dict() if isinstance(config, ArrayConfig) else config
         array = type(self)(self.metadata, self.store_path, {**self.config.to_dict(), **changes})
-        array._was_stored = self._was_stored
+        array._was_stored, array._pipeline_class = self._was_stored, self._pipeline_class
         return array
 
     @property
@@ -97,8 +99,14 @@ class AsyncArray(ArrayBase, Generic[M]):
     def _engine(self) -> Engine:
         engine = self._cached_engine
         if engine is None or engine.metadata is not self.metadata or engine.config is not self.config:
-            engine = self._cached_engine = Engine(self.metadata, self.store_path, self.config)
+            engine = Engine(self.metadata, self.store_path, self.config, self._pipeline_class)
+            self._cached_engine = engine
         return engine
+
+    @property
+    def codec_pipeline(self) -> CodecPipeline:
+        """A pipeline of the class that the setting `codec_pipeline.path` named when the array was opened."""
+        return self._engine.pipeline
 
     def _adopt(self, engine: Engine) -> None:
         self.metadata, self._cached_engine = engine.metadata, engine  # type: ignore[assignment]

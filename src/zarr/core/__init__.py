@@ -1,0 +1,40 @@
+"""Import paths that packages written for zarr-python use. Only re-exports, which we never import."""
+
+from zarr.core import (
+    array,
+    array_spec,
+    attributes,
+    buffer,
+    chunk_grids,
+    chunk_key_encodings,
+    codec_pipeline,
+    common,
+    config,
+    dtype,
+    group,
+    indexing,
+    metadata,
+    sync,
+)
+from zarr.core.buffer import Buffer, NDBuffer
+from zarr.engine.pipeline import BatchedCodecPipeline
+
+__all__ = [
+    "BatchedCodecPipeline",
+    "Buffer",
+    "NDBuffer",
+    "array",
+    "array_spec",
+    "attributes",
+    "buffer",
+    "chunk_grids",
+    "chunk_key_encodings",
+    "codec_pipeline",
+    "common",
+    "config",
+    "dtype",
+    "group",
+    "indexing",
+    "metadata",
+    "sync",
+]

@@ -1,0 +1,24 @@
+"""Re-exports, for packages written for zarr-python."""
+
+from zarr.dtype.common import is_integer
+from zarr.indexing.projections import (
+    BasicIndexer,
+    BasicSelection,
+    ChunkProjection,
+    OrthogonalIndexer,
+    Selection,
+    SelectorTuple,
+)
+from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
+
+__all__ = [
+    "AsyncOIndex",
+    "AsyncVIndex",
+    "BasicIndexer",
+    "BasicSelection",
+    "ChunkProjection",
+    "OrthogonalIndexer",
+    "Selection",
+    "SelectorTuple",
+    "is_integer",
+]

@@ -1,0 +1,5 @@
+"""Names that zarr-python keeps under `experimental`. Only re-exports."""
+
+from zarr.indexing.grid import ChunkGrid, ChunkSpec
+
+__all__ = ["ChunkGrid", "ChunkSpec"]

@@ -1,0 +1,167 @@
+"""Selections told one chunk at a time, as NumPy keys. Other packages and pipelines use this; the engine does not."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zarr.errors import NegativeStepError
+from zarr.indexing.grid import ChunkGrid
+from zarr.indexing.region import Indices, Points, Region, Run
+from zarr.indexing.selection import basic_selection, items_by_axis, orthogonal_selection
+from zarr.indexing.spans import Dimension, PointSpan, RunSpan
+from zarr.types import Shape
+
+BasicSelection: TypeAlias = int | slice | EllipsisType | tuple[int | slice | EllipsisType, ...]
+Selector: TypeAlias = int | slice | EllipsisType | Sequence[int] | NDArray[Any]
+Selection: TypeAlias = Selector | tuple[Selector, ...]
+SelectorTuple: TypeAlias = tuple[Selector, ...] | slice | NDArray[Any]
+
+
+class ChunkProjection(NamedTuple):
+    """`chunk[chunk_selection]` corresponds to `out[out_selection]`, for the chunk at `chunk_coords`."""
+
+    chunk_coords: Shape
+    chunk_selection: Any
+    out_selection: Any
+    # Whether that is all of the chunk that lies inside the array.
+    is_complete_chunk: bool
+
+
+class ChunkDimProjection(NamedTuple):
+    """A ChunkProjection along one axis. `dim_out_sel` is None if the result lacks that axis."""
+
+    dim_chunk_ix: int
+    dim_chunk_sel: Any
+    dim_out_sel: Any
+    is_complete_chunk: bool
+
+
+class DimIndexer:
+    """What is selected along one axis. Iterating gives a ChunkDimProjection for each chunk that it touches."""
+
+    def __init__(self, part: Run | Points, dimension: Dimension, dropped: bool = False) -> None:
+        self.part, self.dimension, self.dropped = part, dimension, dropped
+        self.nitems, self.dim_len, self.nchunks = part.size, dimension.extent, dimension.nchunks
+
+    def __iter__(self) -> Iterator[ChunkDimProjection]:
+        if not self.nitems:
+            return
+        if isinstance(self.part, Points):
+            for points in PointSpan(self.part._replace(axes=(0,)), [self.dimension]).cut(1):
+                _, (inside,), at = points.local()
+                yield ChunkDimProjection(int(points.chunks[0, 0]), inside, _as_slice(at), False)
+            return
+        for span in RunSpan(self.part, self.dimension).cut(1):
+            chunk, run = span.chunks[0], span.local()
+            complete = run.start == 0 and run.size == self.dimension.data_size(chunk)
+            if self.dropped:
+                yield ChunkDimProjection(chunk, run.start, None, complete)
+            else:
+                within = slice(run.start, run.last + 1, run.step)
+                yield ChunkDimProjection(chunk, within, slice(run.at, run.at + run.size), complete)
+
+
+class OrthogonalIndexer:
+    """An orthogonal selection. Iterating gives a ChunkProjection for each chunk that it touches.
+
+    Args:
+        selection: For each axis an integer, a slice, or a 1-d integer or Boolean array.
+        shape: The shape of the array.
+        chunk_grid: Its chunks.
+
+    Attributes:
+        shape: The shape of the result.
+        dim_indexers: A DimIndexer for each axis.
+        drop_axes: The axes to squeeze out of `chunk[chunk_selection]`.
+
+    Raises:
+        IndexError: The selection is of another kind, is out of bounds, or runs backwards.
+    """
+
+    _select = staticmethod(orthogonal_selection)
+
+    def __init__(self, selection: Any, shape: Shape, chunk_grid: ChunkGrid) -> None:
+        selected, items = self._select(selection, shape), items_by_axis(selection, len(shape))
+        if selected.flipped:
+            raise NegativeStepError(f"An indexer takes only slices with a positive step, got {selection!r}.")
+        if len(items) != len(shape):
+            raise IndexError(f"An indexer cannot add axes, got {selection!r}.")
+        self.shape = selected.shape
+        self.dim_indexers = [
+            DimIndexer(part, dimension, dropped=isinstance(item, int))
+            for part, dimension, item in zip(selected.region, chunk_grid.dimensions, items, strict=True)
+        ]
+        self.drop_axes = _squeezed_axes(self.dim_indexers)
+
+    def __iter__(self) -> Iterator[ChunkProjection]:
+        return _outer_product(self.dim_indexers)
+
+
+class BasicIndexer(OrthogonalIndexer):
+    """An OrthogonalIndexer that takes only integers and slices."""
+
+    _select = staticmethod(basic_selection)
+
+
+def is_outer(region: Region) -> bool:
+    """Whether each axis of a region is selected on its own."""
+    return all(isinstance(part, Run) or len(part.axes) == 1 for part in region)
+
+
+def project(region: Region, dimensions: Sequence[Dimension]) -> Iterator[ChunkProjection]:
+    """A region that is not empty, chunk by chunk. `out` is aligned with it, and flattened unless `is_outer`."""
+    if is_outer(region):
+        yield from _outer_product([DimIndexer(*pair) for pair in zip(region, dimensions)])
+        return
+    for span in PointSpan(_as_points(region), dimensions).cut(1):
+        _, inside, at = span.local()
+        yield ChunkProjection(tuple(span.chunks[0].tolist()), inside, _as_slice(at), False)
+
+
+def _as_points(region: Region) -> Points:
+    """Every element of a region, in the order of the caller's array."""
+    places = np.indices([part.size for part in region]).reshape(len(region), -1)
+    by_axis: dict[int, Indices] = {}
+    for part, place in zip(region, places):
+        if isinstance(part, Run):
+            by_axis[part.axis] = part.start + part.step * place
+        else:
+            picked = part.at.argsort()[place]
+            by_axis.update((axis, values[picked]) for axis, values in zip(part.axes, part.coordinates))
+    axes = tuple(sorted(by_axis))
+    return Points(axes, tuple(by_axis[axis] for axis in axes), np.arange(places.shape[1]))
+
+
+def _squeezed_axes(axes: Sequence[DimIndexer]) -> Shape:
+    """Beside an array, an integer has to be spelled as an array too, and so keeps its axis."""
+    has_arrays = any(isinstance(axis.part, Points) for axis in axes)
+    return tuple(position for position, axis in enumerate(axes) if has_arrays and axis.dropped)
+
+
+def _outer_product(axes: Sequence[DimIndexer]) -> Iterator[ChunkProjection]:
+    # NumPy would pair up several arrays, or an array and an integer, element by element.
+    needs_mesh = sum(isinstance(axis.part, Points) for axis in axes) > 1 or bool(_squeezed_axes(axes))
+    for parts in itertools.product(*axes):
+        in_chunk = tuple(part.dim_chunk_sel for part in parts)
+        in_out = tuple(part.dim_out_sel for part in parts if part.dim_out_sel is not None)
+        if needs_mesh:
+            in_chunk = _mesh(in_chunk)
+            in_out = in_out if all(isinstance(key, slice) for key in in_out) else _mesh(in_out)
+        complete = all(part.is_complete_chunk for part in parts)
+        yield ChunkProjection(tuple(part.dim_chunk_ix for part in parts), in_chunk, in_out, complete)
+
+
+def _mesh(keys: Sequence[Any]) -> tuple[Any, ...]:
+    return np.ix_(*[np.r_[key] for key in keys])
+
+
+def _as_slice(places: Indices) -> Indices | slice:
+    """Rising places as a slice, if they have no gaps."""
+    first, last = int(places[0]), int(places[-1])
+    return slice(first, last + 1) if last - first + 1 == len(places) else places
