@@ -38,6 +38,8 @@ class HttpServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root = root
         self.url = f"http://127.0.0.1:{self.server_port}"
+        # Sent with every file.
+        self.headers: dict[str, str] = {}
         self.requests: list[Request] = []
         self._faults: dict[str, list[int | str]] = {}
         self.stopping = threading.Event()
@@ -105,9 +107,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_PUT(self) -> None:
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self._send(405, b"")
+
+    do_DELETE = do_PUT
+
     def _send_file(self, path: Path, cut: bool) -> None:
         server, data, status = self.server, path.read_bytes(), 200
-        headers = {"Last-Modified": formatdate(path.stat().st_mtime, usegmt=True)}
+        headers = {**server.headers, "Last-Modified": formatdate(path.stat().st_mtime, usegmt=True)}
         if server.etag:
             headers["ETag"] = "W/" * (server.etag == "weak") + f'"{hashlib.sha1(data).hexdigest()}"'
         wanted = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))

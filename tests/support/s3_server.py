@@ -30,6 +30,8 @@ class Request:
     query: str
     range: str | None
     condition: str | None
+    # The access key, the date and the region that it was signed with.
+    signer: str
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Bucket:
         return [Request(*row) for row in json.loads(_ask(f"{self.endpoint}/_requests/{self.name}"))]
 
     def fail(self, method: str, key: str, status: int, code: str, times: int = 1000) -> None:
-        """Answer requests for a key with an S3 error."""
+        """Answer requests for a key with an S3 error, which says that the bucket is in eu-north-1."""
         _ask(f"{self.endpoint}/_fail/{self.name}", "PUT", [method, key, status, code, times])
 
     def fill(self, keys: list[str]) -> None:
@@ -105,13 +107,15 @@ def _serve() -> None:
         headers = request.headers
         condition = headers.get("If-Match") or headers.get("If-None-Match")
         row = [request.method, key, request.query_string.decode(), headers.get("Range"), condition]
-        logs.setdefault(bucket, []).append(row)
+        signer = headers.get("Authorization", "").partition("Credential=")[2].partition("/s3")[0]
+        logs.setdefault(bucket, []).append([*row, signer])
         if pending := faults.get((bucket, request.method, key)):
             request.get_data()
             status, code = pending.pop()
+            region = {"x-amz-bucket-region": "eu-north-1"}
             # S3 echoes what was signed, credentials included.
             echo = f"<CanonicalRequest>{headers}</CanonicalRequest>"
-            return Response(f"<Error><Code>{code}</Code><Message>No.</Message>{echo}</Error>", status)
+            return Response(f"<Error><Code>{code}</Code><Message>No.</Message>{echo}</Error>", status, region)
         return Response.from_app(moto, request.environ, buffered=True)
 
     def application(environ, start_response):

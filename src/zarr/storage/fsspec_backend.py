@@ -84,6 +84,10 @@ def _twin(value: Any) -> Any:
 class FsspecBackend(RemoteStore):
     """The requests that every file system takes. They have no versions and no conditions."""
 
+    # What is behind a caching file system. It is asked whether a key is really absent, since the cache
+    # says so after any failure.
+    origin: RemoteStore | None = None
+
     def __init__(self, fs: Any, root: str, absent: tuple[type[Exception], ...], read_only: bool) -> None:
         super().__init__(read_only=read_only)
         self._fs, self._absent, self._pid = fs, absent, getattr(fs, "_pid", os.getpid())
@@ -149,7 +153,7 @@ class FsspecBackend(RemoteStore):
                 byte_range.end - byte_range.start,
             )
         elif isinstance(byte_range, SuffixByteRequest):
-            limits, most = {"start": -byte_range.suffix}, byte_range.suffix
+            raise RangeRefused("not every file system takes a negative start")
         elif byte_range is not None:
             limits = {"start": byte_range.offset}
         try:
@@ -158,6 +162,9 @@ class FsspecBackend(RemoteStore):
             # A zip file system says KeyError.
             if fault.kind is OSError and str(fault).startswith("KeyError"):
                 await self._stat(key)
+            if fault.kind is FileNotFoundError and self.origin is not None:
+                await self.origin._stat(key)
+                raise Fault("the cache could not fetch it", transient=True) from None
             raise
         if most is not None and len(data) > most:
             raise RangeIgnored("it sent more than was asked for")

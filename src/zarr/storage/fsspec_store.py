@@ -32,10 +32,16 @@ def _backend(fs: Any, path: str, absent: Errors, read_only: bool) -> Store:
     root = fs._strip_protocol(path)
     if type(fs) is require("fsspec.implementations.local", "remote", "FsspecStore").LocalFileSystem:
         return LocalStore(root, read_only=read_only)
-    backend = S3Backend if is_a(fs, "S3FileSystem") and hasattr(fs, "_call_s3") else FsspecBackend
-    return (HttpBackend if is_a(fs, "HTTPFileSystem") and fs.async_impl else backend)(
-        fs, root, absent, read_only
-    )
+    if is_a(fs, "S3FileSystem") and hasattr(fs, "_call_s3"):
+        return S3Backend(fs, root, absent, read_only)
+    if is_a(fs, "HTTPFileSystem") and fs.async_impl:
+        return HttpBackend(fs, root, absent, read_only)
+    backend = FsspecBackend(fs, root, absent, read_only)
+    if is_a(fs, "CachingFileSystem") and isinstance(
+        origin := _backend(fs.fs, path, absent, True), FsspecBackend
+    ):
+        backend.origin = origin
+    return backend
 
 
 def _with_defaults(url: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -54,7 +60,7 @@ def _with_defaults(url: str, options: dict[str, Any]) -> dict[str, Any]:
 
 
 class FsspecStore(WrapperStore[Store]):
-    """A folder of an fsspec file system, blocking or async. It can be used from any event loop or forked child.
+    """A folder of an fsspec file system, blocking or async, for use from any event loop or forked child.
 
     A local folder is as quick, and as safe for concurrent writers, as with LocalStore. On S3, writers exclude
     each other by conditional puts. Elsewhere, only those in one process do.

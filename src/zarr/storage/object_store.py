@@ -47,7 +47,7 @@ def _fault(kind_name: str, text: str) -> Fault:
         return Fault("it is absent", FileNotFoundError)
     if any(words in summary for words in _BAD_RANGE):
         return RangeRefused(summary)
-    if "Range request not supported" in summary:
+    if "Range request not supported" in summary or "non-partial response" in summary:
         return RangeIgnored(summary)
     if "Content-Length Header missing" in summary:
         return NoLength("the response has no Content-Length. Use FsspecStore for this server")
@@ -92,7 +92,7 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
     conditional puts. Retries and time-outs are those that `store` was made with.
 
     Args:
-        store: An `obstore.store.S3Store`, `GCSStore`, `AzureStore`, `HTTPStore`, `LocalStore` or `MemoryStore`.
+        store: An S3Store, GCSStore, AzureStore, HTTPStore, LocalStore or MemoryStore of `obstore.store`.
         read_only: Refuse every change with a ValueError.
 
     Raises:

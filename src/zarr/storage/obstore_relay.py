@@ -52,11 +52,13 @@ class _Relay:
     def _receive(self) -> None:
         assert self._process.stdout is not None
         # A reader of its own, which the interpreter does not try to close under this thread as it exits.
-        with open(self._process.stdout.fileno(), "rb", closefd=False) as answers:
-            with contextlib.suppress(EOFError, pickle.UnpicklingError):
-                while True:
-                    number, failure, result = pickle.load(answers)
-                    self._answer(number, (failure, result))
+        with (
+            open(self._process.stdout.fileno(), "rb", closefd=False) as answers,
+            contextlib.suppress(EOFError, pickle.UnpicklingError),
+        ):
+            while True:
+                number, failure, result = pickle.load(answers)
+                self._answer(number, (failure, result))
         self.ended = True
         self._process.wait()
         for number in [*self._waiting]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import contextlib
 import warnings
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
@@ -147,22 +148,28 @@ class RemoteStore(Store):
 
     async def _read(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
         start, stop = resolve_range(byte_range, _ANY_SIZE)
-        if start < stop:
-            try:
-                return await self._fetch(key, byte_range)
-            except RangeIgnored:
-                data, stamp = await self._fetch(key, None)
-                return memoryview(data)[slice(*resolve_range(byte_range, len(data)))], stamp
-            except RangeRefused:
-                pass
+        try:
+            if start < stop:
+                with contextlib.suppress(RangeRefused):
+                    return await self._fetch(key, byte_range)
+            return await self._read_by_size(key, byte_range)
+        except RangeIgnored:
+            data, stamp = await self._fetch(key, None)
+            return memoryview(data)[slice(*resolve_range(byte_range, len(data)))], stamp
+
+    async def _read_by_size(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
+        """Ask for the size first, and then for a plain range, unless that is empty."""
         stamp = await self._stat(key)
-        start, stop = resolve_range(byte_range, stamp.size or 0)
+        if stamp.size is None:
+            raise RangeIgnored("its size is unknown")
+        start, stop = resolve_range(byte_range, stamp.size)
         if start == stop:
             return b"", stamp
-        data, current = await self._fetch(key, RangeByteRequest(start, stop))
-        if current.size not in (None, stamp.size):
-            raise Fault("it kept changing while it was read", transient=True)
-        return data, current
+        with contextlib.suppress(RangeRefused):
+            data, current = await self._fetch(key, RangeByteRequest(start, stop))
+            if current.size in (None, stamp.size):
+                return data, current
+        raise Fault("it kept changing while it was read", transient=True)
 
     async def get_partial_values(
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]

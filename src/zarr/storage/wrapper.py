@@ -144,7 +144,7 @@ class WrapperStore(Store, Generic[T_Store]):
             "max_coalesced_bytes": max_coalesced_bytes,
         }
         given = {name: limit for name, limit in limits.items() if limit is not None}
-        store = self._store if type(self).get is WrapperStore.get else super()
+        store = self._store if type(self).get is WrapperStore.get else cast(Store, super())
         return store.get_ranges(key, byte_ranges, prototype=prototype, **given)
 
     async def exists(self, key: str) -> bool:

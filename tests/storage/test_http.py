@@ -1,0 +1,247 @@
+import asyncio
+import gzip
+import io
+import pickle
+import threading
+
+import obstore.store
+import pytest
+from support.stores import everything_said, get, in_forks, listed, put, resolve
+
+import zarr
+from zarr.abc.atomic import watch_version
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.buffer import cpu
+from zarr.runtime.driver import sync
+from zarr.storage import FsspecStore, ObjectStore
+from zarr.storage.faults import Fault
+from zarr.storage.fsspec_http import cut_to_range
+
+DATA = bytes(range(200))
+RANGES = [
+    (None, DATA),
+    (RangeByteRequest(5, 9), DATA[5:9]),
+    (RangeByteRequest(190, 900), DATA[190:]),
+    (RangeByteRequest(300, 900), b""),
+    (OffsetByteRequest(150), DATA[150:]),
+    (SuffixByteRequest(7), DATA[-7:]),
+    (SuffixByteRequest(900), DATA),
+]
+
+
+@pytest.fixture(params=["obstore", "fsspec"])
+def connect(request, http):
+    (http.root / "d").mkdir()
+    (http.root / "d/key").write_bytes(DATA)
+
+    def connect(query="", **options):
+        url = f"{http.url}/d{query}"
+        store = (
+            resolve(url, storage_options=options)
+            if request.param == "obstore"
+            else FsspecStore.from_url(url, options)
+        )
+        assert isinstance(store, ObjectStore) == (request.param == "obstore")
+        return store
+
+    with zarr.config.set({"storage.retries": 2}):
+        yield connect
+
+
+@pytest.mark.parametrize("quirk", [{}, {"ignores_range": True}, {"states_length": False}, {"etag": None}])
+def test_ranges_are_right_whatever_the_server_leaves_out(http, connect, quirk):
+    vars(http).update(quirk)
+    store = connect()
+    assert (sync(store.getsize("key")), sync(store.exists("absent"))) == (len(DATA), False)
+    for byte_range, expected in RANGES:
+        assert get(store, "key", byte_range) == expected
+        assert get(store, "absent", byte_range) is None
+
+
+def test_a_read_is_one_request(http, connect):
+    store = connect()
+    get(store, "key", SuffixByteRequest(7)), get(store, "absent")
+    assert [(r.method, r.key, r.range) for r in http.take_requests()] == [
+        ("GET", "d/key", "bytes=-7"),
+        ("GET", "d/absent", None),
+    ]
+
+
+def test_a_value_that_is_compressed_for_the_transfer_is_inflated(http, connect):
+    (http.root / "d/key").write_bytes(gzip.compress(DATA))
+    http.headers = {"Content-Encoding": "gzip"}
+    assert get(connect(), "key") == DATA
+
+
+@pytest.mark.parametrize("content_range", ["bytes 6-9/200", "bytes 5-7/200", "bytes 5-20/200", ""])
+def test_another_range_than_was_asked_for_is_refused(content_range):
+    with pytest.raises(Fault, match="another range"):
+        cut_to_range(b"1234", content_range, RangeByteRequest(5, 9))
+
+
+@pytest.mark.parametrize("etag", ["strong", "weak", None])
+async def test_only_a_strong_etag_is_a_strong_version(http, connect, etag):
+    http.etag, store, watches = etag, connect(), []
+    for start in range(3):
+        if start == 2:
+            (http.root / "d/key").write_bytes(DATA * 2)
+        with watch_version() as watch:
+            await store.get("key", cpu.buffer_prototype, RangeByteRequest(start, 9))
+        watches.append(watch)
+    assert watches[0].version == watches[1].version != watches[2].version
+    assert {watch.strong for watch in watches} == {etag == "strong"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "requests"),
+    [
+        (401, PermissionError, 1),
+        (403, PermissionError, 1),
+        (410, OSError, 1),
+        (429, OSError, 3),
+        (500, OSError, 3),
+        (503, OSError, 3),
+        ("cut", ConnectionError, 3),
+        # aiohttp repeats a dropped request once by itself.
+        ("drop", ConnectionError, 6),
+        ("stall", TimeoutError, 3),
+    ],
+)
+def test_a_fault_is_an_error_with_the_key_and_no_secret(http, connect, fault, kind, requests):
+    http.fail("d/key", fault)
+    with zarr.config.set({"storage.timeout": 0.1 if fault == "stall" else 30}):
+        store = connect("?sig=hush-hush", headers={"Authorization": "hush-hush"})
+        with pytest.raises(kind, match=f"'key' in {http.url}/d") as caught:
+            get(store, "key")
+    assert not isinstance(caught.value, FileNotFoundError)
+    assert "hush" not in everything_said(caught.value) + str(store) + repr(store)
+    seen = http.take_requests()
+    assert min(requests, 3) <= len(seen) <= requests
+    assert {(r.query, r.headers["authorization"]) for r in seen} == {("sig=hush-hush", "hush-hush")}
+
+
+def test_a_refusal_does_not_mean_that_a_key_is_absent(http, connect):
+    http.fail("d/key", 403)
+    with pytest.raises(PermissionError):
+        sync(connect().exists("key"))
+
+
+@pytest.mark.parametrize("quirk", [{}, {"etag": None}, {"ignores_range": True}])
+@pytest.mark.parametrize("fault", [503, "drop", "cut"])
+def test_a_passing_fault_is_retried(http, connect, fault, quirk):
+    vars(http).update(quirk)
+    http.fail("d/key", fault, times=1)
+    assert get(connect(), "key") == DATA
+
+
+def test_a_server_that_is_gone_is_an_error(http, connect):
+    http.stop()
+    with pytest.raises(ConnectionError, match="'key'"):
+        get(connect(), "key")
+
+
+def test_errors_that_the_user_allows_mean_absent(http):
+    http.fail("key", 403)
+    store = FsspecStore.from_url(http.url, allowed_exceptions=(FileNotFoundError, PermissionError))
+    assert get(store, "key") is None
+
+
+def test_a_cache_in_the_chain_does_not_turn_a_refusal_into_a_missing_key(http, tmp_path):
+    (http.root / "key").write_bytes(DATA)
+    (http.root / "secret").write_bytes(DATA)
+    http.fail("secret", 403)
+    options = {"simplecache": {"cache_storage": str(tmp_path / "cache")}}
+    store = resolve(f"simplecache::{http.url}", storage_options=options)
+    assert (get(store, "key", SuffixByteRequest(3)), get(store, "absent")) == (DATA[-3:], None)
+    with pytest.raises(PermissionError):
+        get(store, "secret")
+
+
+def test_a_password_in_the_url_is_sent_and_never_shown(http):
+    http.fail("key", 500)
+    store = resolve(http.url.replace("://", "://me:hush@"))
+    with zarr.config.set({"storage.retries": 0}), pytest.raises(OSError, match="500") as caught:
+        get(store, "key")
+    assert http.take_requests()[0].headers["authorization"] == "Basic bWU6aHVzaA=="
+    assert "hush" not in everything_said(caught.value) + repr(store)
+
+
+def test_index_pages_are_listed(http, connect):
+    http.lists = True
+    (http.root / "d/a b/c").mkdir(parents=True)
+    (http.root / "d/a b/c/0").write_bytes(b"12")
+    store = connect()
+    assert listed(store.list_dir("")) == ["a b", "key"]
+    assert listed(store.list_sizes("")) == [("a b/c/0", 2), ("key", 200)]
+    assert listed(store.list_dir("absent")) == []
+
+
+@pytest.mark.parametrize("folder", ["", "below"])
+def test_a_server_that_cannot_list_does_not_look_empty(connect, folder):
+    with pytest.raises(io.UnsupportedOperation, match="consolidate"):
+        listed(connect().list_dir(folder))
+
+
+def test_a_server_that_takes_no_writes_says_so(connect):
+    with pytest.raises(OSError, match="write 'key'.*405"):
+        put(connect(), "key", b"1")
+    with pytest.raises(OSError, match="delete 'key'.*405"):
+        sync(connect().delete("key"))
+
+
+def test_a_key_cannot_leave_the_root(connect):
+    with pytest.raises(ValueError, match="leave"):
+        get(connect(), "../d/key")
+
+
+def test_the_client_allows_as_many_requests_as_the_setting(http, connect):
+    http.barrier = threading.Barrier(zarr.config.get("async.concurrency"))
+    values = sync(connect().get_many(["key"] * http.barrier.parties))
+    assert not http.barrier.broken
+    assert {value.to_bytes() for value in values} == {DATA}
+
+
+def test_opening_a_url_again_reuses_the_connection(http, connect):
+    first = connect()
+    for store in (first, connect(), pickle.loads(pickle.dumps(first))):
+        assert store == first
+        get(store, "key")
+    assert len({request.client_port for request in http.take_requests()}) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"asynchronous": True}])
+def test_one_store_serves_several_event_loops(connect, options):
+    store = connect(**options)
+    for run in (asyncio.run, sync, asyncio.run, sync):
+        assert run(store.get("key", cpu.buffer_prototype)).to_bytes() == DATA
+
+
+def test_forked_children_read_through_old_and_new_handles(http, connect):
+    http.fail("d/secret", 403)
+    store = connect()
+    assert get(store, "key") == DATA
+
+    def child():
+        grandchild = in_forks(lambda: get(store, "key", SuffixByteRequest(2)))
+        return get(store, "key"), get(connect(), "key"), get(store, "absent"), *grandchild
+
+    good, refused = in_forks(child, lambda: get(store, "secret"))
+    assert good == (DATA, DATA, None, DATA[-2:])
+    assert isinstance(refused, PermissionError)
+    assert get(store, "key") == DATA
+
+
+def test_a_store_that_cannot_work_in_a_forked_child_says_so():
+    store = ObjectStore(obstore.store.MemoryStore())
+    put(store, "key", DATA)
+    (error,) = in_forks(lambda: get(store, "key"))
+    assert isinstance(error, OSError)
+    assert "spawn" in str(error)
+
+
+def test_a_handmade_object_store_names_the_way_round_a_missing_length(http):
+    http.states_length = False
+    (http.root / "key").write_bytes(DATA)
+    store = ObjectStore(obstore.store.HTTPStore(http.url, client_options={"allow_http": True}))
+    with pytest.raises(OSError, match="FsspecStore"):
+        get(store, "key")
