@@ -159,6 +159,11 @@ def test_a_filter_sees_a_fortran_chunk_in_its_memory_order(tmp_path):
     assert first_chunk(tmp_path).read_bytes() == delta.encode(data.ravel("F")).tobytes()
 
 
+def test_a_filter_that_copies_to_c_order_does_not_scramble_a_fortran_chunk(tmp_path):
+    data = noise((6, 10), "f8")
+    assert_same(round_trip(tmp_path, data, filters=numcodecs.BitRound(20), order="F", zarr_format=2), data)
+
+
 def test_an_image_codec_gets_the_whole_array(tmp_path):
     from imagecodecs import numcodecs as image_codecs
     from imagecodecs import png_decode

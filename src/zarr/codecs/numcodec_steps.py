@@ -54,6 +54,9 @@ def encode_steps(codecs: Sequence[Numcodec], values: NDArray[Any]) -> BytesLike:
             data = codec.encode(flat_native(data).reshape(data.shape))
         else:
             data = codec.encode(data)
+            # A filter that keeps the shape, as bitround does, may still have changed the memory order.
+            if isinstance(data, np.ndarray) and data.shape == values.shape and np.isfortran(values):
+                data = np.asfortranarray(data)
     return raw_bytes(data)
 
 
