@@ -77,8 +77,6 @@ class DeflateCodec(Configured, HostBytesCodec):
         self._set(level=integer(f"The {self._wrapper} level", level, 0, 9))
 
     def encode_bytes(self, data: BytesLike) -> BytesLike:
-        if self.level == 0:  # Older bindings of libdeflate refuse it.
-            return zlib.compress(data, 0, self._window_bits)
         encoded: bytearray = getattr(_bindings(), f"{self._wrapper}_compress")(data, self.level)
         return encoded
 
