@@ -68,7 +68,8 @@ class Engine:
             return
         if self._hands_over:
             await self.settle_keys()
-            return await handover.read(self.pipeline, self.layout(prototype), region, out)
+            await handover.read(self.pipeline, self.layout(prototype), region, out)
+            return
         layout, unsure = self.layout(prototype), self._may_be_nested
         try:
             if (access := layout.store.direct_access) is not None:

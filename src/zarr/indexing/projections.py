@@ -1,4 +1,4 @@
-"""Selections told one chunk at a time, as NumPy keys. Other packages and pipelines use this; the engine does not."""
+"""Selections told one chunk at a time, as NumPy keys. They are for other packages and pipelines."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class ChunkDimProjection(NamedTuple):
 
 
 class DimIndexer:
-    """What is selected along one axis. Iterating gives a ChunkDimProjection for each chunk that it touches."""
+    """What is selected along one axis. Iterating gives a ChunkDimProjection for each chunk touched."""
 
     def __init__(self, part: Run | Points, dimension: Dimension, dropped: bool = False) -> None:
         self.part, self.dimension, self.dropped = part, dimension, dropped
@@ -115,7 +115,7 @@ def is_outer(region: Region) -> bool:
 
 
 def project(region: Region, dimensions: Sequence[Dimension]) -> Iterator[ChunkProjection]:
-    """A region that is not empty, chunk by chunk. `out` is aligned with it, and flattened unless `is_outer`."""
+    """A region that is not empty, by chunk. `out` is aligned with it, and flattened unless `is_outer`."""
     if is_outer(region):
         yield from _outer_product([DimIndexer(*pair) for pair in zip(region, dimensions)])
         return
