@@ -86,7 +86,7 @@ def test_the_rest_of_the_document_stays_as_it_is(tmp_path):
     assert json.loads((tmp_path / "zarr.json").read_text()) == document | {"attributes": {"a": 1}}
 
 
-async def test_the_async_spelling():
-    group = zarr.group()
+async def test_the_async_spelling_replaces_them_all():
+    group = zarr.group(attributes={"old": 0})
     assert await group.update_attributes_async({"a": 1}) is group
     assert reopened(group).attrs == {"a": 1}

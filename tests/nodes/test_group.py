@@ -274,6 +274,21 @@ def test_a_group_works_after_fork(root):
     assert child.exitcode == 0 and "child" in root
 
 
+@pytest.mark.parametrize("fmt", [2, 3])
+def test_a_hierarchy_on_s3(s3, fmt):
+    root = zarr.open_group(f"{s3.url}/data", mode="w", storage_options=s3.options, zarr_format=fmt)
+    root.create_array("run/t", data=np.arange(4), chunks=2).attrs["units"] = "K"
+    root.move("run", "old/run")
+    root.create_group("run")
+    zarr.consolidate_metadata(root.store)
+    s3.take_requests()
+    group = zarr.open_group(root.store, zarr_format=fmt)
+    assert list(dict(group.members(None))) == ["old", "old/run", "old/run/t", "run"]
+    assert len(s3.take_requests()) == {2: 4, 3: 1}[fmt]
+    assert group["old/run/t"][:].tolist() == [0, 1, 2, 3] and group["old/run/t"].attrs == {"units": "K"}
+    assert list(zarr.open_group(root.store, mode="w")) == []
+
+
 def test_the_class_methods(tmp_path):
     with pytest.raises(GroupNotFoundError):
         zarr.Group.open(tmp_path)

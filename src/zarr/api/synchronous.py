@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, cast
 
 from zarr.api import asynchronous
 from zarr.metadata.group import NodeMetadata
@@ -47,16 +47,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-@overload
-def blocking(function: Callable[P, Awaits[AsyncArray[Any]]]) -> Callable[P, Array[Any]]: ...
-@overload
-def blocking(function: Callable[P, Awaits[AsyncGroup]]) -> Callable[P, Group]: ...
-@overload
-def blocking(function: Callable[P, Awaits[AsyncNode]]) -> Callable[P, Node]: ...
-@overload
-def blocking(function: Callable[P, Awaits[T]]) -> Callable[P, T]: ...
-def blocking(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The twin of an async function that blocks, and returns Array and Group."""
+def blocking(function: Callable[P, Awaits[T]]) -> Callable[P, T]:
+    """The twin of an async function that blocks. Nodes in the result get their blocking face."""
 
     def twin(*args: Any, **kwargs: Any) -> Any:
         return facade(driver.run(function(*args, **kwargs)))
@@ -65,31 +57,46 @@ def blocking(function: Callable[..., Any]) -> Callable[..., Any]:
     return twin
 
 
-array = blocking(asynchronous.array)
-consolidate_metadata = blocking(asynchronous.consolidate_metadata)
-create = blocking(asynchronous.create)
-create_array = blocking(asynchronous.create_array)
-create_group = blocking(asynchronous.create_group)
-empty = blocking(asynchronous.empty)
-empty_like = blocking(asynchronous.empty_like)
-from_array = blocking(asynchronous.from_array)
-full = blocking(asynchronous.full)
-full_like = blocking(asynchronous.full_like)
-group = blocking(asynchronous.group)
+def for_array(function: Callable[P, Awaits[AsyncArray[Any]]]) -> Callable[P, Array[Any]]:
+    """`blocking`, for a function that gives an array."""
+    return cast("Callable[P, Array[Any]]", blocking(function))
+
+
+def for_group(function: Callable[P, Awaits[AsyncGroup]]) -> Callable[P, Group]:
+    """`blocking`, for a function that gives a group."""
+    return cast("Callable[P, Group]", blocking(function))
+
+
+def for_node(function: Callable[P, Awaits[AsyncNode]]) -> Callable[P, Node]:
+    """`blocking`, for a function that gives either."""
+    return cast("Callable[P, Node]", blocking(function))
+
+
+array = for_array(asynchronous.array)
+consolidate_metadata = for_group(asynchronous.consolidate_metadata)
+create = for_array(asynchronous.create)
+create_array = for_array(asynchronous.create_array)
+create_group = for_group(asynchronous.create_group)
+empty = for_array(asynchronous.empty)
+empty_like = for_array(asynchronous.empty_like)
+from_array = for_array(asynchronous.from_array)
+full = for_array(asynchronous.full)
+full_like = for_array(asynchronous.full_like)
+group = for_group(asynchronous.group)
 load = blocking(asynchronous.load)
-ones = blocking(asynchronous.ones)
-ones_like = blocking(asynchronous.ones_like)
-open = blocking(asynchronous.open)
-open_array = blocking(asynchronous.open_array)
-open_consolidated = blocking(asynchronous.open_consolidated)
-open_group = blocking(asynchronous.open_group)
-open_like = blocking(asynchronous.open_like)
+ones = for_array(asynchronous.ones)
+ones_like = for_array(asynchronous.ones_like)
+open = for_node(asynchronous.open)
+open_array = for_array(asynchronous.open_array)
+open_consolidated = for_group(asynchronous.open_consolidated)
+open_group = for_group(asynchronous.open_group)
+open_like = for_array(asynchronous.open_like)
 save = blocking(asynchronous.save)
 save_array = blocking(asynchronous.save_array)
 save_group = blocking(asynchronous.save_group)
 tree = blocking(asynchronous.tree)
-zeros = blocking(asynchronous.zeros)
-zeros_like = blocking(asynchronous.zeros_like)
+zeros = for_array(asynchronous.zeros)
+zeros_like = for_array(asynchronous.zeros_like)
 
 
 def create_hierarchy(

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from zarr.abc.spec import ArrayConfigLike, parse_array_config
+from zarr.abc.spec import ArrayConfigLike
 from zarr.abc.store import Store
 from zarr.display.info import GroupInfo
 from zarr.display.tree import Tree
@@ -22,7 +22,7 @@ from zarr.nodes import shorthands
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.consolidated import forget_consolidated, refresh_consolidated
 from zarr.nodes.creation import choose_format, create_nodes, parse_hierarchy
-from zarr.nodes.members import find_member, find_members, trusted_copy
+from zarr.nodes.members import Loader, find_member, find_members, trusted_copy
 from zarr.nodes.moving import move_node
 from zarr.nodes.new_array import (
     ChunksLike,
@@ -166,12 +166,13 @@ class AsyncGroup:
 
     # One member
 
-    async def getitem(self, key: str) -> AsyncNode:
+    async def getitem(self, key: str, *, _found: Loader | None = None) -> AsyncNode:
         """The member. Raises KeyError if there is none, and ValueError if it cannot be read."""
+        # Every member's handle is made here, for those who patch this method: also that of one just listed.
         path = normalize_path(key)
         if not path:
             return self
-        load = await find_member(self.store_path, self.metadata, path)
+        load = _found or await find_member(self.store_path, self.metadata, path)
         if load is not None:
             return make_node(load(), self.store_path / path)
         if trusted_copy(self.store_path, self.metadata) is None:
@@ -226,10 +227,9 @@ class AsyncGroup:
             ValueError: The store cannot list its keys, and the group has no consolidated metadata.
         """
         found = await find_members(self.store_path, self.metadata, max_depth, use_consolidated_for_children)
-        config = parse_array_config(None)
         for path, load in found.items():
             try:
-                node = make_node(load(), self.store_path / path, config)
+                node = await self.getitem(path, _found=load)
             except (ValueError, ImportError) as error:
                 warn(f"Leaving out the member {path!r} of {self.store_path}, which cannot be read: {error}")
             else:

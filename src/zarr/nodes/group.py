@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
-from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, cast
 
 from zarr.abc.store import Store
 from zarr.display.info import GroupInfo
@@ -50,19 +50,7 @@ def take_after(
     twin.__dict__["__signature__"] = signature.replace(return_annotation=returns)
 
 
-@overload
-def _blocking(
-    method: Callable[Concatenate[AsyncGroup, P], Awaits[AsyncArray[Any]]],
-) -> Callable[Concatenate[Group, P], Array[Any]]: ...
-@overload
-def _blocking(
-    method: Callable[Concatenate[AsyncGroup, P], Awaits[AsyncGroup]],
-) -> Callable[Concatenate[Group, P], Group]: ...
-@overload
-def _blocking(
-    method: Callable[Concatenate[AsyncGroup, P], Awaits[T]],
-) -> Callable[Concatenate[Group, P], T]: ...
-def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
+def _blocking(method: Callable[Concatenate[AsyncGroup, P], Awaits[T]]) -> Callable[Concatenate[Group, P], T]:
     """The method of Group that blocks for one of AsyncGroup."""
     name = method.__name__
 
@@ -71,6 +59,18 @@ def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
 
     take_after(twin, method, module=__name__, owner="Group.")
     return twin
+
+
+def _for_array(
+    method: Callable[Concatenate[AsyncGroup, P], Awaits[AsyncArray[Any]]],
+) -> Callable[Concatenate[Group, P], Array[Any]]:
+    return cast("Callable[Concatenate[Group, P], Array[Any]]", _blocking(method))
+
+
+def _for_group(
+    method: Callable[Concatenate[AsyncGroup, P], Awaits[AsyncGroup]],
+) -> Callable[Concatenate[Group, P], Group]:
+    return cast("Callable[Concatenate[Group, P], Group]", _blocking(method))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,8 +164,8 @@ class Group:
         return self
 
     async def update_attributes_async(self, new_attributes: Mapping[str, Any]) -> Self:
-        """`update_attributes`, to be awaited."""
-        await self._async_group.update_attributes(new_attributes)
+        """Replace all attributes, as zarr-python does here. `AsyncGroup.update_attributes` keeps others."""
+        await self._async_group._change_attributes(lambda _: dict(new_attributes))
         return self
 
     def _change_attributes(self, change: Callable[[Document], Document]) -> None:
@@ -184,8 +184,8 @@ class Group:
         except KeyError:
             return default
 
-    get_array = _blocking(AsyncGroup.get_array)
-    get_group = _blocking(AsyncGroup.get_group)
+    get_array = _for_array(AsyncGroup.get_array)
+    get_group = _for_group(AsyncGroup.get_group)
     __contains__ = _blocking(AsyncGroup.contains)
 
     # All members
@@ -274,20 +274,20 @@ class Group:
         """`zarr.create_hierarchy`, with paths relative to this group, and nodes of its format."""
         return self._iterate(self._async_group.create_hierarchy(nodes, overwrite=overwrite))
 
-    create_group = _blocking(AsyncGroup.create_group)
-    require_group = _blocking(AsyncGroup.require_group)
-    create_array = create = _blocking(AsyncGroup.create_array)
-    require_array = _blocking(AsyncGroup.require_array)
-    create_dataset = _blocking(AsyncGroup.create_dataset)
-    require_dataset = _blocking(AsyncGroup.require_dataset)
-    empty = _blocking(AsyncGroup.empty)
-    zeros = _blocking(AsyncGroup.zeros)
-    ones = _blocking(AsyncGroup.ones)
-    full = _blocking(AsyncGroup.full)
-    empty_like = _blocking(AsyncGroup.empty_like)
-    zeros_like = _blocking(AsyncGroup.zeros_like)
-    ones_like = _blocking(AsyncGroup.ones_like)
-    full_like = _blocking(AsyncGroup.full_like)
+    create_group = _for_group(AsyncGroup.create_group)
+    require_group = _for_group(AsyncGroup.require_group)
+    create_array = create = _for_array(AsyncGroup.create_array)
+    require_array = _for_array(AsyncGroup.require_array)
+    create_dataset = _for_array(AsyncGroup.create_dataset)
+    require_dataset = _for_array(AsyncGroup.require_dataset)
+    empty = _for_array(AsyncGroup.empty)
+    zeros = _for_array(AsyncGroup.zeros)
+    ones = _for_array(AsyncGroup.ones)
+    full = _for_array(AsyncGroup.full)
+    empty_like = _for_array(AsyncGroup.empty_like)
+    zeros_like = _for_array(AsyncGroup.zeros_like)
+    ones_like = _for_array(AsyncGroup.ones_like)
+    full_like = _for_array(AsyncGroup.full_like)
     move = _blocking(AsyncGroup.move)
     __setitem__ = _blocking(AsyncGroup.setitem)
     __delitem__ = _blocking(AsyncGroup.delitem)

@@ -10,7 +10,7 @@ from zarr.errors import ContainsArrayError, ContainsGroupError, NodeNotFoundErro
 from zarr.metadata import GroupMetadata
 from zarr.nodes.creation import Creation
 from zarr.nodes.places import NODE_FILES, is_within, plain_folder
-from zarr.nodes.removal import check_removable, remove_node
+from zarr.nodes.removal import check_removable, holds_data, remove_node
 from zarr.nodes.stored import Files
 from zarr.runtime.concurrent import concurrency, for_each_concurrently
 from zarr.runtime.driver import collect, offload
@@ -31,7 +31,7 @@ async def move_node(source: StorePath, dest: StorePath) -> None:
     if (other := await Files(dest).node(None, attributes=False)) is not None:
         error = ContainsArrayError if other.kind == "array" else ContainsGroupError
         raise error(f"Cannot move to {dest}: a node exists there. Delete it first, or choose another name.")
-    if await dest.exists() or not await dest.is_empty():
+    if await holds_data(dest):
         raise FileExistsError(f"Cannot move to {dest}: other data exists there. Choose another name.")
     creation = Creation(dest.store, {dest.path: GroupMetadata(zarr_format=node.zarr_format)}, overwrite=False)
     await creation.check()

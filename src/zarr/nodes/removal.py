@@ -7,13 +7,14 @@ import os
 from collections import defaultdict
 
 from zarr.abc.store import as_folder
-from zarr.nodes.places import METADATA_FILES, NODE_FILES, join, local_folder, plain_folder
+from zarr.nodes.places import METADATA_FILES, NODE_FILES, has_file, join, local_folder, plain_folder
 from zarr.runtime.cancel import checkpoint
-from zarr.runtime.driver import collect, offload
+from zarr.runtime.concurrent import map_concurrently
+from zarr.runtime.driver import offload
 from zarr.storage.path import StorePath
 
-# What desktops leave in any folder that they show.
-_LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", ".directory"})
+# What desktops leave in any folder that they show, and what describes a node that is no longer there.
+_HARMLESS = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", ".directory"}) | (METADATA_FILES - NODE_FILES)
 
 
 async def holds_node(place: StorePath) -> bool:
@@ -21,19 +22,30 @@ async def holds_node(place: StorePath) -> bool:
 
     Raises FileExistsError if there are files, but no node.
     """
-    if not place.store.supports_listing:
-        return any([await (place / file).exists() for file in NODE_FILES])
-    names = await collect(place.store.list_dir(place.path))
-    if not NODE_FILES.isdisjoint(names):
+    can_list = place.store.supports_listing
+    if can_list and await place.is_empty():
+        return False
+    if await _has_node_file(place):
         return True
-    for name in sorted(set(names) - _LITTER - METADATA_FILES):
-        # Folders without any file can remain where a node has been.
-        if name and (await (place / name).exists() or not await (place / name).is_empty()):
-            raise FileExistsError(
-                f"Refusing to replace or remove {place}: it is not a Zarr array or group, "
-                f"and holds other data, such as {name!r}. Choose another path, or remove it yourself."
-            )
+    if can_list:
+        async for key in place.store.list_prefix(as_folder(place.path)):
+            if key.rpartition("/")[2] not in _HARMLESS:
+                if await _has_node_file(place):
+                    return True  # Another writer has just created it.
+                raise FileExistsError(
+                    f"Refusing to replace or remove {place}: it is not a Zarr array or group, "
+                    f"and holds other data, such as {key!r}. Choose another path, or remove it yourself."
+                )
     return False
+
+
+async def holds_data(place: StorePath) -> bool:
+    """Whether a place is a key, or a folder with keys."""
+    return not await place.is_empty() or await place.get_bytes() is not None
+
+
+async def _has_node_file(place: StorePath) -> bool:
+    return any(await map_concurrently(lambda file: has_file(place, file), NODE_FILES))
 
 
 def check_removable(place: StorePath) -> None:
