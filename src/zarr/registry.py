@@ -135,6 +135,7 @@ def _codecs_named(name: str) -> Registry[Any]:
 def _find(kind: str, name: str) -> Any:
     registry = _others[kind]
     if name not in registry:
+        name = name.replace("zarr.core.buffer.", "zarr.buffer.")
         if name in _BUILT_IN:
             return _import_class(_BUILT_IN[name])
         registry.lazy_load_list += entry_points_of(kind)

@@ -57,6 +57,7 @@ DEFAULTS: dict[str, Any] = {
     "async": {"concurrency": 256, "max_bytes_in_flight": 128 << 20, "timeout": None},
     "threading": {"max_workers": None},
     "storage": {"retries": 6, "timeout": 30, "fsync": False},
+    "gpu": {"staged_reads": False, "staging_bytes": 64 << 20},
     "json_indent": 2,
     "codec_pipeline": {
         "path": "zarr.core.codec_pipeline.BatchedCodecPipeline",

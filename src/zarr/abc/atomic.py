@@ -34,6 +34,8 @@ class Update:
         self.cleanup = ExitStack()
         self.optimistic = False
         self.can_delete = True
+        # Set once the store has confirmed the write, which it may do after the caller was cancelled.
+        self.stored = False
 
 
 class VersionWatch:

@@ -17,6 +17,8 @@ class Snapshot(ABC):
     size: int
     # Equal for two snapshots of a key only if their bytes are equal. None if that cannot be told.
     version: Hashable | None = None
+    # Whether `read` costs nothing, however much is asked for.
+    in_memory = False
 
     @abstractmethod
     def read(self, start: int, stop: int) -> BytesLike:
@@ -38,6 +40,8 @@ class Snapshot(ABC):
 
 class BytesSnapshot(Snapshot):
     """A snapshot of bytes that are in memory."""
+
+    in_memory = True
 
     def __init__(self, data: BytesLike) -> None:
         self._data = memoryview(data)
@@ -122,8 +126,8 @@ class DirectAccess(ABC):
     def discard(self, key: str) -> None:
         """Delete a key, if it is there."""
 
-    def read_many(self, keys: Sequence[str], most: int) -> list[BytesLike | None]:
-        """The values of several keys. One of more than `most` bytes may be cut off, a little past that."""
+    def read_many(self, keys: Sequence[str], most: int, typical: int) -> list[BytesLike | None]:
+        """The values of several keys, of about `typical` bytes. One of more than `most` may be cut off."""
         return [self.read(key) for key in keys]
 
     def open(self, key: str) -> Snapshot | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -48,11 +49,14 @@ class ArrayConfig:
 
 
 ArrayConfigLike: TypeAlias = ArrayConfig | Mapping[str, Any]
+_checked_once = functools.lru_cache(typed=True)(ArrayConfig)
 
 
 def parse_array_config(data: ArrayConfigLike | None) -> ArrayConfig:
     """An ArrayConfig from what a user may pass as `config=`."""
-    return data if isinstance(data, ArrayConfig) else ArrayConfig.from_dict(data or {})
+    if data is None:
+        return _checked_once(*[setting("array", name) for name in ArrayConfig.__dataclass_fields__])
+    return data if isinstance(data, ArrayConfig) else ArrayConfig.from_dict(data)
 
 
 @dataclasses.dataclass(frozen=True)

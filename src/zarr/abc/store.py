@@ -13,7 +13,7 @@ from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.abc.direct import DirectAccess
 from zarr.abc.ranges import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest, merge_ranges
 from zarr.errors import WriteConflictError
-from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
+from zarr.runtime.concurrent import for_each_concurrently, map_concurrently, uninterrupted
 from zarr.runtime.driver import collect, use_loop
 from zarr.runtime.locks import NamedLock, pauses
 
@@ -263,6 +263,11 @@ class Store(ABC):
         raise WriteConflictError(f"{key!r} in {self} kept changing. Give writers their own chunks or shards.")
 
     async def _try_update(self, key: str, change: Change, prototype: BufferPrototype) -> bool:
+        async def write(new: Buffer | None) -> None:
+            with observed_by(attempt):
+                await (self.delete(key) if new is None else self.set(key, new))
+            attempt.stored = True
+
         attempt = Update()
         with attempt.cleanup:
             with observed_by(attempt):
@@ -270,8 +275,7 @@ class Store(ABC):
             new = await change(old, attempt)
             if new is not old:
                 try:
-                    with observed_by(attempt):
-                        await (self.delete(key) if new is None else self.set(key, new))
+                    await uninterrupted(write(new))
                 except WriteConflictError:
                     return False
         return True

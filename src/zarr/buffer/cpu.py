@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from zarr.abc import buffer as base
+from zarr.settings import DEFAULTS, setting
 from zarr.types import BytesLike, MemoryOrder, Shape
 
 __all__ = ["Buffer", "NDBuffer", "as_numpy_array_wrapper", "buffer_prototype", "numpy_buffer_prototype"]
@@ -79,3 +80,8 @@ def host_prototype(prototype: base.BufferPrototype) -> base.BufferPrototype:
     """`prototype` if it stands for host memory, and otherwise the NumPy one."""
     on_host = issubclass(prototype.buffer, Buffer) and issubclass(prototype.nd_buffer, NDBuffer)
     return prototype if on_host else buffer_prototype
+
+
+def is_default() -> bool:
+    """Whether the settings ask for plain NumPy memory."""
+    return bool(setting("ndbuffer") == DEFAULTS["ndbuffer"] and setting("buffer") == DEFAULTS["buffer"])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.codecs.chain import CodecChain
+from zarr.codecs.chain import CodecChain, Corners
 from zarr.errors import PickleCodecDisabledError
 from zarr.indexing.plan import Batch
 from zarr.runtime.pool import pool_size
@@ -22,6 +22,9 @@ from zarr.types import BytesLike, Shape
 _MOST_BYTES = 1 << 20
 _LEAST_BYTES = 96 << 10
 _MOST_CHUNKS = 1024
+_LARGEST_RAW_BATCHED = 128 << 10
+# Codecs work in blocks of about this size, so no part of a smaller chunk can be skipped.
+_LARGEST_DECODED_WHOLE = 256 << 10
 
 
 class DamageError(ValueError):
@@ -32,14 +35,21 @@ class DamageError(ValueError):
         self.position = position
 
 
-def batches_of(everything: Batch, chunk_bytes: int, most_chunks: int = _MOST_CHUNKS) -> Iterator[Batch]:
+def batches_of(everything: Batch, chain: CodecChain, most_chunks: int = _MOST_CHUNKS) -> Iterator[Batch]:
     """A plan, cut into batches of a size that suits the cache and keeps all threads busy."""
     if everything.count == 1:
         return iter([everything])
-    chunk_bytes = max(chunk_bytes, 1)
+    if reads_by_range(chain):
+        return everything.cut(1)
+    chunk_bytes = max(chain.nbytes, 1)
     fair_share = everything.count * chunk_bytes // (4 * pool_size())
     size = min(max(fair_share, _LEAST_BYTES), _MOST_BYTES)
     return everything.cut(min(max(size // chunk_bytes, 1), most_chunks))
+
+
+def reads_by_range(chain: CodecChain) -> bool:
+    """Whether chunks are uncompressed, and large enough that it pays to read only the wanted bytes."""
+    return chain.raw and chain.nbytes > _LARGEST_RAW_BATCHED
 
 
 def takes_all_fields(chain: CodecChain, array: NDArray[Any]) -> bool:
@@ -53,11 +63,15 @@ def _fields_of(stack: NDArray[Any], array: NDArray[Any]) -> NDArray[Any]:
 
 
 def decode_stack(
-    chain: CodecChain, stored: Sequence[BytesLike | None], scratch: Scratch, into: NDArray[Any] | None
+    chain: CodecChain,
+    stored: Sequence[BytesLike | None],
+    scratch: Scratch,
+    into: NDArray[Any] | None,
+    corners: Corners | None = None,
 ) -> NDArray[Any]:
     """`chain.decode`, but whatever a codec raises for bad bytes becomes a DamageError."""
     try:
-        return chain.decode(stored, scratch, into)
+        return chain.decode(stored, scratch, into, corners)
     except (ImportError, PickleCodecDisabledError):
         raise
     except Exception as error:
@@ -79,8 +93,11 @@ def read_batch(
         in_place = batch.as_stack(out, chain.shape)
         if chain.is_stored_form(in_place):
             decode_stack(chain, stored, scratch, in_place)
-        else:
-            place_stack(batch, decode_stack(chain, stored, scratch, None), out)
+            return
+        in_part = batch.count == 1 and chain.nbytes > _LARGEST_DECODED_WHOLE and not batch.whole
+        place_stack(
+            batch, decode_stack(chain, stored, scratch, None, batch.corners() if in_part else None), out
+        )
 
 
 def fill_batch(chain: CodecChain, shape: Shape, batch: Batch, out: NDArray[Any]) -> None:

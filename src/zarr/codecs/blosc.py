@@ -54,7 +54,10 @@ class BloscShuffle(StrEnum):
 def _library() -> SimpleNamespace | None:
     # On the main thread the bindings take a global lock and start threads that compete with the pool.
     return load_functions(
-        import_numcodecs().blosc, blosc_compress_ctx="iiinnppnsni", blosc_decompress_ctx="ippni"
+        import_numcodecs().blosc,
+        blosc_compress_ctx="iiinnppnsni",
+        blosc_decompress_ctx="ippni",
+        blosc_getitem="ipiip",
     )
 
 
@@ -161,6 +164,20 @@ class BloscCodec(Configured, HostBytesCodec):
         else:
             import_numcodecs().blosc.decompress(data, into)
         return into
+
+    def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
+        flags, size = _read_header(data)
+        library, typesize = _library(), max(data[3], 1)
+        first, count = start // typesize, -(-stop // typesize) - start // typesize
+        # Going block by block costs a copy, and only reaches whole items.
+        worth_it = stop - start < size // 2 and (first + count) * typesize <= size == len(into)
+        if not (worth_it and library and flags >> 5 != _SNAPPY_FORMAT):
+            super().decode_part(data, into, start, stop)
+        elif (
+            library.blosc_getitem(pointer(data), first, count, pointer(into[first * typesize :]))
+            != count * typesize
+        ):
+            raise ValueError("the blosc data is damaged")
 
 
 def _read_header(data: BytesLike) -> tuple[int, int]:

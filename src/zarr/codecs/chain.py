@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,9 @@ from zarr.runtime.driver import sync
 from zarr.runtime.scratch import Scratch
 from zarr.settings import MAX_CHUNK_BYTES
 from zarr.types import BytesLike, Shape
+
+# The lowest and the highest index along each axis of a chunk.
+Corners: TypeAlias = tuple[Sequence[int], Sequence[int]]
 
 _HOOKS = ("_decode_single", "_encode_single", "_decode_sync", "_encode_sync", "decode", "encode")
 
@@ -143,9 +147,11 @@ class CodecChain:
         self._stored_shape = tuple(self.shape[axis] for axis in self.order)
         self._transposed = self.order != tuple(range(len(self.shape)))
         self._unpermute = (0, *[self.order.index(axis) + 1 for axis in range(len(self.shape))])
+        itemsize, stored = self.dtype.itemsize, self._stored_shape
+        self.strides = [math.prod(stored[place:]) * itemsize for place in self._unpermute[1:]]
         self.fill = FillValue(self.spec, self.dtype)
         # The most that each compressor may decode to. Beyond the first, they are generous guesses.
-        most = self.nbytes if self.plain else self.nbytes * 64 + (1 << 20)
+        most = self.nbytes if self.plain else self.nbytes * 256 + (16 << 20)
         most = MAX_CHUNK_BYTES if self.dtype.hasobject else most
         self._limits = []
         for _ in compressors:
@@ -183,12 +189,17 @@ class CodecChain:
             raise ValueError(f"a chunk of {self.nbytes} bytes is over the limit of {MAX_CHUNK_BYTES}")
 
     def decode(
-        self, stored: Sequence[BytesLike | None], scratch: Scratch, into: NDArray[Any] | None = None
+        self,
+        stored: Sequence[BytesLike | None],
+        scratch: Scratch,
+        into: NDArray[Any] | None = None,
+        corners: Corners | None = None,
     ) -> NDArray[Any]:
         """The stack of these chunks, with the fill value for each None.
 
         It is `into`, if that is given, which must come from `blank` or be in the stored form. Otherwise it
-        may share memory with the input, and must not be changed.
+        may share memory with the input, and must not be changed. With `corners`, there is one chunk, and what
+        lies outside the box between them may be left undecoded.
         """
         count = len(stored)
         present: list[Any] = [data for data in stored if data is not None]
@@ -202,7 +213,7 @@ class CodecChain:
                 return self._decode_chunk(present[0])[np.newaxis]
         stack = self.blank(count, scratch) if into is None else into
         if self.plain and len(present) == count:
-            self._decompress(present, self.bytes_of(stack))
+            self._decompress(present, self.bytes_of(stack), corners)
             return stack
         for position, data in enumerate(stored):
             if data is None:
@@ -213,13 +224,28 @@ class CodecChain:
                 stack[position, ...] = self._decode_chunk(data)
         return stack
 
+    def decode_new(self, data: BytesLike) -> NDArray[Any]:
+        """One chunk, in memory of its own."""
+        self._check_limit()
+        if not self.plain:
+            return self._decode_chunk(data).copy()
+        memory = np.empty(self.nbytes, np.uint8)
+        self._decompress([data], memory.data)
+        chunk: NDArray[Any] = self.view(memory, 1)[0, ...]
+        return chunk
+
     def bytes_of(self, stack: NDArray[Any]) -> memoryview:
         """The memory of a stack that came from `blank`, or is in the stored form."""
         if self._transposed:
             stack = stack.transpose(0, *[axis + 1 for axis in self.order])
         return stack.reshape(-1).view(np.uint8).data
 
-    def _decompress(self, items: list[BytesLike], into: memoryview) -> None:
+    def byte_range(self, corners: Corners) -> tuple[int, int]:
+        """For a plain chain, the part of a chunk's decompressed bytes that holds the box between corners."""
+        low, high = (sum(map(operator.mul, corner, self.strides)) for corner in corners)
+        return low, high + self.dtype.itemsize
+
+    def _decompress(self, items: list[BytesLike], into: memoryview, corners: Corners | None = None) -> None:
         size = self.nbytes
         if not self._compressors:
             for position, data in enumerate(items):
@@ -229,6 +255,8 @@ class CodecChain:
             items = [self._compressors[step].decode_bytes(data, self._limits[step]) for data in items]
         if len(items) > 1:
             self._compressors[0].decode_joined(items, size, into)
+        elif corners is not None:
+            self._compressors[0].decode_part(items[0], into, *self.byte_range(corners))
         elif (decoded := self._compressors[0].decode_exact(items[0], into)) is not into:
             into[:] = decoded
 

@@ -31,6 +31,12 @@ class HostBytesCodec(BytesBytesCodec):
         """Decode `data`, which must give exactly `len(into)` bytes: in `into` if that saves an allocation."""
         return check_size(self.decode_bytes(data, len(into)), len(into))
 
+    def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
+        """Like `decode_exact`, always into `into`, of which only the bytes from `start` to `stop` matter."""
+        decoded = self.decode_exact(data, into)
+        if decoded is not into:
+            into[start:stop] = memoryview(decoded)[start:stop]
+
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
         """Decode several items of exactly `size` bytes each, one after the other, into `into`."""
         for position, data in enumerate(items):

@@ -18,8 +18,10 @@ from zarr.codecs.batches import (
     encode_batch,
     place_stack,
     read_batch,
+    reads_by_range,
     takes_all_fields,
 )
+from zarr.codecs.raw_io import read_raw
 from zarr.codecs.shard_format import ABSENT, Extent, Index, ShardFormat
 from zarr.indexing.plan import Batch, plan
 from zarr.indexing.region import Region, covers
@@ -39,14 +41,16 @@ def read_shard(format: ShardFormat, shard: Snapshot, index: Index, region: Regio
 
     def read(batch: Batch) -> None:
         positions = batch.positions(format.strides)
-        if chain.raw and (start := _start_of_row(format, index, positions, shard.size)) is not None:
+        if reads_by_range(chain) and (extent := format.locate(index, positions, shard.size)[0]):
+            read_raw(chain, batch, shard, extent, out)
+        elif chain.raw and (start := _start_of_row(format, index, positions, shard.size)) is not None:
             with Scratch() as scratch:
                 data = shard.read_into(start, scratch.take(batch.count * chain.nbytes).data)
                 place_stack(batch, chain.view(data, batch.count), out)
         else:
             read_inner(format, batch, _fetch(shard, format.locate(index, positions, shard.size)), out)
 
-    for_each(read, batches_of(plan(region, format.dimensions), chain.nbytes))
+    for_each(read, batches_of(plan(region, format.dimensions), chain))
 
 
 def read_inner(
@@ -146,7 +150,7 @@ def _write_chunks(
             with writer.turn(turn):
                 writer.add(positions, encoded)
 
-    for_each(write, enumerate(batches_of(everything, chain.nbytes)))
+    for_each(write, enumerate(batches_of(everything, chain)))
     return writer.index
 
 

@@ -137,7 +137,9 @@ class ShardingCodec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin, ArrayByt
         if not hasattr(chunk_grid, "chunk_shapes"):
             self._counts(tuple(chunk_grid.chunk_shape))
             return
-        axes = [{edges} if isinstance(edges, int) else set(edges) for edges in chunk_grid.chunk_shapes]
+        axes = [
+            {e} if isinstance(e, int) else {length for length, _ in e.runs} for e in chunk_grid.chunk_shapes
+        ]
         self._counts(tuple(max(edges, default=0) for edges in axes))
         for edges, inner in zip(axes, self.chunk_shape):
             if uneven := sorted(edge for edge in edges if edge % inner):

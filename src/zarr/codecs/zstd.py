@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _MAGIC = 0xFD2FB528
 _SKIPPABLE_MAGIC = 0x184D2A5
 _RUN_LENGTH_BLOCK = 1
+_HAS_CHECKSUM = 4
 # Below this size, taking the GIL back after each chunk costs more than one extra copy.
 _SMALL_CHUNK = 32 << 10
 _STREAM_STEP = 1 << 20
@@ -109,6 +110,13 @@ class ZstdCodec(HostBytesCodec):
             raise ValueError("the zstd frame is shorter than its header says")
         return into
 
+    def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
+        # Stopping early costs a copy, and would skip the checksum.
+        if stop > 0.8 * len(into) or _measure(data, 0) != (len(data), len(into)) or data[4] & _HAS_CHECKSUM:
+            super().decode_part(data, into, start, stop)
+        elif _contexts().decompressor.stream_reader(data).readinto(into[:stop]) != stop:
+            raise ValueError("the zstd frame is shorter than its header says")
+
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
         contexts = _contexts()
         if size >= _SMALL_CHUNK or not contexts.has_batches or not _all_plain(items, size):
@@ -159,6 +167,6 @@ def _measure(data: BytesLike, start: int) -> tuple[int, int | None]:
             header = data[at] | data[at + 1] << 8 | data[at + 2] << 16
             at += 4 if header >> 1 & 3 == _RUN_LENGTH_BLOCK else 3 + (header >> 3)
             if header & 1:
-                return at + (flags & 4), size
+                return at + (4 if flags & _HAS_CHECKSUM else 0), size
     except (IndexError, struct.error):
         return len(data) + 1, None

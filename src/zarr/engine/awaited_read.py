@@ -76,9 +76,7 @@ class _Reader:
         chain = self.layout.chain(batch)
         async with self.budget.hold(batch.count * chain.nbytes):
             stored = await map_concurrently(self.get, keys)
-            for key, data in zip(keys, stored):
-                if data is None:
-                    self.layout.note_absent(key)
+            self.layout.note_fetched(keys, stored)
             await offload(read_batch, chain, batch, stored, self.out)
 
     async def read_shard(self, key: str, piece: Batch) -> None:
@@ -166,7 +164,7 @@ class _Reader:
 def _groups(format: ShardFormat, index: Index, wanted: Batch, most_bytes: int) -> Iterator[_Group]:
     group: _Group = []
     size = 0
-    for batch in batches_of(wanted, format.chain.nbytes):
+    for batch in batches_of(wanted, format.chain):
         extents = format.locate(index, batch.positions(format.strides), None)
         more = sum(stop - start for start, stop in filter(None, extents))
         if group and size + more > most_bytes:

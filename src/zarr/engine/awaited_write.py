@@ -15,7 +15,7 @@ from zarr.engine.editing import edit_object, replaces_whole
 from zarr.engine.layout import Layout
 from zarr.indexing.plan import Batch, plan
 from zarr.indexing.region import Region
-from zarr.runtime.concurrent import concurrency, for_each_concurrently
+from zarr.runtime.concurrent import concurrency, for_each_concurrently, uninterrupted
 from zarr.runtime.driver import offload
 from zarr.runtime.locks import NamedLock
 from zarr.runtime.scratch import Scratch
@@ -49,8 +49,8 @@ async def write(layout: Layout, region: Region, values: NDArray[Any]) -> None:
                 return await store.update(key, change, layout.prototype)
             new = await offload(encode_whole, piece)
             async with NamedLock((store.lock_scope, key)):
-                await (store.delete(key) if new is None else store.set(key, new))
+                await uninterrupted(store.delete(key) if new is None else store.set(key, new))
 
     everything = plan(region, layout.dimensions)
     size = (layout.shard_format(everything) if layout.sharded else layout.chain(everything)).nbytes
-    await for_each_concurrently(write_object, everything.cut(1), limit=concurrency(size), writes=True)
+    await for_each_concurrently(write_object, everything.cut(1), limit=concurrency(size))

@@ -7,7 +7,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from zarr.abc.direct import DirectAccess, Snapshot
-from zarr.codecs.batches import DamageError, encode_batch, fill_batch, read_batch
+from zarr.codecs.batches import DamageError, encode_batch, fill_batch, read_batch, reads_by_range
+from zarr.codecs.raw_io import read_raw
 from zarr.codecs.shard_format import Index, ShardFormat
 from zarr.codecs.shard_io import read_shard
 from zarr.engine.editing import edit_object, replaces_whole
@@ -20,8 +21,6 @@ from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
 
 _FILES_PER_BATCH = 128
-# A smaller index is read again about as fast as it is looked up.
-_LEAST_CACHED_INDEX = 32 << 10
 
 
 def read(layout: Layout, access: DirectAccess, region: Region, out: NDArray[Any]) -> None:
@@ -44,10 +43,13 @@ def _read_chunks(
     layout: Layout, access: DirectAccess, keys: list[str], batch: Batch, out: NDArray[Any]
 ) -> None:
     chain = layout.chain(batch)
-    stored = access.read_many(keys, chain.max_stored_size)
-    for key, data in zip(keys, stored):
-        if data is None:
-            layout.note_absent(key)
+    if reads_by_range(chain) and (chunk := access.open(keys[0])) is not None:
+        with chunk:
+            layout.note_fetched(keys, [chunk])
+            read_raw(chain, batch, chunk, (0, chunk.size), out)
+        return
+    stored = access.read_many(keys, chain.max_stored_size, chain.nbytes)
+    layout.note_fetched(keys, stored)
     read_batch(chain, batch, stored, out)
 
 
@@ -59,11 +61,12 @@ def _read_shard(layout: Layout, access: DirectAccess, key: str, piece: Batch, ou
         fill_batch(format.chain, format.shape, piece, out)
         return
     with shard:
-        read_shard(format, shard, _index_of(format, key, shard), piece.local_region(), out)
+        read_shard(format, shard, index_of(format, key, shard), piece.local_region(), out)
 
 
-def _index_of(format: ShardFormat, key: str, shard: Snapshot) -> Index:
-    if format.index_size < _LEAST_CACHED_INDEX or (version := shard.version) is None:
+def index_of(format: ShardFormat, key: str, shard: Snapshot) -> Index:
+    """The index of an open shard, from the cache if that is certain to be current."""
+    if (version := shard.version) is None:
         return format.read_index(shard)
     cached = indexes.get((format.name, key))
     if cached is not None and cached[0] == version:
@@ -90,4 +93,4 @@ def write(layout: Layout, access: DirectAccess, region: Region, values: NDArray[
             key = layout.key(batch.first())
             edit_object(layout, batch, values, lambda: access.edit(key))
 
-    for_each(write_objects, layout.batches(region, _FILES_PER_BATCH))
+    for_each(write_objects, layout.batches(region, _FILES_PER_BATCH, edges_apart=True))

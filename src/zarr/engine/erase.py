@@ -7,10 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from zarr.abc.ranges import RangeByteRequest, SuffixByteRequest
 from zarr.buffer import cpu
+from zarr.codecs.batches import DamageError
+from zarr.codecs.shard_format import ABSENT
 from zarr.engine.engine import Engine
+from zarr.engine.layout import Layout
 from zarr.indexing.grid import FixedDimension, iter_grid
-from zarr.indexing.plan import plan
+from zarr.indexing.plan import Batch, plan
 from zarr.indexing.region import box
 from zarr.runtime.concurrent import concurrency, for_each_concurrently, map_concurrently
 from zarr.types import Shape
@@ -35,10 +39,10 @@ async def erase(engine: Engine, starts: Shape, stops: Shape) -> None:
     """Erase a box. Objects wholly in it are deleted; others are rewritten if they hold values there."""
     if any(stop <= start for start, stop in zip(starts, stops)):
         return
-    engine = engine.with_config(read_missing_chunks=True, write_empty_chunks=False)
+    engine = engine.with_config(read_missing_chunks=True)
     dimensions = engine.metadata.grid.dimensions
     whole: list[str] = []
-    partial: list[tuple[Shape, Shape]] = []
+    partial: list[tuple[str, Shape, Shape]] = []
     for coordinates, key in await _stored_in(engine, starts, stops):
         low = tuple(d.chunk_offset(chunk) for d, chunk in zip(dimensions, coordinates))
         high = tuple(a + d.chunk_size(chunk) for a, d, chunk in zip(low, dimensions, coordinates))
@@ -46,10 +50,10 @@ async def erase(engine: Engine, starts: Shape, stops: Shape) -> None:
         if part == (low, high):
             whole.append(key)
         else:
-            partial.append(part)
+            partial.append((key, *part))
     await engine.store_path.store.delete_many(whole)
     limit = concurrency(_BYTES_PER_LOOK)
-    await for_each_concurrently(lambda part: _erase_part(engine, *part), partial, limit=limit, writes=True)
+    await for_each_concurrently(lambda part: _erase_part(engine, *part), partial, limit=limit)
 
 
 async def _stored_in(engine: Engine, starts: Shape, stops: Shape) -> list[tuple[Shape, str]]:
@@ -70,16 +74,47 @@ async def _stored_in(engine: Engine, starts: Shape, stops: Shape) -> list[tuple[
     ]
 
 
-async def _erase_part(engine: Engine, starts: Shape, stops: Shape) -> None:
-    layout, region = engine.layout(), box(starts, stops)
-    piece = plan(region, layout.dimensions)
+async def _erase_part(engine: Engine, key: str, starts: Shape, stops: Shape) -> None:
+    layout = engine.layout()
+    piece = plan(box(starts, stops), layout.dimensions)
+    if layout.sharded:
+        if (corners := await _around_inner_chunks(layout, key, piece, starts, stops)) is None:
+            return None
+        starts, stops = corners
     fill = (layout.shard_format(piece).chain if layout.sharded else layout.chain(piece)).fill
     for corner, far_corner in _slabs(starts, stops, fill.array.itemsize):
         found = np.empty([b - a for a, b in zip(corner, far_corner)], fill.array.dtype)
         await engine.read(box(corner, far_corner), found, cpu.buffer_prototype)
         if not fill.fills(found):
-            values = np.broadcast_to(fill.array, [run.size for run in region])
-            return await engine.write(region, values, cpu.buffer_prototype)
+            values = np.broadcast_to(fill.array, [b - a for a, b in zip(starts, stops)])
+            return await engine.write(box(starts, stops), values, cpu.buffer_prototype)
+
+
+async def _around_inner_chunks(
+    layout: Layout, key: str, piece: Batch, starts: Shape, stops: Shape
+) -> tuple[Shape, Shape] | None:
+    """The least part of a box in one shard that has all of its stored inner chunks. None if it has none."""
+    format = layout.shard_format(piece)
+    size = format.index_size
+    request = RangeByteRequest(0, size) if format.index_at_start else SuffixByteRequest(size)
+    data = await layout.store.get(key, prototype=cpu.buffer_prototype, byte_range=request)
+    if data is None:
+        return None
+    try:
+        index = format.decode_index(data.as_buffer_like())
+    except DamageError as damage:
+        raise layout.corrupt([key], damage) from damage.__cause__
+    origin = [d.chunk_offset(chunk) for d, chunk in zip(layout.dimensions, piece.first())]
+    axes = list(zip(origin, format.chain.shape, starts, stops))
+    window = tuple(slice((a - at) // n, (b - at - 1) // n + 1) for at, n, a, b in axes)
+    present = (index != ABSENT).any(axis=1).reshape(format.counts)[window].nonzero()
+    if not len(present[0]):
+        return None
+    lows, highs = [], []
+    for (at, n, a, b), part, chunks in zip(axes, window, present):
+        lows.append(max(a, at + (part.start + int(chunks.min())) * n))
+        highs.append(min(b, at + (part.start + int(chunks.max()) + 1) * n))
+    return tuple(lows), tuple(highs)
 
 
 def _slabs(starts: Shape, stops: Shape, itemsize: int) -> Iterator[tuple[Shape, Shape]]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from zarr.abc.buffer import BufferPrototype
 from zarr.abc.spec import ArrayConfig, ArraySpec
@@ -48,8 +49,8 @@ class Layout:
         self._regular = metadata.grid.is_regular
         self._chains: dict[Shape | None, CodecChain] = {}
         self._formats: dict[Shape | None, ShardFormat] = {}
-        # Set once an absent object has been met.
-        self.absent_key: str | None = None
+        # Whether a read has found a chunk, which proves that the keys are spelled this way.
+        self.any_found = False
 
     def _shape(self, batch: Batch) -> Shape:
         return tuple(d.chunk_size(chunk) for d, chunk in zip(self.dimensions, batch.first()))
@@ -73,20 +74,28 @@ class Layout:
             format = self._formats[shape] = self._sharding.format(self._spec(batch))
         return format
 
-    def batches(self, region: Region, most_chunks: int) -> Iterator[Batch]:
-        """The stored objects that a region touches. Shards come one at a time."""
+    def batches(self, region: Region, most_chunks: int, edges_apart: bool = False) -> Iterable[Batch]:
+        """The stored objects that a region touches. Shards come one at a time. See `Batch.edges_apart`."""
         everything = plan(region, self.dimensions)
         if self.sharded or everything.count == 1:
             return everything.cut(1)
-        return batches_of(everything, self.chain(everything).nbytes, most_chunks)
+        chain = self.chain(everything)
+        parts = everything.edges_apart() if edges_apart else [everything]
+        return itertools.chain.from_iterable([batches_of(part, chain, most_chunks) for part in parts])
 
     def keys(self, batch: Batch) -> list[str]:
         """The keys of a batch's stored objects, in the order of its stack."""
         return list(map(self.key, batch.coordinates()))
 
+    def note_fetched(self, keys: list[str], stored: Sequence[object]) -> None:
+        """Called with what was found under these keys. See `note_absent`."""
+        absent = [key for key, data in zip(keys, stored) if data is None]
+        self.any_found = self.any_found or len(absent) < len(keys)
+        if absent:
+            self.note_absent(absent[0])
+
     def note_absent(self, key: str) -> None:
         """Called for a stored object that is absent. Raises ChunkNotFoundError if that is not allowed."""
-        self.absent_key = key
         if not self.config.read_missing_chunks:
             raise ChunkNotFoundError(
                 f"The chunk {key!r} of the array at {self.store_path} is absent. "

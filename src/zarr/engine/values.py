@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.buffer import BufferPrototype, NDBuffer
-from zarr.buffer import cpu
+from zarr.buffer import cpu, cuda, gpu
 from zarr.dtype import ZDType
+from zarr.engine import device
 from zarr.engine.engine import Engine
 from zarr.indexing.plan import plan
 from zarr.indexing.region import Run
@@ -38,21 +39,80 @@ def _dtype_of(dtype: np.dtype[Any], fields: Fields) -> np.dtype[Any]:
     return np.dtype([(name, dtype[name]) for name in names])
 
 
-async def read_selection(
+def read_selection(
     engine: Engine,
     selection: Selection,
     prototype: BufferPrototype,
     order: MemoryOrder,
     out: NDBuffer | NDArray[Any] | None = None,
     fields: Fields = None,
-) -> Any:
-    """The selected values: in `out`, or in a new array of the prototype's kind."""
-    dtype = _dtype_of(engine.dtype, fields)
+) -> Coroutine[Any, Any, Any]:
+    """The selected values: in `out`, or in a new array of the prototype's kind.
+
+    Call it on the user's thread, whose current GPU and stream are noted. Await it on any.
+    """
     target = out.as_ndarray_like() if isinstance(out, NDBuffer) else out
+    if target is None:
+        queue = cuda.Queue() if issubclass(prototype.nd_buffer, gpu.NDBuffer) else None
+    else:
+        queue = cuda.Queue(cuda.device_of(target)) if hasattr(target, "__cuda_array_interface__") else None
+    if queue is None:
+        return _read_to_host(engine, selection, prototype, order, target, fields)
+    return _read_to_device(queue, engine, selection, prototype, order, target, fields)
+
+
+def _result_type(engine: Engine, selection: Selection, fields: Fields) -> tuple[Shape, np.dtype[Any]]:
+    dtype = _dtype_of(engine.dtype, fields)
+    dtype = dtype[fields] if fields and isinstance(fields, str) else dtype
+    return selection.shape + dtype.shape, dtype.base
+
+
+def _check_out(target: Any, shape: Shape) -> None:
+    if target.shape not in (shape, (math.prod(shape),)):
+        raise ValueError(f"out has the shape {target.shape}, but the selection has {shape}.")
+
+
+async def _read_to_device(
+    queue: cuda.Queue,
+    engine: Engine,
+    selection: Selection,
+    prototype: BufferPrototype,
+    order: MemoryOrder,
+    target: Any,
+    fields: Fields,
+) -> Any:
+    shape, dtype = _result_type(engine, selection, fields)
+    dtype = cuda.device_dtype(dtype)
+
+    def make_result() -> Any:
+        with queue.current():
+            if target is None:
+                layout = order if selection.is_outer else "C"
+                return prototype.nd_buffer.empty(shape, dtype, layout).as_ndarray_like()
+            view = cuda.writable(target)
+            _check_out(view, shape)
+            return view.reshape(shape)
+
+    result = await offload(make_result)
+    if not fields and device.can_stage(selection):
+        await device.read_staged(engine, selection, queue, result)
+    else:
+        values = await _read_to_host(engine, selection, cpu.buffer_prototype, order, None, fields)
+        await offload(queue.copy, values, result)
+    return result if target is None else target
+
+
+async def _read_to_host(
+    engine: Engine,
+    selection: Selection,
+    prototype: BufferPrototype,
+    order: MemoryOrder,
+    target: Any,
+    fields: Fields,
+) -> Any:
+    dtype = _dtype_of(engine.dtype, fields)
     if target is not None:
-        shape = selection.shape + (dtype[fields].shape if fields and isinstance(fields, str) else ())
-        if target.shape not in (shape, (math.prod(shape),)):
-            raise ValueError(f"out has the shape {target.shape}, but the selection has {shape}.")
+        _check_out(target, _result_type(engine, selection, fields)[0])
         if isinstance(target, np.ndarray) and not fields and (target.dtype == dtype or not dtype.names):
             aligned = selection.align(np.asarray(target))
             if np.may_share_memory(aligned, target):
@@ -89,9 +149,11 @@ async def prepare(
     """`value` as a host array of `shape`, whose cast to the data type cannot fail any more."""
     dtype = _dtype_of(data_type.to_native_dtype(), fields)
     if isinstance(value, NDBuffer):
-        value = value.as_numpy_array()
+        value = await offload(value.as_numpy_array)
     elif is_lazy(value):
         value = await _load(value, ...)
+    elif cuda.is_foreign(value):
+        value = await offload(cuda.to_host, value)
     if fields and isinstance(fields, str):
         records = np.empty(shape, dtype)
         records[fields] = value

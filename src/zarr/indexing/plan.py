@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -23,16 +22,28 @@ from zarr.types import Shape
 class Batch:
     """The chunks that a region touches: the outer product of one span for each of its parts."""
 
-    __slots__ = ("count", "dimensions", "spans")
+    __slots__ = ("count", "dimensions", "runs", "spans", "whole")
 
     def __init__(self, spans: Sequence[Span], dimensions: Sequence[Dimension]) -> None:
         self.spans, self.dimensions = spans, dimensions
-        self.count: int = math.prod([len(span.chunks) for span in spans])
+        count, whole, has_points = 1, True, False
+        for span in spans:
+            count *= len(span.chunks)
+            if not span.whole:
+                whole = False
+                has_points = has_points or type(span) is PointSpan
+        self.count = count
+        # Whether every element of every chunk is wanted.
+        self.whole = whole
+        # The spans again, unless one of them is of points.
+        self.runs: Sequence[RunSpan] | None = None if has_points else spans  # type: ignore[assignment]
 
-    @property
-    def whole(self) -> bool:
-        """Whether every element of every chunk is wanted."""
-        return all([span.whole for span in self.spans])
+    def edges_apart(self) -> list[Batch]:
+        """This batch as several, so that whole chunks do not share one with partly wanted ones."""
+        if self.whole or self.count == 1:
+            return [self]
+        choices = [span.ends_apart() for span in self.spans]
+        return [Batch(spans, self.dimensions) for spans in itertools.product(*choices)]
 
     def cut(self, most: int) -> Iterator[Batch]:
         """Batches of at most `most` chunks of one shape, lazily, in C order."""
@@ -51,6 +62,8 @@ class Batch:
 
     def first(self) -> Shape:
         """Where the first chunk is in the grid."""
+        if self.runs is not None:
+            return tuple([span.chunks[0] for span in self.runs])
         coordinates = [0] * len(self.dimensions)
         for span in self.spans:
             if isinstance(span, RunSpan):
@@ -63,8 +76,8 @@ class Batch:
     def coordinates(self) -> list[Shape]:
         """Where each chunk is in the grid, in the order of the stack."""
         spans = self.spans
-        if all([type(span) is RunSpan for span in spans]):
-            return list(itertools.product(*[span.chunks for span in spans]))
+        if self.runs is not None:
+            return list(itertools.product(*[span.chunks for span in self.runs]))
         axes = [axis for span in spans for axis in _axes(span)]
         rows = [[[c] for c in s.chunks] if isinstance(s, RunSpan) else s.chunks.tolist() for s in spans]
         joined = rows[0] if len(rows) == 1 else [[*itertools.chain(*row)] for row in itertools.product(*rows)]
@@ -75,6 +88,8 @@ class Batch:
 
     def positions(self, strides: Shape) -> list[int]:
         """Like `coordinates`, but as positions in a flat grid with these strides."""
+        if self.count == 1 and self.runs is not None:
+            return [sum([span.chunks[0] * stride for span, stride in zip(self.runs, strides)])]
         positions = [0]
         for span in self.spans:
             if isinstance(span, RunSpan):
@@ -89,6 +104,17 @@ class Batch:
         """For a batch of one chunk, the region counted from that chunk's corner."""
         return tuple([span.local() for span in self.spans])
 
+    def corners(self) -> tuple[list[int], list[int]]:
+        """For a batch of one chunk, the lowest and the highest wanted index in it along each axis."""
+        lows, highs = [0] * len(self.dimensions), [0] * len(self.dimensions)
+        for part in self.local_region():
+            if isinstance(part, Run):
+                lows[part.axis], highs[part.axis] = part.start, part.last
+            else:
+                for axis, values in zip(part.axes, part.coordinates):
+                    lows[axis], highs[axis] = int(values.min()), int(values.max())
+        return lows, highs
+
     def gather(self, stack: NDArray[Any], array: NDArray[Any]) -> None:
         """Copy the wanted elements from the stack to their places in the caller's array."""
         for window, in_window, chunks, in_chunks in self._pairs(stack, array):
@@ -101,21 +127,22 @@ class Batch:
 
     def as_stack(self, array: NDArray[Any], chunk_shape: Shape) -> NDArray[Any] | None:
         """A view of the caller's array that is the stack, if the chunks are whole and lie there in a row."""
-        if not self.whole or any([len(span.chunks) > 1 for span in self.spans[1:]]):
+        if not self.whole or self.runs is None or (self.runs and len(self.runs[0].chunks) != self.count):
             return None
-        runs: list[Any] = [span.part for span in self.spans]
-        in_array: Any = (*[slice(run.at, run.at + run.size) for run in runs], ...)
+        in_array: Any = (*[span.window for span in self.runs], ...)
         window: NDArray[Any] = array[in_array]
         return window.reshape(self.count, *chunk_shape) if window.flags.c_contiguous else None
 
-    def _pairs(self, stack: NDArray[Any], array: NDArray[Any]) -> Iterator[tuple[Any, Any, Any, Any]]:
+    def _pairs(self, stack: NDArray[Any], array: NDArray[Any]) -> Iterable[tuple[Any, Any, Any, Any]]:
+        if self.count > 1 or self.runs is None:
+            return self._pairs_by_moves(stack, array)
+        in_array = (*[span.window for span in self.runs], ...)
+        return ((array, in_array, stack, (0, *[span.inside for span in self.runs], ...)),)
+
+    def _pairs_by_moves(
+        self, stack: NDArray[Any], array: NDArray[Any]
+    ) -> Iterator[tuple[Any, Any, Any, Any]]:
         ndim = array.ndim
-        if self.count == 1 and all([type(span) is RunSpan for span in self.spans]):
-            runs: list[Any] = [span.local() for span in self.spans]
-            in_array = (*[slice(at, at + size) for _, _, _, size, at in runs], ...)
-            in_stack = (0, *[slice(a, a + (size - 1) * step + 1, step) for _, a, step, size, _ in runs], ...)
-            yield array, in_array, stack, in_stack
-            return
         counts = [1] * ndim
         choices: list[list[Move]] = [[]] * ndim
         point_spans = [span for span in self.spans if isinstance(span, PointSpan)]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,19 +30,27 @@ class Move(NamedTuple):
 
 
 class RunSpan:
-    """The chunks that a run touches."""
+    """The chunks that a run touches. Many batches share a span, so what they ask of it is kept."""
 
-    __slots__ = ("chunks", "dimension", "part")
+    __slots__ = ("_moves", "chunks", "dimension", "inside", "part", "whole", "window")
 
-    def __init__(self, run: Run, dimension: Dimension) -> None:
+    def __init__(self, run: Run, dimension: Dimension, chunks: Sequence[int] | None = None) -> None:
+        _, start, step, size, at = run
+        if chunks is None:
+            if step == 1 or (isinstance(dimension, FixedDimension) and step <= dimension.size):
+                locate = dimension.index_to_chunk
+                chunks = range(locate(start), locate(start + (size - 1) * step) + 1)
+            else:
+                chunks = np.unique(dimension.indices_to_chunks(start + step * np.arange(size))).tolist()
         self.part, self.dimension = run, dimension
-        _, start, step, size, _ = run
-        locate = dimension.index_to_chunk
-        self.chunks: Sequence[int]
-        if step == 1 or (isinstance(dimension, FixedDimension) and step <= dimension.size):
-            self.chunks = range(locate(start), locate(start + (size - 1) * step) + 1)
-        else:
-            self.chunks = np.unique(dimension.indices_to_chunks(start + step * np.arange(size))).tolist()
+        self.chunks: Sequence[int] = chunks
+        # Whether every element of the chunks is wanted.
+        self.whole = size == len(chunks) * dimension.chunk_size(chunks[0])
+        # Where the run is in the caller's array, and counted from the start of the first chunk.
+        self.window = slice(at, at + size)
+        start -= dimension.chunk_offset(chunks[0])
+        self.inside = slice(start, start + (size - 1) * step + 1, step)
+        self._moves: list[Move] | None = None
 
     def _within(self, first: int, last: int) -> Run:
         axis, start, step, size, at = self.part
@@ -51,30 +59,36 @@ class RunSpan:
         skip, stop = max(-((start - low) // step), 0), min(-((start - high) // step), size)
         return Run(axis, start + skip * step, step, stop - skip, at + skip)
 
-    def cut(self, most: int) -> Iterator[RunSpan]:
+    def _of(self, chunks: Sequence[int]) -> RunSpan:
+        return RunSpan(self._within(chunks[0], chunks[-1]), self.dimension, chunks)
+
+    def cut(self, most: int) -> Iterable[RunSpan]:
         """Spans of at most `most` chunks, lazily."""
         chunks = self.chunks
         if len(chunks) <= most:
-            yield self
-            return
-        for first in range(0, len(chunks), most):
-            span = object.__new__(RunSpan)
-            span.chunks, span.dimension = chunks[first : first + most], self.dimension
-            span.part = self._within(span.chunks[0], span.chunks[-1])
-            yield span
+            return (self,)
+        return (self._of(chunks[first : first + most]) for first in range(0, len(chunks), most))
+
+    def ends_apart(self) -> list[RunSpan]:
+        """This span, with a chunk at either end on its own if only part of it is wanted."""
+        chunks = self.chunks
+        if self.whole or len(chunks) == 1 or self.part.step != 1:
+            return [self]
+        first, stop = 1 - self._of(chunks[:1]).whole, len(chunks) - 1 + self._of(chunks[-1:]).whole
+        return [self._of(part) for part in (chunks[:first], chunks[first:stop], chunks[stop:]) if part]
 
     def local(self) -> Run:
         """The run, counted from the start of the first chunk."""
-        axis, start, step, size, at = self.part
-        return Run(axis, start - self.dimension.chunk_offset(self.chunks[0]), step, size, at)
-
-    @property
-    def whole(self) -> bool:
-        """Whether every element of the chunks is wanted."""
-        return self.part.size == len(self.chunks) * self.dimension.chunk_size(self.chunks[0])
+        axis, _, step, size, at = self.part
+        return Run(axis, self.inside.start, step, size, at)
 
     def moves(self) -> list[Move]:
         """As few moves as will do: neighbouring chunks that are cut alike share one."""
+        if self._moves is None:
+            self._moves = self._find_moves()
+        return self._moves
+
+    def _find_moves(self) -> list[Move]:
         chunks, dimension = self.chunks, self.dimension
         count = len(chunks)
         if count == 1 or self.whole:
@@ -101,6 +115,7 @@ class PointSpan:
     """The chunks that points touch. The points are kept sorted by chunk, and otherwise in their order."""
 
     __slots__ = ("bounds", "chunks", "dimensions", "part")
+    whole = False
 
     def __init__(self, points: Points, dimensions: Sequence[Dimension]) -> None:
         self.dimensions = [dimensions[axis] for axis in points.axes]
@@ -139,7 +154,9 @@ class PointSpan:
         )
         return Points(axes, inside, at)
 
-    whole = False
+    def ends_apart(self) -> list[PointSpan]:
+        """Points never fill a chunk for certain, so there is nothing to set apart."""
+        return [self]
 
     def moves(self, array_shape: Sequence[int], spread: tuple[int, ...]) -> list[Move]:
         """One move for each of the axes, to be made together. Index arrays get the shape `spread`."""

@@ -38,8 +38,8 @@ class RecentDocuments(Generic[T]):
             key = _encode({**document, "attributes": None})
         except (TypeError, ValueError):
             return None
-        # Whether an optional extension is passed over depends on what is installed.
-        return None if len(key) > _LONGEST_KEY or "must_understand" in key else key
+        # Whether an optional extension is passed over depends on what is installed, and pickle on a setting.
+        return None if len(key) > _LONGEST_KEY or "must_understand" in key or "pickle" in key else key
 
     def get(self, key: str) -> T | None:
         """The result that was kept, if it still holds."""

@@ -83,6 +83,8 @@ class Array(ArrayBase, Generic[M]):
 
     def __getitem__(self, selection: Any) -> Any:
         array = self._async_array
+        if cpu.is_default() and (result := array._engine.read_within_chunk(selection)) is not None:
+            return result
         key, fields = select.split_fields(selection)
         shape = array.metadata.shape
         result = array.store_path.run(array._read(select.numpy_selection(key, shape), None, fields))
@@ -90,6 +92,24 @@ class Array(ArrayBase, Generic[M]):
 
     def __setitem__(self, selection: Any, value: Any) -> None:
         self._run(self._async_array.setitem(selection, value))
+
+    def read(self, selection: Any = ..., *, device: Any = None, out: Out = None) -> Any:
+        """`self[selection]`, as a NumPy array or as a CuPy array.
+
+        Args:
+            selection: What to read: anything that NumPy takes between brackets.
+            device: "cpu", "cuda" for the current GPU, or "cuda:1", a number or a `cupy.cuda.Device` for a
+                certain one. By default the kind of memory that `zarr.config` names.
+            out: An array of the selection's shape to read into, on the host or on a GPU.
+
+        Raises:
+            ImportError: CuPy is not installed.
+            RuntimeError: There is no GPU that works.
+            MemoryError: The result does not fit on the GPU.
+            TypeError: A GPU cannot hold values of this type.
+            ValueError: There is no such device.
+        """
+        return as_scalar(self._run(self._async_array._read_on(device, selection, out)))
 
     def __len__(self) -> int:
         if not self.shape:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from zarr.indexing.selection import Selection, orthogonal_selection, split_fields, vectorized_selection
@@ -20,8 +20,11 @@ class AsyncIndexer:
 
     async def getitem(self, selection: Any) -> Any:
         """The selected values."""
+        return await self._read(selection)
+
+    def _read(self, selection: Any) -> Coroutine[Any, Any, Any]:
         key, fields = split_fields(selection)
-        return await self.array._read(self._select(key, self.array.shape), fields=fields)
+        return self.array._read(self._select(key, self.array.shape), fields=fields)
 
     async def setitem(self, selection: Any, value: Any) -> None:
         """Assign `value` to the selection."""
@@ -50,7 +53,7 @@ class Indexer:
         self._indexer = indexer
 
     def __getitem__(self, selection: Any) -> Any:
-        return self._indexer.array.store_path.run(self._indexer.getitem(selection))
+        return self._indexer.array.store_path.run(self._indexer._read(selection))
 
     def __setitem__(self, selection: Any, value: Any) -> None:
         self._indexer.array.store_path.run(self._indexer.setitem(selection, value))

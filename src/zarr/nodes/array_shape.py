@@ -1,8 +1,11 @@
 """Checking a handle against what is stored, and resizing and appending, which start from there.
 
-Where the store gives a real lock on the metadata (on disk and in memory), an append writes its chunks
-first and then the new shape. One that fails or is killed leaves only values past the edge, and growing
-erases those before it exposes them. Elsewhere, an append first claims its rows by writing the shape.
+Where the store gives a real lock on the metadata (on disk and in memory), values may lie past the edge,
+and growing erases them before it exposes them. So an append writes its chunks before the new shape, a
+shrink erases after it, and one that fails or is killed shows nothing of its work.
+
+Elsewhere, what lies past the edge may be another writer's new rows, so growing cannot erase it, and
+nothing may be left there. An append first claims its rows by writing the shape, and a shrink erases first.
 """
 
 from __future__ import annotations
@@ -60,44 +63,67 @@ def _resized(engine: Engine, shape: Shape) -> Engine:
     return _with_metadata(engine, engine.metadata.update_shape(shape))
 
 
-async def _change_shape(engine: Engine, decide: _Decision) -> tuple[Engine, Engine]:
-    """Atomically store the shape that `decide` gives. Returns the engines from before and after."""
-    before = after = engine
+class _Reshaping:
+    """One atomic change of the stored shape. It says how far it got, even if it was stopped."""
 
-    async def change(old: Buffer | None, attempt: Update) -> Buffer | None:
-        nonlocal before, after
-        before = after = engine_as_stored(engine, None if old is None else old.as_buffer_like())
-        assert old is not None
-        has_direct_access = engine.store_path.store.direct_access is not None
-        shape = await decide(before, has_direct_access or (bool(attempt.claims) and not attempt.optimistic))
-        if shape == before.metadata.shape:
-            return old
-        after = _resized(before, shape)
-        document = parse_document(old.as_buffer_like(), str(key))
-        return cpu.Buffer.from_bytes(dump_document(resize_document(document, shape)))
+    def __init__(self, engine: Engine) -> None:
+        self.before = self.after = engine
+        self.locked = False
+        self._attempt = Update()
 
-    key = document_path(engine)
-    await key.update(change)
-    return before, after
+    @property
+    def stored(self) -> bool:
+        """Whether the store has confirmed a new shape."""
+        return self._attempt.stored
+
+    async def run(self, decide: _Decision) -> Engine:
+        """Store the shape that `decide` gives, and return the engine for it."""
+        engine, key = self.before, document_path(self.before)
+        has_direct_access = key.store.direct_access is not None
+
+        async def change(old: Buffer | None, attempt: Update) -> Buffer | None:
+            self.before = self.after = engine_as_stored(engine, None if old is None else old.as_buffer_like())
+            assert old is not None
+            self._attempt = attempt
+            self.locked = has_direct_access or (bool(attempt.claims) and not attempt.optimistic)
+            shape = await decide(self.before, self.locked)
+            if shape == self.before.metadata.shape:
+                return old
+            self.after = _resized(self.before, shape)
+            document = parse_document(old.as_buffer_like(), str(key))
+            return cpu.Buffer.from_bytes(dump_document(resize_document(document, shape)))
+
+        await key.update(change)
+        return self.after
 
 
 async def resize(engine: Engine, shape: Shape, erase_values: bool, adopt: Callable[[Engine], None]) -> None:
-    """Store a new shape, and pass the engine for it to `adopt`. Values outside it are erased, if asked."""
+    """Store a new shape, and pass the engine for it to `adopt`. Values outside it are erased, if asked.
 
-    async def expose(stored: Engine, locked: bool) -> Shape:
-        if locked and erase_values:
-            await erase_outside(_resized(stored, shape), keep=stored.metadata.shape)
+    Raises StaleArrayError if it would cut an axis that the handle does not mean to shorten.
+    """
+
+    async def prepare_edge(stored: Engine, locked: bool) -> Shape:
+        seen, actual = engine.metadata.shape, stored.metadata.shape
+        if any(mine <= new < theirs for mine, new, theirs in zip(seen, shape, actual)):
+            raise StaleArrayError(
+                f"The array at {engine.store_path} has grown from {seen} to {actual}, and resizing it to "
+                f"{shape} would erase values that this handle has not seen. Open it again."
+            )
+        if erase_values and locked:
+            await erase_outside(_resized(stored, shape), keep=actual)
+        elif erase_values:
+            await erase_outside(stored, keep=shape)
         return shape
 
     async def tidy(stored: Engine, _: bool) -> Shape:
-        await erase_outside(before, keep=stored.metadata.shape)
+        await erase_outside(change.before, keep=stored.metadata.shape)
         return stored.metadata.shape
 
-    before, after = await _change_shape(engine, expose)
-    adopt(after)
-    # Only after the shape is stored, so that no reader takes erased values for data.
-    if erase_values and any(new < old for new, old in zip(shape, before.metadata.shape)):
-        await _change_shape(after, tidy)
+    change = _Reshaping(engine)
+    adopt(await change.run(prepare_edge))
+    if erase_values and change.locked and any(a < b for a, b in zip(shape, change.before.metadata.shape)):
+        await _Reshaping(change.after).run(tidy)
 
 
 async def append(engine: Engine, data: Any, axis: int) -> Engine:
@@ -105,7 +131,6 @@ async def append(engine: Engine, data: Any, axis: int) -> Engine:
     shape = tuple(data.shape)
     if not is_lazy(data):
         data = await prepare(data, shape, engine.metadata.dtype)
-    written = False
 
     async def write(grown: Engine) -> None:
         rows = (*[slice(None)] * axis, slice(grown.metadata.shape[axis] - shape[axis], None))
@@ -114,7 +139,6 @@ async def append(engine: Engine, data: Any, axis: int) -> Engine:
         )
 
     async def extend(stored: Engine, locked: bool) -> Shape:
-        nonlocal written
         old = stored.metadata.shape
         if len(shape) != len(old) or any(a != b for i, (a, b) in enumerate(zip(shape, old)) if i != axis):
             raise ValueError(
@@ -130,17 +154,18 @@ async def append(engine: Engine, data: Any, axis: int) -> Engine:
                 with contextlib.suppress(Exception):
                     await erase_outside(grown, keep=old)
                 raise
-            written = True
         return new
 
-    before, after = await _change_shape(engine, extend)
-    if not written:
-        try:
-            await write(after)
-        except BaseException as error:
-            await _give_back(before.metadata.shape, after, axis, error)
-            raise
-    return after
+    change = _Reshaping(engine)
+    try:
+        await change.run(extend)
+        if not change.locked:
+            await write(change.after)
+    except BaseException as error:
+        if change.stored and not change.locked:
+            await _give_back(change.before.metadata.shape, change.after, axis, error)
+        raise
+    return change.after
 
 
 async def _give_back(old: Shape, grown: Engine, axis: int, error: BaseException) -> None:
@@ -156,7 +181,7 @@ async def _give_back(old: Shape, grown: Engine, axis: int, error: BaseException)
         await erase(grown, tuple(old[i] if i == axis else 0 for i in range(len(old))), new)
         erased = True
     with contextlib.suppress(Exception):
-        if (await _change_shape(grown, shrink_if_last))[1].metadata.shape == old:
+        if (await _Reshaping(grown).run(shrink_if_last)).metadata.shape == old:
             if not erased:
                 error.add_note(f"{rows} were given back but not erased. Overwrite them if you resize it.")
             return

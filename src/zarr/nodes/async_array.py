@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Generic, Self, TypeAlias
 
 import numpy as np
@@ -14,7 +14,9 @@ from typing_extensions import TypeVar
 from zarr.abc.buffer import BufferPrototype, NDBuffer, default_buffer_prototype
 from zarr.abc.codec import CodecPipeline
 from zarr.abc.spec import ArrayConfig, ArrayConfigLike, parse_array_config
+from zarr.buffer import cuda
 from zarr.display.info import ArrayInfo, Stored
+from zarr.engine import device
 from zarr.engine.engine import Engine
 from zarr.engine.values import Fields, is_lazy, read_selection, write_selection
 from zarr.errors import NodeTypeValidationError, StaleArrayError
@@ -27,6 +29,7 @@ from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
 from zarr.nodes.stored import change_attributes, read_array_metadata
 from zarr.registry import get_pipeline_class
+from zarr.runtime.driver import offload
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import Shape, ShapeLike, ZarrFormat
@@ -126,15 +129,21 @@ class AsyncArray(ArrayBase, Generic[M]):
 
     # Values
 
-    async def _read(
+    def _read(
         self,
         selection: Selection,
         out: Out = None,
         fields: Fields = None,
         prototype: BufferPrototype | None = None,
-    ) -> Any:
+    ) -> Coroutine[Any, Any, Any]:
+        # No `async def` may stand between a blocking caller and this: see `read_selection`.
         prototype = prototype or default_buffer_prototype()
-        return await read_selection(self._engine, selection, prototype, self.order, out, fields)
+        return read_selection(self._engine, selection, prototype, self.order, out, fields)
+
+    def _read_on(self, where: Any, selection: Any, out: Out) -> Coroutine[Any, Any, Any]:
+        key, fields = select.split_fields(selection)
+        with device.chosen(where) as prototype:
+            return self._read(select.numpy_selection(key, self.shape), out, fields, prototype)
 
     async def _write(
         self,
@@ -156,6 +165,10 @@ class AsyncArray(ArrayBase, Generic[M]):
         """The values at any selection that NumPy takes, in the memory that `prototype` stands for."""
         key, fields = select.split_fields(selection)
         return as_scalar(await self._read(select.numpy_selection(key, self.shape), None, fields, prototype))
+
+    async def read(self, selection: Any = ..., *, device: Any = None, out: Out = None) -> Any:
+        """See `Array.read`."""
+        return as_scalar(await self._read_on(device, selection, out))
 
     async def setitem(self, selection: Any, value: Any, prototype: BufferPrototype | None = None) -> None:
         """Assign `value`, broadcast and cast as by NumPy, to any selection that NumPy takes."""
@@ -225,10 +238,16 @@ class AsyncArray(ArrayBase, Generic[M]):
         """
         if not -self.ndim <= axis < self.ndim:
             raise ValueError(f"Cannot append along axis {axis} of an array with {self.ndim} axes.")
-        if not (isinstance(data, np.ndarray) or is_lazy(data)):
+        if cuda.is_foreign(data) and not is_lazy(data):
+            data = await offload(cuda.to_host, data)
+        elif not (isinstance(data, np.ndarray) or is_lazy(data)):
             data = np.asarray(data, self.dtype)
-        self._adopt(await array_shape.append(self._engine, data, axis % self.ndim))
-        return self.shape
+        engine = self._engine
+        grown = await array_shape.append(engine, data, axis % self.ndim)
+        # Appends that share this handle can finish out of order.
+        if self.shape == engine.metadata.shape or self.shape < grown.metadata.shape:
+            self._adopt(grown)
+        return grown.metadata.shape
 
     @property
     def attrs(self) -> dict[str, Any]:

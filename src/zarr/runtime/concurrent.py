@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from zarr.runtime.driver import is_inline, wait_despite_cancellation
@@ -97,6 +97,20 @@ async def for_each_concurrently(
     except BaseException:
         failure.cancel()
         await _stop(lanes, _GRACE_SECONDS if writes else 0)
+        raise
+
+
+async def uninterrupted(write: Coroutine[Any, Any, None]) -> None:
+    """Await one write. A cancellation waits for it, since a cancelled request may still land."""
+    if is_inline():
+        return await write
+    task = asyncio.ensure_future(write)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await _stop([task], _GRACE_SECONDS)
+        if not task.cancelled():
+            task.exception()
         raise
 
 

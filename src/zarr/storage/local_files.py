@@ -38,6 +38,7 @@ _BINARY = getattr(os, "O_BINARY", 0)
 _READ = os.O_RDONLY | _BINARY | getattr(os, "O_NONBLOCK", 0)  # so that a named pipe cannot hang a reader
 _CREATE = os.O_RDWR | os.O_CREAT | _BINARY | getattr(os, "O_NOFOLLOW", 0)
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG})
+_SMALL_FILE = 64 << 10
 _COPY_STEP = 8 << 20
 # Timestamps can be this coarse, and inodes are reused, so a younger file's `stat` may equal its successor's.
 _SETTLED_NS = 3 * 10**9
@@ -262,8 +263,26 @@ class FolderAccess(DirectAccess):
         with snapshot:
             return snapshot.read(0, snapshot.size)
 
-    def read_many(self, keys: Sequence[str], most: int) -> list[BytesLike | None]:
-        return [self._read_start(key, most + 1) for key in keys]
+    def read_many(self, keys: Sequence[str], most: int, typical: int) -> list[BytesLike | None]:
+        if typical > _SMALL_FILE // 2:
+            return [self._read_start(key, most + 1) for key in keys]
+        return [self._read_small(key, most + 1) for key in keys]
+
+    def _read_small(self, key: str, size: int) -> BytesLike | None:
+        # Without asking for the size first: the calls cost more than the bytes do.
+        try:
+            descriptor = os.open(self.path_of(key), _READ)
+            try:
+                data = os.read(descriptor, _SMALL_FILE)
+            finally:
+                os.close(descriptor)
+            if len(data) < _SMALL_FILE:
+                return data
+        except FileNotFoundError:
+            return None
+        except OSError:
+            pass
+        return self._read_start(key, size)
 
     def _read_start(self, key: str, size: int) -> BytesLike | None:
         snapshot = self.open(key)

@@ -132,7 +132,10 @@ class StorePath:
 
     async def exists(self) -> bool:
         """Whether the key has a value."""
-        return await self.store.exists(self.path)
+        try:
+            return await self.store.exists(self.path)
+        except KeyError:  # How Icechunk answers for the files of format 2.
+            return False
 
     async def is_empty(self) -> bool:
         """Whether this folder has no keys."""

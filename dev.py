@@ -1,0 +1,84 @@
+"""Runs this project's tasks, with nothing installed but Python 3.11 or later.
+
+    python dev.py example           write a sharded, compressed array and read it back
+    python dev.py test [ARGS]       run the tests; ARGS go to pytest
+    python dev.py lint              ruff, mypy, the import layers and the manual
+    python dev.py lowest [ARGS]     run the tests on the oldest dependencies that are declared
+    python dev.py bench NAME [ARGS] run benchmarks/NAME.py
+
+Each task sets up what it needs in a .venv-* folder here, with uv if that is on the PATH, or else with pip.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+EXTRAS = ["remote", "ml", "codecs", "distributed"]
+
+
+def run(*command: object) -> None:
+    """Run a command in the checkout, and stop if it fails."""
+    if status := subprocess.run(list(map(str, command)), cwd=ROOT).returncode:
+        sys.exit(status)
+
+
+def environment(name: str, extras: list[str], groups: list[str], pins: tuple[str, ...] = ()) -> Path:
+    """The Python of an environment that has the project, these extras and these dependency groups."""
+    folder = ROOT / f".venv-{name}-{sys.version_info.major}.{sys.version_info.minor}"
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    wanted = ["--editable", f".[{','.join(extras)}]" if extras else ".", *pins]
+    wanted += [package for group in groups for package in PROJECT["dependency-groups"][group]]
+    stamp, state = folder / "installed.txt", repr((wanted, PROJECT["project"]))
+    if not stamp.exists() or stamp.read_text() != state:
+        print(f"Setting up {folder.name} ...", flush=True)
+        if uv := shutil.which("uv"):
+            run(sys.executable, "-m", "venv", "--without-pip", folder)
+            run(uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", python, *wanted)
+        else:
+            run(sys.executable, "-m", "venv", folder)
+            run(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *wanted)
+        stamp.write_text(state)
+    return python
+
+
+def lowest_pins() -> tuple[str, ...]:
+    """Each dependency, also of the extras, at the version that pyproject.toml gives as its lowest."""
+    project = PROJECT["project"]
+    declared = [*project["dependencies"], *(p for e in EXTRAS for p in project["optional-dependencies"][e])]
+    return tuple(re.sub(r">=([\w.]+).*", r"==\1", package) for package in declared)
+
+
+def main(task: str = "", *arguments: str) -> None:
+    """Run one of the tasks above."""
+    pytest = ("-m", "pytest", "--numprocesses=auto", "--maxprocesses=8", *arguments)
+    if task == "example":
+        run(environment("base", [], []), "examples/quickstart.py", *arguments)
+    elif task == "test":
+        run(environment("dev", EXTRAS, ["test", "lint", "docs"]), *pytest)
+    elif task == "lowest":
+        run(environment("lowest", EXTRAS, ["test"], lowest_pins()), *pytest)
+    elif task == "bench" and arguments:
+        run(
+            environment("dev", EXTRAS, ["test", "lint", "docs"]),
+            f"benchmarks/{arguments[0]}.py",
+            *arguments[1:],
+        )
+    elif task == "lint":
+        python = environment("dev", EXTRAS, ["test", "lint", "docs"])
+        run(python, "-m", "ruff", "check")
+        run(python, "-m", "ruff", "format", "--check")
+        run(python, "-m", "mypy")
+        run(python.with_name("lint-imports"))
+        run(python, "-m", "mkdocs", "build", "--strict", "--quiet")
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,81 @@
+"""Frames as other encoders write them, and frames that are not whole."""
+
+import numpy as np
+import pytest
+import zstandard
+
+import zarr
+from zarr.buffer import cpu
+from zarr.codecs import BytesCodec, TransposeCodec, ZstdCodec
+from zarr.errors import CorruptChunkError
+
+compress = zstandard.ZstdCompressor(write_checksum=True).compress
+unsized = zstandard.ZstdCompressor(write_content_size=False).compress
+SKIPPABLE = b"\x53\x2a\x4d\x18\x02\0\0\0hi"
+
+
+def array_with(size, encode):
+    """Five chunks, of which `encode` made the third."""
+    store, data = {}, (np.arange(5 * size) // 1000 + 1).astype("u1")
+    array = zarr.create_array(store, data=data, chunks=(size,))
+    store["c/2"] = cpu.Buffer.from_bytes(encode(data[2 * size : 3 * size].tobytes()))
+    return array, data
+
+
+SIZES = pytest.mark.parametrize("size", [10, 1000, 400_000])
+
+
+@SIZES
+@pytest.mark.parametrize(
+    "encode",
+    [
+        unsized,
+        lambda raw: compress(raw[:4]) + compress(raw[4:]),
+        lambda raw: compress(raw[:4]) + compress(b"") + unsized(raw[4:]),
+        lambda raw: SKIPPABLE + compress(raw) + SKIPPABLE,
+    ],
+    ids=["unsized", "two", "mixed", "skippable"],
+)
+def test_valid_streams(size, encode):
+    array, data = array_with(size, encode)
+    np.testing.assert_array_equal(array[:], data)
+    assert array[2 * size] == data[2 * size]
+
+
+@SIZES
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda raw: compress(raw)[:-4],
+        lambda raw: compress(raw)[:7],
+        lambda raw: compress(raw) + b"junk",
+        lambda raw: compress(raw) * 2,
+        lambda raw: compress(raw[:-1]),
+        lambda raw: unsized(raw[:-1]),
+        lambda raw: unsized(raw + b"x"),
+        lambda raw: compress(raw)[:-1] + bytes([compress(raw)[-1] ^ 1]),
+        lambda raw: raw,
+        lambda raw: b"",
+    ],
+)
+def test_damaged_streams_name_their_chunk(size, encode):
+    array, _ = array_with(size, encode)
+    for key in (slice(None), 2 * size):
+        with pytest.raises(CorruptChunkError, match="'c/2'"):
+            array[key]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ZstdCodec(level=23),
+        lambda: ZstdCodec(level="1"),
+        lambda: ZstdCodec(checksum="yes"),
+        lambda: BytesCodec(endian="middle"),
+        lambda: TransposeCodec(order=(0, 0)),
+        lambda: TransposeCodec(order=1),
+    ],
+)
+def test_bad_options_are_refused(make):
+    with pytest.raises((TypeError, ValueError), match="must"):
+        make()

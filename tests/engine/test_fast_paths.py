@@ -1,0 +1,112 @@
+"""Each shortcut gives what the general path gives, on chunks large enough to take it."""
+
+import numpy as np
+import pytest
+from support.layouts import AwaitedStore, SlowBytes
+
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
+from zarr.errors import BoundsCheckError, CorruptChunkError
+from zarr.storage import local_files
+
+same = np.testing.assert_array_equal
+DATA = np.random.default_rng(0).integers(1, 50, (150, 90, 70), dtype="u4")
+COMPRESSORS = {
+    "raw": None,
+    "zstd": ZstdCodec(level=1),
+    "checked": [ZstdCodec(level=1, checksum=True), Crc32cCodec()],
+    "blosc": BloscCodec(cname="lz4", blocksize=4096),
+    "gzip": GzipCodec(level=1),
+}
+KEYS = [
+    np.s_[...],
+    np.s_[3, 4, 5],
+    np.s_[-1, -1, -1],
+    np.s_[1:3, 10:20],
+    np.s_[:, 7, ::-9],
+    np.s_[90:130:3, 60:, 1],
+    np.s_[[1, 149, 60], [5, 80, 2], [0, 69, 3]],
+    np.s_[:, [70, 2]],
+]
+
+
+@pytest.mark.parametrize("compressor", COMPRESSORS)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"shards": (200, 64, 70)},
+        {"filters": [TransposeCodec(order=(2, 0, 1))]},
+        {"chunks": (100, 90, 70)},
+    ],
+    ids=["plain", "sharded", "transposed", "rows"],
+)
+def test_parts_of_large_chunks(tmp_path, compressor, layout):
+    options = {"chunks": (100, 64, 35), "compressors": COMPRESSORS[compressor], **layout}
+    on_disk = zarr.create_array(tmp_path, data=DATA, **options)
+    general = zarr.create_array(AwaitedStore(), data=DATA, serializer=SlowBytes(), **options)
+    for key in KEYS:
+        same(on_disk[key], DATA[key], strict=True)
+    same(general[KEYS[5]], DATA[KEYS[5]])
+
+
+@pytest.mark.parametrize("compressor", COMPRESSORS)
+@pytest.mark.parametrize("shards", [None, (20, 18, 14)])
+def test_plain_and_general_chains_store_the_same_bytes(compressor, shards):
+    plain, general = {}, {}
+    options = {"data": DATA[:30, :20, :20], "chunks": (5, 6, 7), "shards": shards}
+    zarr.create_array(plain, compressors=COMPRESSORS[compressor], **options)
+    zarr.create_array(general, compressors=COMPRESSORS[compressor], serializer=SlowBytes(), **options)
+    assert plain == general
+
+
+def test_a_value_of_a_large_raw_chunk_costs_its_own_bytes(tmp_path, monkeypatch):
+    a, sizes = zarr.create_array(tmp_path, data=DATA, chunks=DATA.shape, compressors=None), []
+    read_into = local_files.FileSnapshot.read_into
+    monkeypatch.setattr(
+        local_files.FileSnapshot,
+        "read_into",
+        lambda self, start, into: sizes.append(len(into)) or read_into(self, start, into),
+    )
+    same(a[100, 50, 3:5], DATA[100, 50, 3:5])
+    assert sizes == [8]
+
+
+def test_a_checksum_is_checked_even_when_only_the_start_is_wanted(tmp_path):
+    a = zarr.create_array(tmp_path, data=DATA, chunks=DATA.shape)
+    stored = bytearray((tmp_path / "c/0/0/0").read_bytes())
+    stored[-1] ^= 1
+    (tmp_path / "c/0/0/0").write_bytes(stored)
+    with pytest.raises(CorruptChunkError, match="c/0/0/0"):
+        a[0, 0, 0]
+
+
+@pytest.mark.parametrize("layout", [{}, {"shards": (8, 9, 10)}, {"zarr_format": 2}, {"order": "F"}])
+@pytest.mark.parametrize("dtype", ["u4", ">u4"])
+def test_reads_within_one_chunk(tmp_path, layout, dtype):
+    model = DATA[:13, :9, :11].astype(dtype)
+    model[4:8] = 0
+    a = zarr.create_array(tmp_path, data=model, chunks=(4, 3, 5), **layout)
+    ints = [(0, 0, 0), (-1, -1, -1), (np.int64(9), np.uint8(4), 7), (5, 0, 0)]
+    for key in [*ints, np.s_[8:12, 3:6, 5:10], np.s_[12:, 7, 10:], np.s_[1, 0:2, 1:4], np.s_[3:1, 0, 0], 3]:
+        got, general = a[key], a.oindex[key]
+        same(got, model[key])
+        assert (type(got), got.shape, got.dtype) == (type(general), general.shape, general.dtype)
+        assert got.flags.writeable and got.flags.f_contiguous == general.flags.f_contiguous
+    with pytest.raises(BoundsCheckError):
+        a[13, 0, 0]
+
+
+def test_a_cached_index_is_dropped_when_the_shard_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(local_files, "_SETTLED_NS", -1)
+    reader = zarr.create_array(tmp_path, data=np.arange(1, 65), chunks=(8,), shards=(64,))
+    assert reader[60] == 61
+    zarr.open_array(tmp_path, mode="r+")[:16] = 0
+    assert reader[60] == 61
+    same(reader[14:18], [0, 0, 17, 18])
+
+
+def test_a_young_file_has_no_version_to_cache_by(tmp_path):
+    store = zarr.create_array(tmp_path, data=np.arange(1, 9)).store
+    with store.direct_access.open("c/0") as snapshot:
+        assert snapshot.version is None
