@@ -34,7 +34,8 @@ class FloatType(NumberType):
         except OverflowError:
             raise self._misfit(data, "it is out of range") from None
         with np.errstate(all="ignore"):
-            result = self._native.type(number)
+            # The sign that arithmetic gives a NaN depends on the processor, so it is not kept.
+            result = self._native.type(math.nan if math.isnan(number) else number)
         if not self._is_rounding(number, float(result)):
             raise self._misfit(data, "it is out of range")
         return result

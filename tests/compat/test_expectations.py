@@ -1,0 +1,83 @@
+"""What other packages rely on, beyond names and signatures."""
+
+import json
+import math
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import zarr
+from zarr.core.sync import SyncMixin, collect_aiterator, sync
+from zarr.storage import MemoryStore, WrapperStore
+
+
+class OnlyFormat3Keys(WrapperStore):
+    """Like Icechunk, it refuses to be asked whether any other key exists."""
+
+    async def exists(self, key):
+        name = key.rpartition("/")[2]
+        if name.startswith(".z"):
+            raise KeyError(key)
+        if name != "zarr.json" and "/c/" not in key:
+            raise ValueError(f"{key} is not a key of format 3")
+        return await super().exists(key)
+
+
+def test_a_store_may_refuse_keys_that_it_cannot_hold():
+    root = zarr.group(OnlyFormat3Keys(MemoryStore()))
+    zarr.open_array(root.store, path="a/b", mode="a", shape=3, dtype="i4")[:] = 7
+    root.move("a", "moved")
+    assert list(root) == ["moved"]
+    assert root["moved/b"][:].tolist() == [7, 7, 7]
+
+
+def test_overwriting_nothing_lists_no_folder():
+    root = zarr.group()
+    with mock.patch.object(MemoryStore, "list_dir", side_effect=AssertionError):
+        root.create_array("a", shape=1, dtype="i4", overwrite=True)
+    assert list(root) == ["a"]
+
+
+def test_each_member_is_opened_through_getitem():
+    root = zarr.group()
+    root.create_array("a", data=np.arange(3))
+    getitem = zarr.AsyncGroup.getitem
+    with mock.patch.object(zarr.AsyncGroup, "getitem", side_effect=getitem, autospec=True) as patched:
+        assert dict(root.members())["a"][:].tolist() == [0, 1, 2]
+        assert patched.call_count == 1
+        root["a"]
+        assert patched.call_count == 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill_value", "stored"),
+    [("f4", -math.nan, "NaN"), ("f8", -math.nan, "NaN"), ("c8", math.inf * 1j, ["NaN", "Infinity"])],
+)
+def test_a_computed_nan_is_the_plain_one(dtype, fill_value, stored, tmp_path):
+    zarr.create_array(tmp_path, shape=1, dtype=dtype, fill_value=fill_value)
+    assert json.loads((tmp_path / "zarr.json").read_text())["fill_value"] == stored
+
+
+async def test_blocking_helpers_work_inside_an_event_loop():
+    store = zarr.group().store
+    assert collect_aiterator(store.list()) == ("zarr.json",)
+    assert SyncMixin()._sync_iter(store.list()) == ["zarr.json"]
+    assert SyncMixin()._sync(store.exists("zarr.json"))
+    assert not sync(store.is_empty(""))
+
+
+def test_the_old_paths_are_loaded_only_when_they_are_used():
+    code = (
+        "import sys, zarr; zarr.zeros(3)[:]; assert 'zarr.core' not in sys.modules;"
+        "assert zarr.core.array.Array is zarr.Array and zarr.core.buffer.cpu.Buffer is zarr.buffer.cpu.Buffer"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert not hasattr(zarr, "nothing")
+
+
+def test_buffers_may_be_named_by_their_old_paths():
+    with zarr.config.set(buffer="zarr.core.buffer.cpu.Buffer", ndbuffer="zarr.core.buffer.cpu.NDBuffer"):
+        assert zarr.buffer.default_buffer_prototype() == zarr.buffer.cpu.buffer_prototype
