@@ -40,7 +40,7 @@ class Engine:
         self.metadata, self.store_path, self.config = metadata, store_path, config
         self.pipeline_class, self._hands_over = pipeline_class, pipeline_class not in handover.OWN_PIPELINES
         self.dtype: np.dtype[Any] = metadata.dtype.to_native_dtype()
-        self._keys = ChunkKeys(metadata, store_path)
+        self.keys = ChunkKeys(metadata, store_path)
         self._layouts: dict[tuple[BufferPrototype, int], Layout] = {}
 
     def with_config(self, **changes: Any) -> Engine:
@@ -54,7 +54,7 @@ class Engine:
 
     def layout(self, prototype: BufferPrototype = cpu.buffer_prototype) -> Layout:
         """The layout for calls that want `prototype`. Stores and codecs always get host memory."""
-        return self._layout(prototype, self._keys.candidates[0])
+        return self._layout(prototype, self.keys.candidates[0])
 
     def _layout(self, prototype: BufferPrototype, encoding: ChunkKeyEncoding) -> Layout:
         if (layout := self._layouts.get((prototype, id(encoding)))) is None:
@@ -83,7 +83,7 @@ class Engine:
             await self.settle_keys()
             await handover.read(self.pipeline, self.layout(prototype), region, out)
             return
-        candidates = self._keys.candidates
+        candidates = self.keys.candidates
         for encoding in candidates:
             layout = self._layout(prototype, encoding)
             try:
@@ -95,7 +95,7 @@ class Engine:
                 if layout.any_found or encoding is candidates[-1]:
                     raise
             if layout.any_found:
-                self._keys.candidates = (encoding,)
+                self.keys.candidates = (encoding,)
                 return
 
     async def write(self, region: Region, values: NDArray[Any], prototype: BufferPrototype) -> None:
@@ -113,8 +113,8 @@ class Engine:
 
     async def settle_keys(self) -> None:
         """Find out how the keys are spelled, if the metadata leaves that open."""
-        await self._keys.settle()
+        await self.keys.settle()
 
     def stored_objects(self) -> AsyncIterator[tuple[Shape, str]]:
         """The place and the key of each stored object, from one listing. Some may lie outside the array."""
-        return self._keys.stored()
+        return self.keys.stored()

@@ -38,13 +38,14 @@ class ChunkKeys:
         folder = as_folder(self._store_path.path)
         async for key in self._store_path.store.list_prefix(folder):
             for encoding in self.candidates:
-                if (coordinates := self._coordinates(key[len(folder) :], encoding)) is not None:
+                if (coordinates := self.coordinates(key[len(folder) :], encoding)) is not None:
                     self.candidates = (encoding,)
                     yield coordinates, key
                     break
 
-    def _coordinates(self, name: str, encoding: ChunkKeyEncoding) -> Shape | None:
+    def coordinates(self, name: str, encoding: ChunkKeyEncoding | None = None) -> Shape | None:
         """The place in the grid that a key, relative to the array, stands for. None for any other file."""
+        encoding = encoding or self.candidates[0]
         try:
             coordinates = tuple(encoding.decode_chunk_key(name)) if self._ndim else ()
         except ValueError:
