@@ -165,7 +165,9 @@ class _ShardWriter:
         self.index = format.blank_index()
         self._size = 0
         self._turn = 0
-        self._turn_changed = threading.Condition()
+        # Entered directly: Ctrl-C in the Condition's own `with` can leave it locked.
+        self._lock = threading.Lock()
+        self._turn_changed = threading.Condition(self._lock)
         if format.index_at_start:
             draft.append([bytes(format.index_size)])
             self._size = format.index_size
@@ -173,12 +175,12 @@ class _ShardWriter:
     @contextmanager
     def turn(self, number: int) -> Iterator[None]:
         # Batches start in order, so the one whose turn it is, is running, unless the write has stopped.
-        with self._turn_changed:
+        with self._lock:
             while self._turn != number:
                 checkpoint()
                 self._turn_changed.wait(0.02)
         yield
-        with self._turn_changed:
+        with self._lock:
             self._turn += 1
             self._turn_changed.notify_all()
 

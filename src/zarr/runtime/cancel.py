@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from typing import Any
 
 
 class Stopped(BaseException):
@@ -27,8 +28,18 @@ class Scope:
 class _Current(threading.local):
     scope: Scope | None = None
 
+    def __init__(self) -> None:
+        # The locks that this thread has taken. Their `__exit__` can be called any number of times.
+        self.locks: set[Any] = set()
+
 
 current = _Current()
+
+
+def release_locks() -> None:
+    """Release what this thread still holds after Ctrl-C, which can strike an `__exit__` before it acts."""
+    while current.locks:
+        current.locks.pop().__exit__()
 
 
 def checkpoint() -> None:

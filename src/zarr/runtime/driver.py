@@ -49,8 +49,9 @@ def background_loop() -> asyncio.AbstractEventLoop:
     global _loop
     with _loop_lock:
         if _loop is None:
-            _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="zarr-loop", daemon=True).start()
+            loop = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="zarr-loop", daemon=True).start()
+            _loop = loop
         return _loop
 
 
@@ -76,6 +77,10 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as finished:
         result: T = finished.value
         return result
+    except KeyboardInterrupt:
+        if not was_inline:
+            cancel.release_locks()
+        raise
     finally:
         _state.inline = was_inline
     if request is not _MOVE_TO_LOOP:
@@ -110,22 +115,29 @@ def _run_on_loop(
         raise RuntimeError(
             "Cannot block on an event loop that is closed, or from within it. Use the async API."
         )
-    done = threading.Event()
+    done = _Done()
     tasks: list[asyncio.Future[T]] = []
 
     def start() -> None:
         tasks.append(loop.create_task(coroutine, context=context))
-        tasks[0].add_done_callback(lambda _: done.set())
+        tasks[0].add_done_callback(done.set)
+
+    def stop() -> None:
+        if tasks:
+            tasks[0].cancel()
+        else:
+            coroutine.close()
+            done.set()
 
     with pool.blocked():
-        loop.call_soon_threadsafe(start)
         try:
+            loop.call_soon_threadsafe(start)
             _wait(done, timeout)
         except BaseException:
             # Nothing may be written after the caller has seen the exception.
-            loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-            done.wait()
-            if not tasks[0].cancelled():
+            loop.call_soon_threadsafe(stop)
+            done.wait(-1)
+            if tasks and not tasks[0].cancelled():
                 tasks[0].exception()
             raise
     return tasks.pop().result()
@@ -135,9 +147,25 @@ async def _awaiting(awaitable: Awaitable[T]) -> T:
     return await awaitable
 
 
-def _wait(done: threading.Event, timeout: float | None) -> None:
+class _Done:
+    """An event for one waiter. Ctrl-C in `threading.Event.wait` can leave it locked against `set`."""
+
+    def __init__(self) -> None:
+        self._is_set, self._gate = False, threading.Lock()
+        self._gate.acquire()
+
+    def set(self, _: object = None) -> None:
+        self._is_set = True
+        self._gate.release()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it was set within the time. -1 waits for ever."""
+        return self._is_set or self._gate.acquire(timeout=seconds)
+
+
+def _wait(done: _Done, timeout: float | None) -> None:
     if timeout is not None:
-        if not done.wait(timeout):
+        if not done.wait(min(max(timeout, 0), threading.TIMEOUT_MAX)):
             raise TimeoutError(f"The call did not finish within {timeout} s (the setting async.timeout).")
         return
     while not done.wait(0.2):

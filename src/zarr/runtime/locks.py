@@ -49,15 +49,16 @@ def wait_for(attempt: Callable[[], T | None]) -> T:
 class NamedLock:
     """Excludes all in this process who use the same name. For `with` and `async with`; not re-entrant."""
 
-    __slots__ = ("name",)
+    __slots__ = ("_thread_locks", "name")
 
     def __init__(self, name: Hashable) -> None:
-        self.name = name
+        self.name, self._thread_locks = name, cancel.current.locks
 
     def _try(self) -> bool | None:
         return True if _holders.setdefault(self.name, self) is self else None
 
     def __enter__(self) -> None:
+        self._thread_locks.add(self)
         try:
             wait_for(self._try)
         except BaseException:
@@ -67,6 +68,7 @@ class NamedLock:
     def __exit__(self, *_: object) -> None:
         if _holders.get(self.name) is self:
             del _holders[self.name]
+        self._thread_locks.discard(self)
 
     async def __aenter__(self) -> None:
         if is_inline():

@@ -66,9 +66,10 @@ class _Job(cancel.Scope):
             cancel.current.scope = outer
 
     def fail(self, error: BaseException) -> None:
-        self.stop_requested, self.open = True, False
+        # The error first, or the Stopped that it causes on another thread could take its place.
         if self.error is None or isinstance(error, KeyboardInterrupt):
             self.error = error
+        self.stop_requested, self.open = True, False
 
 
 class _Pool:
@@ -101,7 +102,14 @@ class _Pool:
         if self.sleepers:
             self.work_arrived.notify()
         else:
-            threading.Thread(target=self.serve, name="zarr-worker", daemon=True).start()
+            try:
+                threading.Thread(target=self.serve, name="zarr-worker", daemon=True).start()
+            except RuntimeError:
+                # No more threads, as in an `atexit` handler. Those that exist can do the work.
+                if self.workers or not self.submitted:
+                    return
+                self.submitted.pop()
+                raise
         self.waking = True
 
     def serve(self) -> None:

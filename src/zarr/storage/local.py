@@ -15,9 +15,33 @@ from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.abc.ranges import resolve_range
 from zarr.abc.store import ByteRequest, as_folder
 from zarr.runtime.driver import offload
+from zarr.storage import local_posix
 from zarr.storage.blocking import BlockingStore
-from zarr.storage.local_files import ABSENT, PARTIAL_SUFFIX, FileDraft, FolderAccess, remove_if_abandoned
+from zarr.storage.local_files import (
+    ABSENT,
+    PARTIAL_SUFFIX,
+    FileDraft,
+    FileSnapshot,
+    FolderAccess,
+    remove_if_abandoned,
+)
 from zarr.types import AccessModeLiteral
+
+
+class _PinnedIdentity(tuple[int, ...]):
+    """Keeps a young file open while a reader compares versions, so that no successor gets its inode."""
+
+    _descriptor: int
+
+    @classmethod
+    def of(cls, snapshot: FileSnapshot) -> Self:
+        identity = cls(snapshot.identity)
+        identity._descriptor = os.dup(snapshot.descriptor)
+        return identity
+
+    def __del__(self) -> None:
+        with contextlib.suppress(AttributeError):
+            os.close(self._descriptor)
 
 
 class LocalStore(BlockingStore):
@@ -94,7 +118,9 @@ class LocalStore(BlockingStore):
         if snapshot is None:
             return None
         with snapshot:
-            report_version(snapshot.identity, strong=snapshot.version is not None)
+            settled = snapshot.version is not None
+            pin = byte_range is not None and not settled and local_posix.available
+            report_version(_PinnedIdentity.of(snapshot) if pin else snapshot.identity, strong=settled)
             data = snapshot.read(*resolve_range(byte_range, snapshot.size))
         return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
 

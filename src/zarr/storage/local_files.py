@@ -10,14 +10,16 @@ Every change to the file `K` goes through its one temporary file, `K.zarr-partia
 Step 4 takes the name away, which is what releases the lock: no file stays behind, and the kernel drops
 the lock of a writer that dies. Readers take no lock. They open `K`, and keep seeing that version.
 
-Where there is no `flock`, the temporary file gets a unique name and the lock is in-process only.
+What a killed writer left is reused by the next write, or removed by a listing, which locks it first.
+
+Where there is no `flock`, the temporary file gets a unique name and the lock is in-process only. Nothing
+then tells a dead writer from a slow one, so a listing removes such a file once it is a day old.
 """
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import functools
 import os
 import stat
 import time
@@ -25,7 +27,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from zarr.abc.direct import DirectAccess, Draft, Snapshot
-from zarr.runtime.cancel import checkpoint
+from zarr.runtime.cancel import checkpoint, current
 from zarr.runtime.locks import NamedLock, wait_for
 from zarr.settings import setting
 from zarr.storage import local_posix as posix
@@ -42,6 +44,7 @@ _SMALL_FILE = 64 << 10
 _COPY_STEP = 8 << 20
 # Timestamps can be this coarse, and inodes are reused, so a younger file's `stat` may equal its successor's.
 _SETTLED_NS = 3 * 10**9
+_ABANDONED_SECONDS = 24 * 3600
 
 
 class FileSnapshot(Snapshot):
@@ -104,8 +107,10 @@ class FileDraft(Draft):
         self._partial = path + PARTIAL_SUFFIX
         self._descriptor = -1
         self._fallback_lock: NamedLock | None = None
+        self._thread_locks = current.locks
 
     def __enter__(self) -> Self:
+        self._thread_locks.add(self)
         try:
             try:
                 wait_for(self.try_lock)
@@ -113,12 +118,22 @@ class FileDraft(Draft):
                 self._lock_in_process()
         except BaseException:
             self.__exit__()
+            remove_if_abandoned(self._partial)
             raise
         return self
 
     def try_lock(self) -> bool | None:
         """Steps 1 and 2 of the protocol, once. True if the lock is now held."""
-        descriptor = self._create_partial()
+        try:
+            descriptor = self._create_partial()
+        except PermissionError:
+            # If a file can be made beside it, it is another user's. Wait for it, or remove it.
+            probe = self._unique_name()
+            os.close(os.open(probe, _CREATE, 0o666))
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(probe)
+            _remove_unless_held(self._partial)
+            return None
         try:
             if posix.try_lock(descriptor):
                 status = os.fstat(descriptor)
@@ -136,10 +151,13 @@ class FileDraft(Draft):
     def _lock_in_process(self) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self._partial)
-        self._fallback_lock = NamedLock(self._path)
+        self._fallback_lock = NamedLock(os.path.realpath(self._path))
         self._fallback_lock.__enter__()
-        self._partial = f"{self._path}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
+        self._partial = self._unique_name()
         self._descriptor = self._create_partial()
+
+    def _unique_name(self) -> str:
+        return f"{self._path}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
 
     def _create_partial(self) -> int:
         try:
@@ -148,9 +166,13 @@ class FileDraft(Draft):
             _make_folder(os.path.dirname(self._partial), self._durable)
             return os.open(self._partial, _CREATE, 0o666)
 
-    @functools.cached_property
+    @property
     def old(self) -> FileSnapshot | None:  # type: ignore[override]
-        return open_file(self._path)
+        # Not `cached_property`: in Python 3.11 all threads share its lock, and a fork can inherit it held.
+        if "old" not in self.__dict__:
+            self.__dict__["old"] = open_file(self._path)
+        old: FileSnapshot | None = self.__dict__["old"]
+        return old
 
     def append(self, parts: Sequence[BytesLike]) -> None:
         posix.write_all(self._descriptor, parts)
@@ -205,15 +227,20 @@ class FileDraft(Draft):
         self._close_old()
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0 and self._fallback_lock is None:
-            with contextlib.suppress(OSError):
+            # No call comes before the unlink, so Ctrl-C cannot leave the name locked.
+            try:
                 os.unlink(self._partial)
-            posix.close(descriptor)
+            except OSError:
+                pass
+            finally:
+                posix.close(descriptor)
         elif self._fallback_lock is not None:
             if descriptor >= 0:
                 posix.close(descriptor)
                 with contextlib.suppress(OSError):
                     os.unlink(self._partial)
             self._fallback_lock.__exit__()
+        self._thread_locks.discard(self)
 
 
 def _make_folder(path: str, durable: bool) -> None:
@@ -233,12 +260,23 @@ def _make_folder(path: str, durable: bool) -> None:
 
 def remove_if_abandoned(partial_path: str) -> None:
     """Remove a temporary file, unless a living writer holds it."""
-    with contextlib.suppress(OSError, posix.NoLocksError):
-        draft = FileDraft(partial_path.removesuffix(PARTIAL_SUFFIX), durable=False)
+    with contextlib.suppress(OSError):
         try:
-            draft.try_lock()
+            _remove_unless_held(partial_path)
+        except posix.NoLocksError:
+            if time.time() - os.stat(partial_path).st_mtime > _ABANDONED_SECONDS:
+                os.unlink(partial_path)
+
+
+def _remove_unless_held(partial_path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        # NFS locks only what is open for writing, but another user's file may only be readable.
+        descriptor = os.open(partial_path, _READ | (os.O_RDWR if os.access(partial_path, os.W_OK) else 0))
+        try:
+            if posix.try_lock(descriptor) and os.path.samestat(os.fstat(descriptor), os.stat(partial_path)):
+                os.unlink(partial_path)
         finally:
-            draft.__exit__()
+            posix.close(descriptor)
 
 
 class FolderAccess(DirectAccess):
