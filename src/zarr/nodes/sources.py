@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from zarr.buffer import cuda
 from zarr.dtype import parse_data_type
 from zarr.metadata import ArrayV3Metadata
 from zarr.nodes.array import Array
@@ -27,7 +28,7 @@ def as_source(data: Any, dtype: Any = None) -> Any:
     except ValueError:
         # `object` has a meaning only together with its codec.
         native = np.dtype(object)
-    return np.asarray(data, dtype=native)
+    return np.asarray(cuda.to_host(data) if cuda.is_foreign(data) else data, dtype=native)
 
 
 def zarr_source(data: Any) -> AsyncArray[Any] | None:
@@ -97,5 +98,5 @@ async def check_castable(data: Any, dtype: np.dtype[Any]) -> None:
             values = np.asarray(data[part])
         else:
             await array.store_path.ready()
-            values = np.asarray(await array.getitem(part))
+            values = np.asarray(await array.read(part, device="cpu"))
         np.empty(values.shape, dtype)[...] = values
