@@ -58,7 +58,7 @@ def _borders(dimension: Dimension, side: float) -> list[float]:
 
 
 def stored_map(counts: Shape, stored: Sequence[Shape], names: Sequence[str]) -> str:
-    """The grid seen along its two longest axes. The more of a cell's objects are stored, the darker it is."""
+    """The grid seen along its two longest axes. The more of a cell's objects are stored, the bluer it is."""
     *others, across = sorted(sorted(range(len(counts)), key=lambda axis: -counts[axis])[:2])
     down = others[0] if others else None
     nrows, ncolumns = 1 if down is None else counts[down], counts[across]

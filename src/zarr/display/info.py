@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from zarr.display import drawing, markup
 from zarr.display.text import counted, printable, scaled, size
@@ -35,7 +35,10 @@ def describe(
     if not complete:
         return node.info.to_dict()
     info = node.info_complete()
-    return (info if isinstance(info, ArrayInfo | GroupInfo) else node.store_path.run(info)).to_dict()
+    if isinstance(info, ArrayInfo | GroupInfo):
+        return info.to_dict()
+    awaited: ArrayInfo | GroupInfo = node.store_path.run(cast("Any", info))
+    return awaited.to_dict()
 
 
 class Stored(NamedTuple):
@@ -121,7 +124,7 @@ class ArrayInfo:
         rows["Format"] = _about_format(metadata, self._place)
         if stored is not None:
             ratio = self._ratio(stored)
-            rows["Stored"] = size(stored.nbytes) + (f" · ratio {ratio:,.1f}" if ratio else "")
+            rows["Stored"] = size(stored.nbytes) + (f" · storage ratio {ratio:,.1f}" if ratio else "")
         body = f'<div class="zarr-body">{markup.table(rows)}{self._figure()}</div>'
         body += markup.attributes(metadata.attributes)
         return markup.card("Array", f"/{self._place.path}", str(self._place.store), body)

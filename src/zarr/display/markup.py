@@ -19,6 +19,7 @@ font:13px/1.55 system-ui,sans-serif;text-align:left;overflow-wrap:anywhere}
 .zarr-view .zarr-title{display:flex;flex-wrap:wrap;gap:0 .7em;align-items:baseline;margin-bottom:.5em}
 .zarr-view .zarr-kind{padding:0 .6em;border-radius:1em;background:rgba(59,142,234,.25)}
 .zarr-view .zarr-body{display:flex;flex-wrap:wrap;gap:.5em 2.5em;align-items:center}
+.zarr-view .zarr-body>dl{flex:1 1 17em}
 .zarr-view .zarr-dim{opacity:.7}
 .zarr-view .zarr-section{margin-top:.5em;padding-top:.4em;border-top:1px solid var(--line)}
 div.zarr-view dl{display:grid;grid-template-columns:fit-content(16em) minmax(0,1fr);gap:0 1.2em;

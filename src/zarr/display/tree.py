@@ -46,7 +46,9 @@ def dimension_names(metadata: ArrayMetadata) -> list[str | None]:
 
 def named_shape(metadata: ArrayMetadata) -> str:
     """A shape such as "(time: 365, 720)"."""
-    axes = zip(dimension_names(metadata), metadata.shape)
+    if not any(names := dimension_names(metadata)):
+        return str(metadata.shape)
+    axes = zip(names, metadata.shape)
     return f"({', '.join(f'{name}: {length}' if name else str(length) for name, length in axes)})"
 
 

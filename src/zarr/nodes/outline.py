@@ -59,7 +59,7 @@ async def _list(folder: _Folder) -> None:
         # `find_members` would read every member's document.
         names = await collect(place.store.list_dir(place.path))
     else:
-        names = list(await find_members(place, folder.metadata, 0))
+        names = tuple(await find_members(place, folder.metadata, 0))
     folder.names.extend(sorted(n for n in names if n and n not in METADATA_FILES and "\\" not in n))
 
 
