@@ -1,5 +1,6 @@
 """What other packages rely on, beyond names and signatures."""
 
+import contextlib
 import json
 import math
 import subprocess
@@ -15,7 +16,12 @@ from zarr.storage import MemoryStore, WrapperStore
 
 
 class OnlyFormat3Keys(WrapperStore):
-    """Like Icechunk, it refuses to be asked whether any other key exists."""
+    """Like Icechunk, it refuses to be asked about any other key."""
+
+    async def get(self, key, prototype, byte_range=None):
+        with contextlib.suppress(KeyError):
+            await self.exists(key)
+        return await super().get(key, prototype, byte_range)
 
     async def exists(self, key):
         name = key.rpartition("/")[2]
@@ -32,6 +38,25 @@ def test_a_store_may_refuse_keys_that_it_cannot_hold():
     root.move("a", "moved")
     assert list(root) == ["moved"]
     assert root["moved/b"][:].tolist() == [7, 7, 7]
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_the_root_of_a_cleared_store_takes_attributes(zarr_format):
+    root = zarr.group(attributes={"old": 0}, zarr_format=zarr_format)
+    member = root.create_group("member")
+    sync(root.store.clear())
+    with pytest.raises(zarr.errors.GroupNotFoundError):
+        member.attrs["new"] = 1
+    root.attrs["new"] = 1
+    again = zarr.open_group(root.store, mode="r")
+    assert (again.attrs, again.info._zarr_format) == ({"new": 1}, zarr_format)
+
+
+@pytest.mark.filterwarnings("error")
+def test_consolidating_warns_in_format_3_only():
+    zarr.consolidate_metadata(zarr.group(zarr_format=2).store)
+    with pytest.warns(zarr.errors.ZarrUserWarning, match="^Consolidated metadata is"):
+        zarr.consolidate_metadata(zarr.group().store)
 
 
 def test_overwriting_nothing_lists_no_folder():

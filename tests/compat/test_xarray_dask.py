@@ -1,5 +1,8 @@
 """End to end. No dask chunk here lines up with the stored ones, so writers meet in every chunk."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
 import dask
 import dask.array as da
 import numpy as np
@@ -9,21 +12,25 @@ from distributed import Client, LocalCluster
 
 import zarr
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 VALUES = np.arange(1, 1201, dtype="i4").reshape(40, 30)
 LAYOUTS = {"chunks": {"chunks": (16, 16)}, "shards": {"chunks": (4, 4), "shards": (32, 32)}}
 
 
 @pytest.fixture(scope="module", params=["threads", "processes", "cluster"])
 def scheduler(request):
-    if request.param != "cluster":
-        with dask.config.set(scheduler=request.param, num_workers=2, chunksize=1):
+    if request.param == "threads":
+        with dask.config.set(scheduler="threads", num_workers=4):
             yield
-        return
-    options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
-    scheduler_options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(**options, scheduler_kwargs=scheduler_options) as cluster, Client(cluster):
-        yield
+    elif request.param == "processes":
+        pool = ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
+        with pool, dask.config.set(scheduler="processes", pool=pool, chunksize=1):
+            yield
+    else:
+        options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
+        # Even without a dashboard, the scheduler serves HTTP, by default on a fixed port.
+        quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        with LocalCluster(**options, scheduler_kwargs=quiet) as cluster, Client(cluster):
+            yield
 
 
 def test_dask_loses_nothing(scheduler, tmp_path):

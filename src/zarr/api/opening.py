@@ -15,6 +15,7 @@ from zarr.nodes.async_group import AsyncGroup, AsyncNode, make_node, new_group
 from zarr.nodes.consolidated import consolidate
 from zarr.nodes.creation import create_nodes, parse_hierarchy
 from zarr.nodes.new_array import passed_on
+from zarr.nodes.notices import warn
 from zarr.nodes.older_arguments import OLDER_ARGUMENTS, open_place
 from zarr.nodes.shorthands import create, like, with_write_empty_chunks
 from zarr.nodes.stored import Kind, not_found, read_metadata
@@ -290,7 +291,7 @@ async def consolidate_metadata(
 ) -> AsyncGroup:
     """Copy the metadata of all that is in a group into one document, so that one request opens it all.
 
-    Returns the group. Call it again after the members have changed.
+    Returns the group. Call it again after the members have changed. Format 3 gives a ZarrUserWarning.
 
     Raises:
         GroupNotFoundError: There is no group at `path`.
@@ -300,4 +301,8 @@ async def consolidate_metadata(
     """
     place = await make_store_path(store, path=path)
     place.store._check_writable()
-    return await AsyncGroup.open(place, await consolidate(place, zarr_format), use_consolidated=True)
+    zarr_format = await consolidate(place, zarr_format)
+    if zarr_format == 3:
+        # anndata expects this warning, and knows it by its first three words.
+        warn("Consolidated metadata is optional in format 3: other tools may ignore it, or leave it stale.")
+    return await AsyncGroup.open(place, zarr_format, use_consolidated=True)

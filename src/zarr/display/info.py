@@ -154,6 +154,7 @@ class GroupInfo:
 
     def __init__(self, group: AsyncGroup, counts: tuple[int, int] | None = None) -> None:
         self._metadata, self._place = group.metadata, group.store_path
+        self._zarr_format = group.metadata.zarr_format  # ome-zarr reads this.
         self._counts = dict(zip(("members", "arrays", "groups"), (sum(counts), *counts))) if counts else {}
 
     def __repr__(self) -> str:

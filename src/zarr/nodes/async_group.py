@@ -159,7 +159,16 @@ class AsyncGroup:
     async def _change_attributes(self, change: Callable[[Document], Document]) -> None:
         # Threads that share this handle must leave it with the last result, not with an earlier one.
         async with NamedLock(("attributes", id(self))):
-            self._remember(attributes=await change_attributes(self.store_path, self.metadata, change))
+            try:
+                attributes = await change_attributes(self.store_path, self.metadata, change)
+            except GroupNotFoundError:
+                # A store that was cleared still has its root. anndata goes on writing to it.
+                if self.path or not await self.store_path.is_empty():
+                    raise
+                bare = GroupMetadata(zarr_format=self.metadata.zarr_format)
+                await create_nodes(self.store, {"": bare}, overwrite=False)
+                attributes = await change_attributes(self.store_path, bare, change)
+            self._remember(attributes=attributes)
 
     def _remember(self, **fields: Any) -> None:
         object.__setattr__(self, "metadata", dataclasses.replace(self.metadata, **fields))

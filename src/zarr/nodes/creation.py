@@ -12,7 +12,7 @@ from zarr.errors import BaseZarrError, ContainsArrayError, ContainsGroupError
 from zarr.metadata import ArrayV2Metadata, ArrayV3Metadata, GroupMetadata
 from zarr.metadata.documents import ZARR_JSON, ZATTRS, ZGROUP, parse_document
 from zarr.metadata.group import NodeMetadata
-from zarr.nodes.places import check_new_path, has_file, is_within, overlap, parents
+from zarr.nodes.places import check_new_path, is_within, overlap, parents
 from zarr.nodes.removal import check_removable, holds_node, remove_node
 from zarr.nodes.stored import Document, Files, change_document, check_format, node_file
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
@@ -34,7 +34,7 @@ async def choose_format(place: StorePath, zarr_format: ZarrFormat | None) -> Zar
 
 
 async def _node_files(place: StorePath) -> list[str]:
-    present = await map_concurrently(lambda file: has_file(place, file), (ZARR_JSON, ZGROUP))
+    present = await map_concurrently(lambda file: (place / file).exists(), (ZARR_JSON, ZGROUP))
     return [file for file, is_there in zip((ZARR_JSON, ZGROUP), present) if is_there]
 
 
@@ -93,7 +93,7 @@ class Creation:
 
     async def _check_parent(self, place: StorePath) -> None:
         is_open = self._group is not None and is_within(self._group, place.path)
-        if is_open and await has_file(place, ZARR_JSON if self._format == 3 else ZGROUP):
+        if is_open and await (place / (ZARR_JSON if self._format == 3 else ZGROUP)).exists():
             return
         files = Files(place)
         node = await files.node(None, attributes=False)

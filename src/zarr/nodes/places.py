@@ -47,13 +47,6 @@ def check_new_path(path: str) -> None:
             )
 
 
-async def has_file(place: StorePath, file: str) -> bool:
-    """Whether a place has a metadata file."""
-    key = place / file
-    # Icechunk's `exists` raises for the names of format 2, where its `get` gives None. Those files are small.
-    return await key.exists() if file == ZARR_JSON else await key.get_bytes() is not None
-
-
 def local_folder(place: StorePath) -> str | None:
     """The folder of a place in a LocalStore, wrapped or not. None for other stores."""
     store = _innermost(place).store

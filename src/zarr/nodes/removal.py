@@ -7,7 +7,7 @@ import os
 from collections import defaultdict
 
 from zarr.abc.store import as_folder
-from zarr.nodes.places import METADATA_FILES, NODE_FILES, has_file, join, local_folder, plain_folder
+from zarr.nodes.places import METADATA_FILES, NODE_FILES, join, local_folder, plain_folder
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import offload
@@ -41,11 +41,15 @@ async def holds_node(place: StorePath) -> bool:
 
 async def holds_data(place: StorePath) -> bool:
     """Whether a place is a key, or a folder with keys."""
-    return not await place.is_empty() or await place.get_bytes() is not None
+    # A store that takes only Zarr's own keys, as Icechunk does, refuses to be asked about others.
+    with contextlib.suppress(ValueError):
+        if await place.exists():
+            return True
+    return not await place.is_empty()
 
 
 async def _has_node_file(place: StorePath) -> bool:
-    return any(await map_concurrently(lambda file: has_file(place, file), NODE_FILES))
+    return any(await map_concurrently(lambda file: (place / file).exists(), NODE_FILES))
 
 
 def check_removable(place: StorePath) -> None:
