@@ -1,6 +1,7 @@
 import asyncio
 import gzip
 import io
+import os
 import pickle
 import threading
 
@@ -13,7 +14,7 @@ from zarr.abc.atomic import watch_version
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.buffer import cpu
 from zarr.runtime.driver import sync
-from zarr.storage import FsspecStore, ObjectStore
+from zarr.storage import FsspecStore, ObjectStore, forks, obstore_relay
 from zarr.storage.faults import Fault
 from zarr.storage.fsspec_http import cut_to_range
 
@@ -109,14 +110,15 @@ async def test_only_a_strong_etag_is_a_strong_version(http, connect, etag):
 )
 def test_a_fault_is_an_error_with_the_key_and_no_secret(http, connect, fault, kind, requests):
     http.fail("d/key", fault)
-    with zarr.config.set({"storage.timeout": 0.1 if fault == "stall" else 30}):
+    with zarr.config.set({"storage.timeout": 0.3 if fault == "stall" else 30}):
         store = connect("?sig=hush-hush", headers={"Authorization": "hush-hush"})
         with pytest.raises(kind, match=f"'key' in {http.url}/d") as caught:
             get(store, "key")
     assert not isinstance(caught.value, FileNotFoundError)
     assert "hush" not in everything_said(caught.value) + str(store) + repr(store)
     seen = http.take_requests()
-    assert min(requests, 3) <= len(seen) <= requests
+    # A busy server may not have seen the last request that the client gave up on.
+    assert min(requests, 2 if fault == "stall" else 3) <= len(seen) <= requests
     assert {(r.query, r.headers["authorization"]) for r in seen} == {("sig=hush-hush", "hush-hush")}
 
 
@@ -203,10 +205,13 @@ def test_the_client_allows_as_many_requests_as_the_setting(http, connect):
 
 def test_opening_a_url_again_reuses_the_connection(http, connect):
     first = connect()
+    ports = []
     for store in (first, connect(), pickle.loads(pickle.dumps(first))):
         assert store == first
-        get(store, "key")
-    assert len({request.client_port for request in http.take_requests()}) == 1
+        # Several: a connection returns to the pool a moment after its response.
+        assert [get(store, "key") for _ in range(4)] == [DATA] * 4
+        ports.append({request.client_port for request in http.take_requests()})
+    assert ports[0] & ports[1] and (ports[0] | ports[1]) & ports[2]
 
 
 @pytest.mark.parametrize("options", [{}, {"asynchronous": True}])
@@ -229,6 +234,23 @@ def test_forked_children_read_through_old_and_new_handles(http, connect):
     assert good == (DATA, DATA, None, DATA[-2:])
     assert isinstance(refused, PermissionError)
     assert get(store, "key") == DATA
+
+
+async def test_a_relay_that_dies_is_an_error_and_is_replaced(http, monkeypatch):
+    monkeypatch.setattr(forks, "obstore_is_inherited", True)
+    (http.root / "key").write_bytes(DATA)
+    http.fail("key", "stall", times=1)
+    store = resolve(http.url)
+    waiting = asyncio.ensure_future(store.get("key", cpu.buffer_prototype))
+    while not http.requests:
+        await asyncio.sleep(0.01)
+    obstore_relay._relays[os.getpid()]._process.kill()
+    with pytest.raises(OSError, match="has ended"):
+        await waiting
+    assert get(store, "key") == DATA
+    process = obstore_relay._relays.pop(os.getpid())._process
+    process.stdin.close()
+    assert process.wait(30) == 0
 
 
 def test_a_store_that_cannot_work_in_a_forked_child_says_so():

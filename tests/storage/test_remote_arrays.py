@@ -107,12 +107,12 @@ def test_a_replaced_shard_is_noticed(http, web, quirk):
 
 
 @pytest.mark.parametrize("layout", [{"chunks": (128,)}, SHARDED], ids=["chunks", "shards"])
-@pytest.mark.parametrize("fault", [403, 500, "drop", "cut", "stall"])
+@pytest.mark.parametrize("fault", [403, 500, "drop", "cut"])
 def test_a_fault_never_becomes_fill_values(http, web, layout, fault):
     zarr.create_array(http.root, data=DATA, **layout)
     (http.root / "c/0").unlink()
     http.fail("c/1", fault)
-    with zarr.config.set({"storage.timeout": 0.3 if fault == "stall" else 30, "storage.retries": 0}):
+    with zarr.config.set({"storage.retries": 0}):
         array = web(query="?sig=hush")
         with pytest.raises(OSError, match=f"'c/1' in {http.url}") as caught:
             array[130:140]

@@ -96,6 +96,12 @@ def test_bad_arguments_are_refused(tmp_path):
         FsspecStore("s3://bucket")
 
 
+def test_a_local_mapper_is_safe_for_concurrent_writers(tmp_path):
+    store = resolve(fsspec.get_mapper(str(tmp_path)))
+    assert store.lock_scope == LocalStore(tmp_path).lock_scope
+    assert not store._read_only and store.with_read_only(True)._read_only
+
+
 def test_memory_urls_mappers_and_upaths_meet_in_fsspec():
     url = f"memory://{uuid.uuid4().hex}/a"
     put(resolve(url), "key", b"1")
@@ -122,6 +128,8 @@ def test_a_chained_url_reads_a_remote_archive(http):
     store = resolve(f"zip://::{http.url}/a.zip", mode="r")
     assert [get(store, "a/key", SuffixByteRequest(2)), get(store, "absent")] == [b"23", None]
     assert (listed(store.list()), listed(store.list_dir(""))) == (["a/key"], ["a"])
+    with pytest.raises(FileNotFoundError, match=f"{http.url}/a.zip"):
+        sync(store.getsize("absent"))
 
 
 @pytest.mark.parametrize("remote", [False, True])

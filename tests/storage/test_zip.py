@@ -50,12 +50,14 @@ def test_overwritten_and_deleted_values_leave_no_trace(path):
     write(path, {"a": b"first-a", "b": b"first-b"})
     with zipfile.ZipFile(path, "a") as archive:
         archive.comment = b"kept"
+    path.chmod(0o600)
     with ZipStore(path, mode="a") as store:
         put(store, "a", b"first-again")
         put(store, "a", b"last")
         sync(store.delete("b"))
     assert (contents(path), zipfile.ZipFile(path).comment) == ({"a": b"last"}, b"kept")
     assert b"first" not in path.read_bytes()
+    assert path.stat().st_mode & 0o777 == 0o600
     assert os.listdir(path.parent) == ["a.zip"]
 
 

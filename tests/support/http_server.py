@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
+import socket
 import threading
 from dataclasses import dataclass
 from email.utils import formatdate
@@ -42,6 +43,7 @@ class HttpServer(ThreadingHTTPServer):
         self.headers: dict[str, str] = {}
         self.requests: list[Request] = []
         self._faults: dict[str, list[int | str]] = {}
+        self._connections: list[socket.socket] = []
         self.stopping = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -58,6 +60,10 @@ class HttpServer(ThreadingHTTPServer):
         taken, self.requests = self.requests, []
         return taken
 
+    def process_request(self, request, client_address) -> None:
+        self._connections.append(request)
+        super().process_request(request, client_address)
+
     def handle_error(self, request, client_address) -> None:
         """Clients hang up on faults; that is not worth a traceback."""
 
@@ -65,6 +71,10 @@ class HttpServer(ThreadingHTTPServer):
         self.stopping.set()
         self.shutdown()
         self.server_close()
+        # Clients pool their connections, which would outlive the test.
+        for connection in self._connections:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -77,10 +87,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         server, target = self.server, urlsplit(self.path)
-        if server.stopping.is_set():
-            # A pooled connection must not outlive its test: the port may be another server's by now.
-            self.close_connection = True
-            return
         key = unquote(target.path).lstrip("/")
         headers = {name.lower(): value for name, value in self.headers.items()}
         server.requests.append(
@@ -88,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
         )
         if server.barrier is not None:
             with contextlib.suppress(threading.BrokenBarrierError):
-                server.barrier.wait(5)
+                server.barrier.wait(20)
         fault, path = server.next_fault(key), server.root / key
         if isinstance(fault, int):
             # Like many real servers, it echoes the request, secrets and all.

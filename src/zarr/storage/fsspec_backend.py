@@ -94,6 +94,8 @@ class FsspecBackend(RemoteStore):
         self._root = root
         self._start = root and root.rstrip("/") + "/"
         self._url = without_secrets(fs.unstrip_protocol(root))
+        if is_a(fs, "AbstractArchiveFileSystem") and isinstance(file := fs.storage_options.get("fo"), str):
+            self._url += f"::{without_secrets(file)}"
         self._is_async = is_a(fs, "AsyncFileSystem") and fs.async_impl
         # An archive is one open file, with one position.
         self._lock = threading.Lock() if is_a(fs, "AbstractArchiveFileSystem") else contextlib.nullcontext()

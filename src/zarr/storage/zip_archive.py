@@ -20,7 +20,7 @@ from typing import IO
 from zarr.settings import setting
 from zarr.storage import local_posix as posix
 from zarr.storage import zip_format
-from zarr.storage.local_files import FileDraft
+from zarr.storage.local_files import PARTIAL_SUFFIX, FileDraft
 from zarr.storage.zip_format import Entry, Source
 from zarr.types import BytesLike
 
@@ -185,16 +185,18 @@ class Archive:
                 return
             if self.changed:
                 if isinstance(self.target, str):
-                    self._replace_file()
+                    self._replace_file(self.target)
                 else:
                     self._rewrite(self.target)
                 self.changed = False
             self._release()
 
-    def _replace_file(self) -> None:
+    def _replace_file(self, path: str) -> None:
         if self._draft is None:
             self._lock_file()
         assert self._draft is not None
+        with contextlib.suppress(OSError):
+            shutil.copymode(path, path + PARTIAL_SUFFIX)
         try:
             zip_format.write_archive(self.entries, self._comment, self._draft.append)
             self._draft.commit()

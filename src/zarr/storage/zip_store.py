@@ -167,6 +167,7 @@ class ZipStore(BlockingStore):
         ValueError: The mode or the compression is unknown, or the mode is "r" and `read_only` is False.
     """
 
+    path: Path | IO[bytes]
     _access: ZipAccess
 
     def __init__(
@@ -184,10 +185,10 @@ class ZipStore(BlockingStore):
         if compression not in zip_format.METHODS:
             raise ValueError(f"Unknown compression {compression!r}. Use one of {zip_format.METHODS}.")
         self.compression, self.allowZip64 = compression, allowZip64
-        self._attach(path, "r" if self.read_only else mode)
-
-    def _attach(self, path: Path | str | IO[bytes], mode: ZipMode) -> None:
         self.path = Path(path).expanduser() if isinstance(path, str | os.PathLike) else path
+        self._attach("r" if self.read_only else mode)
+
+    def _attach(self, mode: ZipMode) -> None:
         target = os.path.realpath(self.path) if isinstance(self.path, Path) else self.path
         self._access = ZipAccess(target, mode, self.compression, self.allowZip64)
 
@@ -230,7 +231,8 @@ class ZipStore(BlockingStore):
         await offload(self.close)
         destination.parent.mkdir(parents=True, exist_ok=True)
         await offload(shutil.move, self._access.target, destination)
-        self._attach(destination, "a")
+        self.path = destination
+        self._attach("a")
 
     def _keys(self, prefix: str) -> Iterable[str]:
         return self._access.keys(prefix)

@@ -32,4 +32,6 @@ def gpu_test(func: F) -> F:
     """Give a pytest test, or class of tests, the mark `gpu`, and skip it without CuPy and a device."""
     import pytest
 
-    return pytest.mark.gpu(pytest.mark.skipif(not has_cupy(), reason="needs CuPy and a CUDA device")(func))
+    skip = pytest.mark.skipif(not has_cupy(), reason="needs CuPy and a CUDA device")
+    marked: F = pytest.mark.gpu(skip(func))
+    return marked
