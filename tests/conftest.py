@@ -38,3 +38,9 @@ def http(tmp_path, no_cloud):
     server = HttpServer(tmp_path / "www")
     yield server
     server.stop()
+
+
+def pytest_configure(config):
+    # Not in pyproject.toml, from where they would import zarr before coverage is measured.
+    for name in ("ZarrUserWarning", "ZarrDeprecationWarning"):
+        config.addinivalue_line("filterwarnings", f"error::zarr.errors.{name}")
