@@ -173,8 +173,7 @@ class ArrayV3Metadata(BaseArrayMetadata):
         return mine == theirs
 
     def _chunk_fields(self) -> list[Any]:
-        # Not the type's JSON, which may warn. Its byte order is that of memory, and is not stored.
-        data_type = repr(self.data_type).replace("endianness='big'", "endianness='little'")
+        data_type = _described(self.data_type)
         fill_value = self.data_type.to_json_scalar(self.fill_value, zarr_format=3)
         parts = [part.to_dict() for part in (self.chunk_key_encoding, *self.codecs)]
         return [data_type, fill_value, parts, self.storage_transformers]
@@ -259,6 +258,17 @@ class ArrayV3Metadata(BaseArrayMetadata):
     def to_buffer_dict(self, prototype: BufferPrototype) -> dict[str, Buffer]:
         """The file to store, by name. Raises TypeError for attributes that JSON cannot hold."""
         return {ZARR_JSON: prototype.buffer.from_bytes(dump_document(self.to_dict()))}
+
+
+def _described(value: Any) -> Any:
+    """A data type, or a part of one, without its byte order, which is that of memory and is not stored.
+
+    Not its JSON, which may warn. Nor its repr, which stays "..." once Ctrl-C has struck it.
+    """
+    if isinstance(value, ZDType):
+        names = [f.name for f in dataclasses.fields(value) if f.repr and f.name != "endianness"]
+        return [type(value).__qualname__, *[_described(getattr(value, name)) for name in names]]
+    return list(map(_described, value)) if isinstance(value, tuple) else repr(value)
 
 
 def _agree(first: int | EdgeLengths, second: int | EdgeLengths) -> bool:
