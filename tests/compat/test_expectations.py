@@ -41,8 +41,8 @@ def test_a_store_may_refuse_keys_that_it_cannot_hold():
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
-def test_the_root_of_a_cleared_store_takes_attributes(zarr_format):
-    root = zarr.group(attributes={"old": 0}, zarr_format=zarr_format)
+def test_the_root_of_a_cleared_store_takes_attributes(zarr_format, tmp_path):
+    root = zarr.group(tmp_path, attributes={"old": 0}, zarr_format=zarr_format)
     member = root.create_group("member")
     sync(root.store.clear())
     with pytest.raises(zarr.errors.GroupNotFoundError):
@@ -84,6 +84,13 @@ def test_each_member_is_opened_through_getitem():
 def test_a_computed_nan_is_the_plain_one(dtype, fill_value, stored, tmp_path):
     zarr.create_array(tmp_path, shape=1, dtype=dtype, fill_value=fill_value)
     assert json.loads((tmp_path / "zarr.json").read_text())["fill_value"] == stored
+
+
+def test_format_2_blosc_takes_the_shuffle_by_name():
+    array = zarr.create_array(
+        {}, data=np.arange(9), zarr_format=2, compressors={"id": "blosc", "shuffle": "bitshuffle"}
+    )
+    assert (array.metadata.to_dict()["compressor"]["shuffle"], array[8]) == (2, 8)
 
 
 async def test_blocking_helpers_work_inside_an_event_loop():

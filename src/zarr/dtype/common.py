@@ -191,9 +191,9 @@ class NumberType(FixedSizeType):
         return 8 * self.item_size
 
 
-def is_integer(value: object) -> TypeGuard[int]:
-    """Whether `value` is an integer of Python's or NumPy's, and neither a bool nor a duration."""
-    return isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
+def is_integer(x: object) -> TypeGuard[int]:
+    """Whether `x` is an integer of Python's or NumPy's, and neither a bool nor a duration."""
+    return isinstance(x, int | np.integer) and not isinstance(x, bool | np.timedelta64)
 
 
 def check_count(name: str, value: object, limit: int) -> int:

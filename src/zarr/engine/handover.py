@@ -58,7 +58,7 @@ async def write(pipeline: CodecPipeline, layout: Layout, region: Region, values:
         values = records
     if values.size > 1 and not any(values.strides):
         # One value for all elements goes as a 0-d array, so that it takes no room.
-        one = np.array(values[(*[0] * values.ndim, ...)], dtype)
+        one = np.array(values.flat[:1], dtype).reshape(())
         buffer = layout.prototype.nd_buffer.from_numpy_array(one)
     else:
         buffer = _wrapped(layout, region, np.asarray(values, dtype, order="C"))

@@ -224,6 +224,8 @@ def object_codec_id(codecs: Iterable[Any]) -> str | None:
 def _numcodec(value: Any, dtype: ZDType[Any, Any]) -> Numcodec:
     if isinstance(value, dict) and not isinstance(value.get("id", value.get("name")), str):
         raise ValueError(f"A format 2 codec needs its name under the key 'id', got {value!r:.200}.")
+    if isinstance(value, dict) and value.get("id") == "blosc" and isinstance(value.get("shuffle"), str):
+        value = tolerance.repair_numcodec(value)  # VirtualiZarr passes on the words of format 3.
     codec = to_numcodec(value, dtype)
     if codec.codec_id == "shuffle" and getattr(codec, "elementsize", None) == 0:
         raise ValueError(

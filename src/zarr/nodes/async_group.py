@@ -36,7 +36,7 @@ from zarr.nodes.new_array import (
 )
 from zarr.nodes.notices import warn, warn_renamed
 from zarr.nodes.outline import outline
-from zarr.nodes.places import member_path
+from zarr.nodes.places import is_live_root, member_path
 from zarr.nodes.removal import check_removable, holds_node, remove_node
 from zarr.nodes.stored import Document, change_attributes, not_found, read_metadata
 from zarr.runtime.concurrent import map_concurrently
@@ -159,11 +159,12 @@ class AsyncGroup:
     async def _change_attributes(self, change: Callable[[Document], Document]) -> None:
         # Threads that share this handle must leave it with the last result, not with an earlier one.
         async with NamedLock(("attributes", id(self))):
+            is_root = is_live_root(self.store_path)  # Asked first, because taking a lock makes the folder.
             try:
                 attributes = await change_attributes(self.store_path, self.metadata, change)
             except GroupNotFoundError:
                 # A store that was cleared still has its root. anndata goes on writing to it.
-                if self.path or not await self.store_path.is_empty():
+                if not (is_root and await self.store_path.is_empty()):
                     raise
                 bare = GroupMetadata(zarr_format=self.metadata.zarr_format)
                 await create_nodes(self.store, {"": bare}, overwrite=False)

@@ -47,6 +47,12 @@ def check_new_path(path: str) -> None:
             )
 
 
+def is_live_root(place: StorePath) -> bool:
+    """Whether a place is the top of a store whose folder, if it has one, is still there."""
+    folder = local_folder(place)
+    return not place.path and (folder is None or os.path.isdir(folder))
+
+
 def local_folder(place: StorePath) -> str | None:
     """The folder of a place in a LocalStore, wrapped or not. None for other stores."""
     store = _innermost(place).store

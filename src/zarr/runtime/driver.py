@@ -217,6 +217,6 @@ async def wait_despite_cancellation(futures: list[asyncio.Future[Any]]) -> None:
             continue
 
 
-async def collect(items: AsyncIterable[T]) -> tuple[T, ...]:
+async def collect(data: AsyncIterable[T]) -> tuple[T, ...]:
     """All that an async iterator yields."""
-    return tuple([item async for item in items])
+    return tuple([item async for item in data])

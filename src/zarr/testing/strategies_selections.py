@@ -31,7 +31,7 @@ def basic_indices(
     allow_ellipsis: bool = True,
 ) -> st.SearchStrategy[Any]:
     """Integers and slices, as in Hypothesis's own `basic_indices`, but no slice runs backwards."""
-    keys = npst.basic_indices(
+    keys: st.SearchStrategy[Any] = npst.basic_indices(  # type: ignore[call-overload]
         shape,
         min_dims=min_dims,
         max_dims=max_dims,

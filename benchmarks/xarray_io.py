@@ -1,0 +1,80 @@
+"""Time xarray's `to_zarr` and `open_zarr(...).load()` on disk, with and without dask.
+
+python benchmarks/xarray_io.py [--variables 50] [--peer PYTHON]
+
+Each variable is 120 x 90 x 180 float32 values (7.8 MB), in chunks of 12 x 45 x 90, with the default codecs.
+With --peer, the same runs under another interpreter's `zarr`, and the ratios are printed. That interpreter
+needs xarray and dask. Each figure is the best of the repeats.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+
+import numpy as np
+import xarray as xr
+
+SIZES = {"time": 120, "lat": 90, "lon": 180}
+CHUNKS = {"time": 12, "lat": 45, "lon": 90}
+
+
+def make_dataset(count):
+    """Smooth fields with noise, kept to two decimals as measurements are."""
+    rng = np.random.default_rng(0)
+    time_, lat, lon = np.ix_(*[np.arange(size, dtype="f4") for size in SIZES.values()])
+    field = 280 + 5 * np.sin(time_ / 9) + 20 * np.sin(lat / 29) + 3 * np.cos(lon / 13)
+    variables = {
+        f"v{number}": (tuple(SIZES), (field + rng.random(field.shape, "f4")).round(2), {"units": "K"})
+        for number in range(count)
+    }
+    return xr.Dataset(variables, {name: np.arange(size) for name, size in SIZES.items()})
+
+
+def measure(dataset):
+    encoding = {name: {"chunks": tuple(CHUNKS.values())} for name in dataset.data_vars}
+    seconds = {}
+    for suffix, source, chunks in [("", dataset, None), (", dask", dataset.chunk(CHUNKS), {})]:
+        with tempfile.TemporaryDirectory() as folder:
+            began = time.perf_counter()
+            source.to_zarr(folder, encoding=encoding)
+            written = time.perf_counter()
+            loaded = xr.open_zarr(folder, chunks=chunks).load()
+            seconds["to_zarr" + suffix] = written - began
+            seconds["open_zarr.load" + suffix] = time.perf_counter() - written
+        xr.testing.assert_identical(loaded, dataset)
+    return seconds
+
+
+def under(python, options):
+    command = [python, __file__, "--json", f"--variables={options.variables}", f"--repeats={options.repeats}"]
+    return json.loads(subprocess.check_output(command))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--variables", type=int, default=50)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has another zarr")
+    parser.add_argument("--json", action="store_true", help="print only this interpreter's seconds")
+    options = parser.parse_args()
+    if options.json:
+        warnings.simplefilter("ignore")
+        dataset = make_dataset(options.variables)
+        runs = [measure(dataset) for _ in range(options.repeats)]
+        print(json.dumps({label: min(run[label] for run in runs) for label in runs[0]}))
+        return
+    ours = under(sys.executable, options)
+    peer = under(options.peer, options) if options.peer else None
+    title = f"{options.variables} variables"
+    print(f"{title:24}{'ms':>8}" + (f"{'peer ms':>10}{'speed-up':>10}" if peer else ""))
+    for label, seconds in ours.items():
+        beside = f"{peer[label] * 1e3:10.0f}{peer[label] / seconds:9.1f}x" if peer else ""
+        print(f"{label:24}{seconds * 1e3:8.0f}{beside}")
+
+
+if __name__ == "__main__":
+    main()
