@@ -1,6 +1,7 @@
 """Chunked, compressed N-dimensional arrays: Zarr formats 2 and 3."""
 
 import importlib
+from typing import TYPE_CHECKING
 
 from zarr._version import __version__
 from zarr.api.diagnostics import print_debug_info, set_format, set_log_level
@@ -45,6 +46,9 @@ from zarr.nodes.async_group import AsyncGroup
 from zarr.nodes.group import Group
 from zarr.settings import config
 
+if TYPE_CHECKING:
+    from zarr.tools.blocking import copy, copy_all, copy_store, rechunk, verify
+
 __all__ = [
     "Array",
     "AsyncArray",
@@ -55,6 +59,9 @@ __all__ = [
     "chunks_initialized",
     "config",
     "consolidate_metadata",
+    "copy",
+    "copy_all",
+    "copy_store",
     "create",
     "create_array",
     "create_group",
@@ -77,6 +84,7 @@ __all__ = [
     "open_group",
     "open_like",
     "print_debug_info",
+    "rechunk",
     "save",
     "save_array",
     "save_group",
@@ -84,6 +92,7 @@ __all__ = [
     "set_log_level",
     "shards_initialized",
     "tree",
+    "verify",
     "zeros",
     "zeros_like",
 ]
@@ -93,4 +102,6 @@ def __getattr__(name: str) -> object:
     # Code written for zarr-python reaches these after a bare `import zarr`.
     if name in ("core", "experimental"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module("zarr.tools.blocking"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

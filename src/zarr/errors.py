@@ -83,6 +83,10 @@ class WriteConflictError(OSError):
     """Another writer changed a key between a read and the conditional write that followed it."""
 
 
+class CopyError(RuntimeError):
+    """A copy cannot go ahead: something exists at its destination, or its source has gone."""
+
+
 class DataTypeValidationError(ValueError):
     """A dtype, or its JSON, is not one that a data type class stands for."""
 

@@ -1,5 +1,8 @@
 """The functions that open, create, save and load, as coroutines. They never block the event loop."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from zarr.api.opening import (
     consolidate_metadata,
     create_group,
@@ -27,9 +30,15 @@ from zarr.nodes.shorthands import (
     zeros_like,
 )
 
+if TYPE_CHECKING:
+    from zarr.tools.awaitable import copy, copy_all, copy_store, rechunk, verify
+
 __all__ = [
     "array",
     "consolidate_metadata",
+    "copy",
+    "copy_all",
+    "copy_store",
     "create",
     "create_array",
     "create_group",
@@ -48,10 +57,19 @@ __all__ = [
     "open_consolidated",
     "open_group",
     "open_like",
+    "rechunk",
     "save",
     "save_array",
     "save_group",
     "tree",
+    "verify",
     "zeros",
     "zeros_like",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # The tools are loaded on first use, which keeps `import zarr` quick.
+    if name in __all__:
+        return getattr(importlib.import_module("zarr.tools.awaitable"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from zarr.api import asynchronous
 from zarr.metadata.group import NodeMetadata
@@ -14,9 +15,15 @@ from zarr.nodes.group import Awaits, Group, Node, facade, take_after
 from zarr.runtime import driver
 from zarr.storage.resolve import StoreLike
 
+if TYPE_CHECKING:
+    from zarr.tools.blocking import copy, copy_all, copy_store, rechunk, verify
+
 __all__ = [
     "array",
     "consolidate_metadata",
+    "copy",
+    "copy_all",
+    "copy_store",
     "create",
     "create_array",
     "create_group",
@@ -35,10 +42,12 @@ __all__ = [
     "open_consolidated",
     "open_group",
     "open_like",
+    "rechunk",
     "save",
     "save_array",
     "save_group",
     "tree",
+    "verify",
     "zeros",
     "zeros_like",
 ]
@@ -108,3 +117,10 @@ def create_hierarchy(
     """
     created = asynchronous.create_hierarchy(store=store, nodes=nodes, overwrite=overwrite)
     return map(facade, driver.run(driver.collect(created)))
+
+
+def __getattr__(name: str) -> object:
+    # The tools are loaded on first use, which keeps `import zarr` quick.
+    if name in __all__:
+        return getattr(importlib.import_module("zarr.tools.blocking"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,136 @@
+"""What the `zarr` command takes."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from zarr._version import __version__
+from zarr.cli import commands
+from zarr.tools.stream import DEFAULT_MAX_MEM
+
+_LOCATION = "a folder, a .zip or a URL"
+
+
+class UsageError(Exception):
+    """The command line is wrong."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def _lengths(text: str) -> tuple[int, ...] | str | None:
+    if text in ("auto", "keep", "none"):
+        return None if text == "none" else text
+    try:
+        return tuple(map(int, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected lengths such as 730,10,10, got {text!r}") from None
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        if isinstance(value := json.loads(text), dict):
+            return value
+    except ValueError:
+        pass
+    # The text is not repeated: it may hold a secret.
+    raise argparse.ArgumentTypeError("""expected a JSON object, such as '{"anon": true}'""")
+
+
+def _compressor(text: str) -> Any:
+    return None if text == "none" else _json_object(text) if text.startswith("{") else text
+
+
+def _switch(parser: argparse.ArgumentParser, flag: str, help: str) -> None:
+    parser.add_argument(flag, action=argparse.BooleanOptionalAction, default=False, help=help)
+
+
+def _add_work(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--max-mem", default=DEFAULT_MAX_MEM, metavar="SIZE", help="the memory of a task (%(default)s)")
+    add("--scheduler", metavar="ADDRESS", help="run the tasks on this dask.distributed cluster")
+    add("--progress", action=argparse.BooleanOptionalAction, help="show a bar (default: in a terminal)")
+
+
+def _add_transfer(parser: argparse.ArgumentParser, *, needs_chunks: bool) -> None:
+    add, absent = parser.add_argument, argparse.SUPPRESS
+    add("source", metavar="SRC", help="a folder, a .zip, a URL or a .npy file")
+    add("dest", metavar="DST", help=f"{_LOCATION}, which becomes the copy")
+    add("--path", default="", help="the node's path inside SRC")
+    add("--dest-path", help="the copy's path inside DST")
+    add("--dest-storage-options", type=_json_object, metavar="JSON", help="other options for DST")
+    add("--chunks", type=_lengths, default=absent, required=needs_chunks, help="N,N,..., auto or keep")
+    add("--shards", type=_lengths, default=absent, help="N,N,..., auto or none")
+    add(
+        "--compressor",
+        dest="compressors",
+        type=_compressor,
+        default=absent,
+        metavar="CODEC",
+        help="a name such as zstd, a codec's JSON, or none",
+    )
+    add("--zarr-format", type=int, choices=(2, 3), default=absent, help="default: that of SRC")
+    add("--temp-store", metavar="LOCATION", help="where an intermediate goes (default: inside DST)")
+    _add_work(parser)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser. Its result's `run` is the function of the command."""
+    parser = _Parser(prog="zarr", description="Look at, copy, rechunk and check Zarr data.")
+    parser.add_argument("--version", action="version", version=f"zarr {__version__}")
+    parser.add_argument("--traceback", action="store_true", help="show where an error came from")
+    _switch(parser, "--verbose", "name each node or file that is written or removed")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[[Any], int | None], *, on_node: bool = False) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(run.__name__.replace("_", "-"), help=run.__doc__, description=run.__doc__)
+        sub.set_defaults(run=run)
+        if on_node:
+            sub.add_argument("source", metavar="STORE", help=_LOCATION)
+            sub.add_argument("--path", default="", help="the node's path inside STORE")
+        sub.add_argument("--json", action="store_true", help="report as JSON")
+        sub.add_argument("--storage-options", type=_json_object, metavar="JSON", help="the options of URLs")
+        return sub
+
+    sub = command(commands.info, on_node=True)
+    sub.add_argument("--complete", action="store_true", help="also count what is stored")
+
+    sub = command(commands.tree, on_node=True)
+    sub.add_argument("--level", type=int, metavar="N", help="how many levels of subgroups to enter")
+
+    sub = command(commands.copy)
+    _add_transfer(sub, needs_chunks=False)
+    choices = ("raise", "replace", "skip", "skip_initialized")
+    sub.add_argument("--if-exists", choices=choices, default="raise", help="for an array in the way")
+    sub.add_argument(
+        "--overwrite", dest="if_exists", action="store_const", const="replace", help="--if-exists replace"
+    )
+    _switch(sub, "--dry-run", "say what would be copied")
+
+    sub = command(commands.rechunk)
+    _add_transfer(sub, needs_chunks=True)
+    _switch(sub, "--overwrite", "replace a node in the way")
+
+    _add_work(command(commands.verify, on_node=True))
+    command(commands.consolidate, on_node=True)
+
+    sub = command(commands.migrate)
+    sub.add_argument("zarr_format", choices=("v3",), help="the new format")
+    sub.add_argument("source", metavar="STORE", help=_LOCATION)
+    sub.add_argument("dest", metavar="OUTPUT", nargs="?", help="where the metadata goes, if not in STORE")
+    _switch(sub, "--dry-run", "say what would be written")
+    _switch(sub, "--overwrite", "replace format 3 metadata")
+    _switch(sub, "--force", "with --overwrite, also remove format 3 metadata that has no format 2 twin")
+    _switch(sub, "--remove-v2-metadata", "remove the format 2 metadata afterwards")
+
+    sub = command(commands.remove_metadata)
+    sub.add_argument("zarr_format", choices=("v2", "v3"), help="the format whose files go")
+    sub.add_argument("source", metavar="STORE", help=_LOCATION)
+    _switch(sub, "--force", "even where a node has no metadata of the other format")
+    _switch(sub, "--dry-run", "say what would be removed")
+    return parser

@@ -1,0 +1,164 @@
+"""What each command does. A docstring here is that command's help."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from zarr import registry
+from zarr.api import synchronous
+from zarr.display.info import describe
+from zarr.display.text import counted, printable
+from zarr.nodes.group import Group
+from zarr.nodes.places import join
+from zarr.storage.path import StorePath
+from zarr.tools import blocking, migration
+from zarr.tools.locations import place_of, writing_to
+from zarr.types import ZarrFormat
+
+_CHANGES = ("chunks", "shards", "compressors", "zarr_format")
+
+
+def _options_for(location: str, arguments: Namespace) -> Any:
+    return arguments.storage_options if "://" in location else None
+
+
+def _source(arguments: Namespace) -> StorePath:
+    place = place_of(arguments.source, "r", _options_for(arguments.source, arguments))
+    return place / getattr(arguments, "path", "")
+
+
+def _open(arguments: Namespace) -> Any:
+    place = _source(arguments)
+    return synchronous.open(place.store, path=place.path, mode="r")
+
+
+def _report(arguments: Namespace, document: Any, *lines: object) -> None:
+    print(json.dumps(document, indent=2) if arguments.json else "\n".join(map(printable, lines)))
+
+
+@contextlib.contextmanager
+def _work(arguments: Namespace) -> Iterator[dict[str, Any]]:
+    """The arguments that say how long work is run."""
+    options = {"max_mem": arguments.max_mem, "progress": arguments.progress}
+    if arguments.scheduler is None:
+        yield options
+        return
+    distributed = registry.require("distributed", "distributed", "--scheduler")
+    with distributed.Client(arguments.scheduler, set_as_default=False) as client:
+        yield {**options, "executor": client}
+
+
+def _transfer(arguments: Namespace) -> dict[str, Any]:
+    """The arguments that `copy` and `rechunk` share."""
+    is_npy = arguments.source.lower().endswith(".npy") and "://" not in arguments.source
+    temp = arguments.temp_store
+    return {
+        "source": arguments.source if is_npy else _source(arguments),
+        "dest": arguments.dest,
+        "name": arguments.dest_path,
+        "storage_options": arguments.dest_storage_options or _options_for(arguments.dest, arguments),
+        "temp_store": temp and place_of(temp, "a", _options_for(temp, arguments)),
+        **{name: value for name, value in vars(arguments).items() if name in _CHANGES},
+    }
+
+
+def info(arguments: Namespace) -> None:
+    """Describe an array or a group."""
+    node = _open(arguments)
+    if arguments.json:
+        _report(arguments, describe(node, arguments.complete))
+    else:
+        print(node.info_complete() if arguments.complete else node.info)
+
+
+def tree(arguments: Namespace) -> None:
+    """Show the members of a group."""
+    group, level = _open(arguments), arguments.level
+    if not isinstance(group, Group):
+        raise ValueError(f"{group.store_path} is an array, which has no members. Use `zarr info`.")
+    if arguments.json:
+        members = group.members(level)
+        _report(arguments, [describe(node) for node in (group, *(node for _, node in members))])
+    else:
+        print(group.tree(level=level, max_nodes=sys.maxsize, plain=not sys.stdout.isatty()))
+
+
+def copy(arguments: Namespace) -> None:
+    """Copy an array or a hierarchy. Repeat the command to resume it."""
+    lines: list[str] = []
+    with _work(arguments) as work:
+        counts = blocking.copy(
+            **_transfer(arguments),
+            **work,
+            if_exists=arguments.if_exists,
+            dry_run=arguments.dry_run,
+            log=lines.append,
+        )
+    _report(arguments, counts._asdict(), *(lines if arguments.verbose or arguments.dry_run else lines[-1:]))
+
+
+def rechunk(arguments: Namespace) -> None:
+    """Copy an array into other chunks, codecs or format. Repeat the command to resume it."""
+    with _work(arguments) as work:
+        array = blocking.rechunk(**_transfer(arguments), **work, overwrite=arguments.overwrite)
+    _report(arguments, describe(array), f"all done: {array.store_path} {array.shape} {array.dtype}")
+
+
+def verify(arguments: Namespace) -> int:
+    """Decode all that is stored. The exit status is 1 if there is damage."""
+    with _work(arguments) as work:
+        report = blocking.verify(_source(arguments), **work)
+    _report(arguments, report.to_dict(), *str(report).splitlines())
+    return 0 if report.ok else 1
+
+
+def consolidate(arguments: Namespace) -> None:
+    """Gather the metadata of a hierarchy in its root, so that it opens in one request."""
+    options = _options_for(arguments.source, arguments)
+    with writing_to(arguments.source, options, "r+") as place, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata is optional")
+        group = synchronous.consolidate_metadata(place.store, path=(place / arguments.path).path)
+    copies = group.metadata.consolidated_metadata
+    count = len(copies.flattened_metadata) if copies else 0
+    _report(arguments, {"nodes": count}, f"consolidated {counted(count, 'node')}")
+
+
+def _report_files(arguments: Namespace, written: list[str], removed: list[str]) -> None:
+    lines = [*(f"write {key}" for key in written), *(f"remove {key}" for key in removed)]
+    summary = (
+        f"{'dry run' if arguments.dry_run else 'all done'}: {len(written)} written, {len(removed)} removed"
+    )
+    shown = lines if arguments.verbose or arguments.dry_run else []
+    _report(arguments, {"written": written, "removed": removed}, *shown, summary)
+
+
+def _remove(place: StorePath, zarr_format: ZarrFormat, force: bool, dry_run: bool) -> list[str]:
+    return place.run(migration.remove_metadata(place, zarr_format, force, dry_run))
+
+
+def migrate(arguments: Namespace) -> None:
+    """Give a format 2 hierarchy format 3 metadata. The chunks stay as they are."""
+    location, dry_run, removed = arguments.dest or arguments.source, arguments.dry_run, []
+    with writing_to(location, _options_for(location, arguments), "a" if arguments.dest else "r+") as dest:
+        source = _source(arguments) if arguments.dest else dest
+        if arguments.overwrite:
+            # The old files go only once it is certain that there will be new ones.
+            migration.migrate(source, dest, dry_run=True, overwrite=True)
+            removed += _remove(dest, 3, arguments.force, dry_run)
+        paths = migration.migrate(source, dest, dry_run=dry_run, overwrite=arguments.overwrite)
+        if arguments.remove_v2_metadata:
+            removed += _remove(dest, 2, dry_run, dry_run)
+    _report_files(arguments, [join(path, "zarr.json") for path in paths], removed)
+
+
+def remove_metadata(arguments: Namespace) -> None:
+    """Remove the metadata files of one format. The chunks stay."""
+    zarr_format: ZarrFormat = 2 if arguments.zarr_format == "v2" else 3
+    with writing_to(arguments.source, _options_for(arguments.source, arguments), "r+") as place:
+        _report_files(arguments, [], _remove(place, zarr_format, arguments.force, arguments.dry_run))

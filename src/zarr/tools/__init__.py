@@ -1,0 +1,1 @@
+"""Copying, rechunking, converting and verifying. All of it runs as the tasks of `stream`."""

@@ -1,0 +1,30 @@
+"""The tools as coroutines. Each runs on a worker, and stops after its current chunks when it is cancelled."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec
+
+from zarr.nodes.array import Array
+from zarr.runtime.driver import offload
+from zarr.tools import blocking
+
+P = ParamSpec("P")
+
+
+def _awaitable(function: Callable[P, Any]) -> Callable[P, Coroutine[Any, Any, Any]]:
+    async def twin(*args: P.args, **kwargs: P.kwargs) -> Any:
+        result = await offload(functools.partial(function, *args, **kwargs))
+        return result.async_array if isinstance(result, Array) else result
+
+    twin.__name__ = twin.__qualname__ = function.__name__
+    twin.__doc__ = function.__doc__
+    return twin
+
+
+copy = _awaitable(blocking.copy)
+copy_all = _awaitable(blocking.copy_all)
+copy_store = _awaitable(blocking.copy_store)
+rechunk = _awaitable(blocking.rechunk)
+verify = _awaitable(blocking.verify)

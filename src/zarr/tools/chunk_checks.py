@@ -1,0 +1,166 @@
+"""The task of `verify`: decoding stored objects, and keeping nothing but what is wrong with them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from zarr.abc.direct import BytesSnapshot, Snapshot
+from zarr.abc.ranges import ByteRequest, RangeByteRequest, SuffixByteRequest, merge_ranges
+from zarr.buffer import cpu
+from zarr.codecs.batches import DamageError
+from zarr.codecs.chain import CodecChain
+from zarr.codecs.shard_format import ABSENT, Index, ShardFormat
+from zarr.indexing.plan import Batch, plan
+from zarr.indexing.region import box
+from zarr.runtime.concurrent import for_each_concurrently
+from zarr.runtime.driver import offload
+from zarr.runtime.pool import for_each
+from zarr.runtime.scratch import Scratch
+from zarr.storage.path import StorePath
+from zarr.tools.listing import StoredArray
+from zarr.tools.report import Problem, Report
+from zarr.types import BytesLike, Shape
+
+# A shard is read this much at a time.
+WINDOW = 16 << 20
+_DECODED_AT_ONCE = 1 << 20
+_CHECKSUMS = {"adler32", "bz2", "crc32", "crc32c", "fletcher32", "gzip", "jenkins_lookup3", "zlib"}
+
+
+def has_checksum(codecs: Iterable[Any]) -> bool:
+    """Whether damage to a chunk is noticed. `codecs` are the JSON of either format."""
+    for codec in codecs:
+        name, options = codec.get("id") or codec["name"].removeprefix("numcodecs."), codec
+        options = codec.get("configuration", options)
+        if name in _CHECKSUMS or (name == "zstd" and options.get("checksum")):
+            return True
+        if name == "sharding_indexed" and all(has_checksum(options[k]) for k in ("codecs", "index_codecs")):
+            return True
+    return False
+
+
+class _Ranges(Snapshot):
+    """A large object in a store that must be awaited. Its `size` is 0 if that is not known."""
+
+    def __init__(self, key: StorePath, size: int) -> None:
+        self._key, self.size = key, size
+
+    def fetch(self, request: ByteRequest) -> BytesLike | None:
+        value = self._key.run(self._key.get(cpu.buffer_prototype, request))
+        return None if value is None else value.as_buffer_like()
+
+    def read(self, start: int, stop: int) -> BytesLike:
+        return self.fetch(RangeByteRequest(start, stop)) or b""
+
+
+def _index_of(format: ShardFormat, shard: Snapshot) -> Index | None:
+    """The index, or None if the shard turns out to be absent. Raises DamageError."""
+    if not isinstance(shard, _Ranges):
+        return format.read_index(shard)
+    size = format.index_size
+    data = shard.fetch(RangeByteRequest(0, size) if format.index_at_start else SuffixByteRequest(size))
+    return None if data is None else format.decode_index(data)
+
+
+def check_objects(array: StoredArray, objects: Sequence[tuple[str, Shape, int]]) -> Report:
+    """Decode stored objects, each given by its key, its place in the grid and its size, or 0 if unknown."""
+    return _Checker(array).run(objects)
+
+
+class _Checker:
+    def __init__(self, array: StoredArray) -> None:
+        self._layout, self._store = array.engine().layout(), array.place.store
+        self._guess = array.object_bytes
+        # Threads only append.
+        self._problems: list[Problem] = []
+        self._chunks: list[int] = []
+        self._sizes: list[int] = []
+
+    def run(self, objects: Sequence[tuple[str, Shape, int]]) -> Report:
+        if self._store.direct_access is not None:
+            for_each(self._check_directly, objects)
+        else:
+            large = [item for item in objects if self._layout.sharded and (item[2] or self._guess) > WINDOW]
+            small = [item for item in objects if item not in large]
+            self._layout.store_path.run(for_each_concurrently(self._check_awaited, small))
+            for key, place, size in large:
+                self._check(key, place, _Ranges(StorePath(self._store, key), size))
+        problems = sorted(self._problems, key=lambda problem: (problem.key, problem.chunk or ()))
+        return Report(problems, chunks=sum(self._chunks), nbytes=sum(self._sizes))
+
+    def _check_directly(self, item: tuple[str, Shape, int]) -> None:
+        key, place, _ = item
+        assert self._store.direct_access is not None
+        try:
+            if (snapshot := self._store.direct_access.open(key)) is not None:
+                with snapshot:
+                    self._check(key, place, snapshot)
+        except (OSError, ValueError) as error:
+            self._problems.append(Problem("chunk", key, f"it cannot be read: {error}"))
+
+    async def _check_awaited(self, item: tuple[str, Shape, int]) -> None:
+        key, place, _ = item
+        if (value := await self._store.get(key, prototype=cpu.buffer_prototype)) is not None:
+            await offload(self._check, key, place, BytesSnapshot(value.as_buffer_like()))
+
+    def _batch(self, place: Shape) -> Batch:
+        starts = [axis.chunk_offset(i) for axis, i in zip(self._layout.dimensions, place)]
+        return plan(box(starts, [start + 1 for start in starts]), self._layout.dimensions)
+
+    def _check(self, key: str, place: Shape, stored: Snapshot) -> None:
+        self._sizes.append(stored.size)
+        if self._layout.sharded:
+            self._check_shard(key, self._layout.shard_format(self._batch(place)), stored)
+            return
+        self._chunks.append(1)
+        chain = self._layout.chain(self._batch(place))
+        data = stored.read(0, min(stored.size, chain.max_stored_size + 1))
+        self._problems += [Problem("chunk", key, reason) for reason in _faults(chain, [data]).values()]
+
+    def _check_shard(self, key: str, format: ShardFormat, shard: Snapshot) -> None:
+        def note(position: int, reason: str) -> None:
+            inner = tuple(int(i) for i in np.unravel_index(position, format.counts))
+            self._problems.append(Problem("chunk", key, reason, inner))
+
+        def decode(chunks: list[tuple[int, memoryview]]) -> None:
+            for at, reason in _faults(format.chain, [data for _, data in chunks]).items():
+                note(chunks[at][0], reason)
+
+        try:
+            if (index := _index_of(format, shard)) is None:
+                return
+        except DamageError as damage:
+            self._problems.append(Problem("chunk", key, str(damage)))
+            return
+        present = np.flatnonzero((index != ABSENT).any(axis=1)).tolist()
+        self._chunks.append(len(present))
+        positions: list[int] = []
+        extents: list[Any] = []
+        for position in present:
+            try:
+                extents += format.locate(index, [position], shard.size or None)
+                positions.append(position)
+            except DamageError:
+                note(position, "the shard's index gives it an impossible place or size")
+        step = max(_DECODED_AT_ONCE // max(format.chain.nbytes, 1), 1)
+        for start, stop, members in merge_ranges(extents, 1 << 16, WINDOW):
+            data = memoryview(shard.read(start, stop))
+            chunks = [(positions[m], data[extents[m][0] - start : extents[m][1] - start]) for m in members]
+            for_each(decode, (chunks[at : at + step] for at in range(0, len(chunks), step)))
+
+
+def _faults(chain: CodecChain, stored: Sequence[BytesLike]) -> dict[int, str]:
+    """Why each chunk that cannot be decoded cannot, by position."""
+    try:
+        with Scratch() as scratch:
+            chain.decode(stored, scratch)
+    except ImportError:
+        raise
+    except Exception as error:
+        if len(stored) == 1:
+            return {0: str(error) or type(error).__name__}
+        return {at: reason for at, data in enumerate(stored) for reason in _faults(chain, [data]).values()}
+    return {}

@@ -1,0 +1,167 @@
+"""`copy`, `copy_all` and `rechunk`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from zarr.nodes.array import Array
+from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.new_array import ChunksLike, ShardsLike
+from zarr.nodes.places import member_path
+from zarr.nodes.stored import read_array_metadata
+from zarr.storage.path import StorePath
+from zarr.tools.array_copy import kind_at
+from zarr.tools.locations import writing_to
+from zarr.tools.log import Counts, conclude, logging_to
+from zarr.tools.node_copy import NodeCopy, Options
+from zarr.tools.sources import Source, SourceGroup, open_source
+from zarr.tools.stream import DEFAULT_MAX_MEM, Runner
+
+
+def copy(
+    source: Any,
+    dest: Any,
+    name: str | None = None,
+    shallow: bool = False,
+    without_attrs: bool = False,
+    log: Any = None,
+    if_exists: str = "raise",
+    dry_run: bool = False,
+    *,
+    max_mem: int | str = DEFAULT_MAX_MEM,
+    executor: Any = None,
+    progress: bool | None = None,
+    temp_store: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **create_kws: Any,
+) -> Counts:
+    """Copy an array, or a group with its members. Repeat an interrupted call to resume it.
+
+    Args:
+        source: An array or a group of Zarr or h5py; a store, path or URL with one; a .npy file's path; or
+            any other array.
+        dest: The group that gets the copy as a member; or a store, path or URL, which becomes the copy.
+        name: The copy's path below `dest`. In a group it is by default the source's own name.
+        shallow: Of a group, copy only the arrays that are directly in it.
+        without_attrs: Leave the attributes behind.
+        log: A function, an open file or a path, which gets a line for each node.
+        if_exists: For a node in the way: "raise", "replace", "skip", or "skip_initialized", which skips
+            an array only if all its chunks are stored. A group is merged into a group in any case.
+        dry_run: Check and log, but write nothing.
+        max_mem: The memory for the values of one task: bytes, or text such as "512MiB".
+        executor: A `concurrent.futures.Executor` or a dask.distributed Client, to run the tasks.
+        progress: Whether to show a bar. By default on long work in a terminal or a notebook.
+        temp_store: Where an intermediate goes, if new chunks need one. By default beside those.
+        storage_options: The options of `dest`, if that is a URL.
+        **create_kws: Arguments of `create_array`, such as `chunks`, in place of the source's own.
+
+    Returns:
+        The number of nodes copied and skipped, and the decoded bytes of the arrays copied.
+
+    Raises:
+        CopyError: A node, or an unfinished copy of something else, is in the way. Nothing was changed.
+        FileExistsError: The destination holds files that are not Zarr's.
+        ValueError: The source and the destination overlap, or an argument is invalid.
+        TypeError: The source has no name, and none is given.
+    """
+    runner = Runner(max_mem, executor, progress)
+    options = Options(runner, create_kws, if_exists, shallow, without_attrs, temp_store)
+    if _is_group(dest) and name is None:
+        name = str(getattr(source, "name", None) or "").rpartition("/")[2]
+        if not name:
+            raise TypeError("The source has no name. Pass name=, or use copy_all for a group's members.")
+    opened = open_source(source)
+    with writing_to(dest, storage_options) as place:
+        place = place if name is None else place / member_path(name)
+        return _run(opened, place, options, log, dry_run, count_top=True)
+
+
+def copy_all(
+    source: Any,
+    dest: Any,
+    shallow: bool = False,
+    without_attrs: bool = False,
+    log: Any = None,
+    if_exists: str = "raise",
+    dry_run: bool = False,
+    *,
+    max_mem: int | str = DEFAULT_MAX_MEM,
+    executor: Any = None,
+    progress: bool | None = None,
+    temp_store: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **create_kws: Any,
+) -> Counts:
+    """Copy the members and the attributes of one group into another, which is created if need be.
+
+    Arguments, result and errors are those of `copy`. The two groups themselves are not counted.
+    """
+    runner = Runner(max_mem, executor, progress)
+    options = Options(runner, create_kws, if_exists, shallow, without_attrs, temp_store)
+    if not isinstance(opened := open_source(source), SourceGroup):
+        raise TypeError("copy_all copies the members of a group, but the source is an array. Use copy.")
+    with writing_to(dest, storage_options) as place:
+        if kind_at(place) == "array":
+            raise ValueError(f"The destination {place} is an array, which has no members. Pass a group.")
+        counts = _run(opened, place, options, log, dry_run, count_top=False)
+    if _is_group(dest) and not dry_run:
+        # The caller's handle learns of the new attributes.
+        place.run(getattr(dest, "_async_group", dest)._change_attributes(dict))
+    return counts
+
+
+def rechunk(
+    source: Any,
+    dest: Any,
+    *,
+    chunks: ChunksLike,
+    shards: ShardsLike = None,
+    max_mem: int | str = DEFAULT_MAX_MEM,
+    name: str | None = None,
+    overwrite: bool = False,
+    executor: Any = None,
+    progress: bool | None = None,
+    temp_store: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **create_kws: Any,
+) -> Array[Any]:
+    """Copy an array into one with other chunks, and return that. Repeat an interrupted call to resume it.
+
+    Each chunk of the source is read once if `max_mem` allows. If it would be read more than twice, the
+    values go through an intermediate, as large as the decoded array, which is removed at the end.
+
+    `chunks`, `shards` and `create_kws`, such as `compressors` or `zarr_format`, are as for `create_array`;
+    `chunks` may also be "keep". `overwrite` replaces a node that is in the way. The other arguments, and
+    the errors, are those of `copy`.
+    """
+    runner = Runner(max_mem, executor, progress)
+    changes = {"chunks": chunks, "shards": shards, **create_kws}
+    options = Options(runner, changes, "replace" if overwrite else "raise", temp_store=temp_store)
+    if isinstance(opened := open_source(source), SourceGroup):
+        raise TypeError("rechunk takes an array, but the source is a group. Pass one of its members.")
+    if _is_group(dest) and name is None:
+        raise TypeError("The destination is a group. Pass name= for the new array in it.")
+    with writing_to(dest, storage_options) as place:
+        place = place if name is None else place / member_path(name)
+        NodeCopy(opened, place, options).run("rechunk")
+    metadata = place.run(read_array_metadata(place, None))
+    return Array(AsyncArray(metadata, place, create_kws.get("config")))
+
+
+def _is_group(dest: Any) -> bool:
+    """Whether the destination is a group, and not a location. Raises ValueError for an array."""
+    if isinstance(dest, Array | AsyncArray):
+        raise ValueError(f"The destination must be a group or a location, not the array {dest.store_path}.")
+    return hasattr(dest, "store_path")
+
+
+def _run(
+    source: Source, place: StorePath, options: Options, log: Any, dry_run: bool, *, count_top: bool
+) -> Counts:
+    plan = NodeCopy(source, place, options)
+    with logging_to(log) as say:
+        counts = plan.report(say, count_top=count_top)
+        if not dry_run:
+            plan.run("copy")
+        return conclude(say, counts, dry_run)

@@ -1,0 +1,122 @@
+"""What a source holds, from one listing."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import math
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarr.abc.spec import ArrayConfig
+from zarr.abc.store import Store, as_folder
+from zarr.engine.engine import Engine
+from zarr.indexing.grid import FixedDimension
+from zarr.metadata import ArrayMetadata
+from zarr.nodes.places import local_folder
+from zarr.nodes.stored import node_file
+from zarr.runtime.driver import collect
+from zarr.storage.path import StorePath
+from zarr.storage.wrapper import WrapperStore
+from zarr.types import Shape
+
+# What a string or another object is taken to need.
+_OBJECT_BYTES = 128
+
+
+def item_size(dtype: np.dtype[Any]) -> int:
+    """The memory of one value."""
+    return _OBJECT_BYTES if dtype.hasobject else dtype.itemsize or 1
+
+
+def digest(parts: Iterable[object]) -> str:
+    """A short name for these values."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(repr(part).encode(errors="backslashreplace"))
+    return hashed.hexdigest()[:32]
+
+
+class Listing(NamedTuple):
+    """The size of each key below a place, by sorted relative name, and a version that changes with them."""
+
+    sizes: dict[str, int]
+    version: str
+
+
+def _knows_sizes(store: Store) -> bool:
+    """False for a store that would fetch each value to measure it."""
+    kind = type(store)
+    if isinstance(store, WrapperStore):
+        may_change_values = kind.get is not WrapperStore.get and kind.getsize is WrapperStore.getsize
+        return not may_change_values and _knows_sizes(store._store)
+    return kind.getsize is not Store.getsize or kind.list_sizes is not Store.list_sizes
+
+
+def list_place(place: StorePath, *, measure: bool = False) -> Listing | None:
+    """All keys below a place, or None if the store cannot or may not list them.
+
+    Sizes that cost a read are given as 0, unless `measure`.
+    """
+    store, prefix, folder = place.store, as_folder(place.path), local_folder(place)
+    if not store.supports_listing:
+        return None
+    if folder is not None and store.direct_access is not None:
+        sizes, changed = {}, []
+        for key in sorted(place.run(collect(store.list_prefix(prefix)))):
+            status = os.stat(f"{folder}/{key[len(prefix) :]}")
+            sizes[key[len(prefix) :]] = status.st_size
+            changed.append(status.st_mtime_ns)
+        return Listing(sizes, digest([*sizes.items(), changed]))
+    try:
+        if measure or _knows_sizes(store):
+            listed = place.run(collect(store.list_sizes(prefix)))
+        else:
+            listed = tuple((key, 0) for key in place.run(collect(store.list_prefix(prefix))))
+    except (NotImplementedError, PermissionError, io.UnsupportedOperation):
+        return None
+    sizes = {key[len(prefix) :]: size for key, size in sorted(listed)}
+    return Listing(sizes, digest(sizes.items()))
+
+
+class StoredArray(NamedTuple):
+    """An array whose metadata need not be stored yet. Unlike an engine, it can be sent to a worker."""
+
+    metadata: ArrayMetadata
+    place: StorePath
+    keep_empty: bool = False
+
+    def engine(self) -> Engine:
+        """An engine for which absent chunks hold the fill value, whatever the settings say."""
+        config = ArrayConfig(order="C", write_empty_chunks=self.keep_empty, read_missing_chunks=True)
+        return Engine(self.metadata, self.place, config)
+
+    @property
+    def object_shape(self) -> Shape:
+        """A shape that holds any stored object."""
+        axes = self.metadata.grid.dimensions
+        return tuple(axis.size if isinstance(axis, FixedDimension) else max(axis.edges) for axis in axes)
+
+    @property
+    def object_bytes(self) -> int:
+        """The decoded size of a stored object, which stands in for a stored size that is not known."""
+        return math.prod(self.object_shape) * item_size(self.metadata.dtype.to_native_dtype())
+
+    def objects(self, names: Iterable[str]) -> dict[str, Shape]:
+        """The place in the grid of each of these relative keys that is a chunk or a shard of the array."""
+        engine, counts = self.engine(), self.metadata.grid.grid_shape
+        self.place.run(engine.settle_keys())
+        places = ((name, engine.keys.coordinates(name)) for name in names)
+        return {
+            name: place
+            for name, place in places
+            if place is not None and all(i < count for i, count in zip(place, counts))
+        }
+
+    def listing(self) -> Listing | None:
+        """The array's keys, or None if they cannot be known. A web server may answer with too few."""
+        listing = list_place(self.place)
+        return listing if listing is not None and node_file(self.metadata) in listing.sizes else None

@@ -1,0 +1,79 @@
+"""Opening what the tools are given, and what they must know about where it is."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from zarr.abc.store import Store
+from zarr.metadata import GroupMetadata
+from zarr.metadata.group import NodeMetadata
+from zarr.nodes.places import local_folder, overlap
+from zarr.nodes.stored import not_found, read_metadata
+from zarr.runtime import driver
+from zarr.storage.path import StorePath
+from zarr.storage.resolve import make_store_path
+from zarr.storage.wrapper import WrapperStore
+from zarr.types import AccessModeLiteral
+
+
+def place_of(
+    location: Any, mode: AccessModeLiteral | None, storage_options: Mapping[str, Any] | None = None
+) -> StorePath:
+    """Where a node or a store is. A store that is passed for reading is used as it is."""
+    location = getattr(location, "store_path", location)
+    is_made = isinstance(location, Store | StorePath)
+    mode = None if is_made and mode == "r" else mode
+    return driver.run(make_store_path(location, mode=mode, storage_options=storage_options))
+
+
+@contextlib.contextmanager
+def writing_to(
+    location: Any, storage_options: Mapping[str, Any] | None = None, mode: AccessModeLiteral = "a"
+) -> Iterator[StorePath]:
+    """Like `place_of`. An archive that was given by its path is complete once the block ends."""
+    place = place_of(location, mode, storage_options)
+    try:
+        yield place
+    finally:
+        if isinstance(location, str | os.PathLike) and hasattr(place.store, "flush"):
+            place.store.flush()
+
+
+def node_at(source: Any) -> tuple[StorePath, NodeMetadata]:
+    """The place of a node or a location, and its metadata as it is now. Raises NodeNotFoundError."""
+    place, known = place_of(source, "r"), getattr(source, "metadata", None)
+    # A group that was opened without its consolidated metadata stays so.
+    plain = isinstance(known, GroupMetadata) and known.consolidated_metadata is None
+    zarr_format = getattr(known, "zarr_format", None)
+    metadata = place.run(read_metadata(place, zarr_format, False if plain else None))
+    if metadata is None:
+        raise place.run(not_found(place, "group" if isinstance(known, GroupMetadata) else "array", None))
+    return place, metadata
+
+
+def is_private(place: StorePath) -> bool:
+    """Whether only this process sees what it writes to a place, as in memory or in an open archive."""
+    store = place.store
+    while isinstance(store, WrapperStore):
+        store = store._store
+    return store.direct_access is not None and local_folder(place) is None
+
+
+def takes_any_key(place: StorePath) -> bool:
+    """False for a store such as Icechunk's, which indexes the nodes itself and wants their metadata first."""
+    return place.store.supports_consolidated_metadata
+
+
+def address(place: StorePath) -> str:
+    """A name for a place that does not depend on the working directory."""
+    folder = local_folder(place)
+    return str(place) if folder is None else os.path.realpath(folder)
+
+
+def check_apart(source: StorePath, dest: StorePath) -> None:
+    """Raise ValueError if one place lies within the other."""
+    if overlap(source, dest):
+        raise ValueError(f"The source {source} and the destination {dest} overlap. Choose another place.")

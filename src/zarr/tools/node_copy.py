@@ -1,0 +1,215 @@
+"""Copying an array, or a group with its members: what is copied, skipped and replaced, and in what order."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from zarr.abc.spec import parse_array_config
+from zarr.buffer import cpu
+from zarr.errors import CopyError
+from zarr.metadata import GroupMetadata
+from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.consolidated import consolidate, refresh_consolidated
+from zarr.nodes.creation import Creation, choose_format
+from zarr.nodes.places import check_new_path, parents
+from zarr.nodes.removal import check_removable, holds_node
+from zarr.nodes.stored import Files, change_attributes, check_format, read_array_metadata, read_metadata
+from zarr.storage.path import StorePath
+from zarr.tools.array_copy import ArrayCopy, clear, kind_at
+from zarr.tools.job import NODE_JOB, RECORD, Record
+from zarr.tools.listing import StoredArray, digest
+from zarr.tools.locations import check_apart, takes_any_key
+from zarr.tools.log import Counts, check_choice
+from zarr.tools.sources import Source, SourceGroup
+from zarr.tools.stream import Runner
+from zarr.tools.target import target_metadata
+from zarr.tools.transfer import write_documents
+from zarr.types import ZarrFormat
+
+
+@dataclasses.dataclass
+class Options:
+    """The arguments of `zarr.copy`. `changes` are those that it shares with `create_array`."""
+
+    runner: Runner
+    changes: Mapping[str, Any]
+    if_exists: str = "raise"
+    shallow: bool = False
+    without_attrs: bool = False
+    temp_store: Any = None
+
+    def __post_init__(self) -> None:
+        check_choice(self.if_exists, ("raise", "replace", "skip", "skip_initialized"))
+
+
+class NodeCopy:
+    """The plan for copying `source` to a place. Making it checks everything, and changes nothing.
+
+    A group's copy has a record of its own, which tells the members that it finished from those it found.
+    """
+
+    def __init__(self, source: Source, place: StorePath, options: Options) -> None:
+        self._place, self._options = place, options
+        self._sources: dict[str, Source] = {"": source}
+        place.store._check_writable()
+        options.runner.check_reaches(place)
+        if isinstance(source, SourceGroup):
+            if source.place is not None:
+                check_apart(source.place, place)
+            members = source.members(deep=not options.shallow).items()
+            self._sources |= {
+                p: m for p, m in members if not (options.shallow and isinstance(m, SourceGroup))
+            }
+        changes = dict(options.changes)
+        self._format = _choose_format(source, place, changes.pop("zarr_format", None))
+        keep_empty = parse_array_config(changes.pop("config", None)).write_empty_chunks
+        self._arrays: dict[str, ArrayCopy] = {}
+        self._attributes: dict[str, dict[str, Any]] = {}
+        for path, member in self._sources.items():
+            check_new_path((place / path).path)
+            if isinstance(member, SourceGroup):
+                self._attributes[path] = {} if options.without_attrs else member.attributes
+            else:
+                metadata = target_metadata(member, self._format, changes, not options.without_attrs)
+                dest = StoredArray(metadata, place / path, keep_empty)
+                self._arrays[path] = ArrayCopy(member, dest, options.runner, options.temp_store)
+        self._parents = self._check_parents()
+        self._record = Record(place)
+        jobs = [copy.job for copy in self._arrays.values()]
+        known = all(job.version for job in jobs)
+        self._identity = {
+            "job": NODE_JOB + digest([*self._sources, *(job.name for job in jobs)]),
+            "version": digest(job.version for job in jobs) if known else None,
+        }
+        # What happens at each path: create, replace, resume, merge, skip, or done for nothing more.
+        self._actions: dict[str, str] = {}
+        for path in self._sources:
+            above = {self._actions.get(parent) for parent in parents(path)}
+            if "skip" not in above:
+                self._actions[path] = "create" if "replace" in above else self._decide(path)
+
+    def _check_parents(self) -> Creation | None:
+        if not self._place.path:
+            return None
+        sibling = StorePath(self._place.store, parents(self._place.path)[-1]) / RECORD
+        bare = GroupMetadata(zarr_format=self._format)
+        creation = Creation(self._place.store, {sibling.path: bare}, overwrite=False)
+        self._place.run(creation.check())
+        return creation
+
+    def _decide(self, path: str) -> str:
+        place, copy, if_exists = self._place / path, self._arrays.get(path), self._options.if_exists
+        if copy is not None and copy.resumes:
+            return "resume"
+        found = kind_at(place)
+        if found is None:
+            return self._decide_without_node(place, copy)
+        if found == "group" and copy is None:
+            if place.run(Files(place).node(self._format, attributes=False)) is None:
+                raise CopyError(f"A group of another format exists at {place}. Choose another name.")
+            return "merge"
+        if self._record.says(**self._identity) and path not in (self._record.stored or {}).get("skipped", ()):
+            return "done"
+        if if_exists == "raise":
+            raise CopyError(
+                f"{'An array' if found == 'array' else 'A group'} already exists at {place}. "
+                "Choose another name, or ask for it to be replaced or skipped."
+            )
+        if if_exists == "replace" or (if_exists == "skip_initialized" and copy and _has_gaps(place, found)):
+            check_removable(place)
+            return "replace"
+        return "skip"
+
+    def _decide_without_node(self, place: StorePath, copy: ArrayCopy | None) -> str:
+        replace = self._options.if_exists in ("replace", "skip_initialized")
+        record = Record(place) if copy is None else copy.job.record
+        if not record.owns_place:
+            if copy is not None or place.path == self._place.path:
+                place.run(holds_node(place))
+            return "create"
+        if copy is None and "skipped" in (record.stored or {}):
+            return "create"
+        if replace or (copy is not None and record.says(job=copy.job.name)):
+            return "replace"
+        raise CopyError(
+            f"An unfinished copy of something else, or with other options, exists at {place}. "
+            "Repeat that copy to finish it, or ask for it to be replaced."
+        )
+
+    def report(self, say: Callable[[str], object], *, count_top: bool = True) -> Counts:
+        """Log a line for each node, and count them."""
+        copied = skipped = size = 0
+        for path, action in self._actions.items():
+            if path or count_top:
+                line = f"{'skip' if action == 'skip' else 'copy'} /{(self._place / path).path}"
+                if path in self._arrays:
+                    array = AsyncArray(*self._arrays[path].dest[:2])
+                    line += f" {array.shape} {array.dtype}"
+                    size += array.nbytes * (action != "skip")
+                say(line)
+                copied, skipped = copied + (action != "skip"), skipped + (action == "skip")
+        return Counts(copied, skipped, size)
+
+    def run(self, label: str) -> None:
+        """Copy. Replaced nodes go first and new groups come last, so that no mixture looks finished."""
+        place, actions = self._place, self._actions
+        if actions[""] == "skip":
+            return
+        for path in actions:
+            if actions[path] == "replace":
+                clear(place / path)
+        if self._parents is not None:
+            place.run(self._parents.write(parents_only=True))
+        groups = [path for path in self._attributes if actions.get(path, "skip") != "skip"]
+        if groups:
+            self._record.save(**self._identity, skipped=[path for path in actions if actions[path] == "skip"])
+        if not takes_any_key(place):
+            self._write_groups(groups)
+        waiting = {p: c for p, c in self._arrays.items() if actions.get(p) in ("create", "replace", "resume")}
+        with self._options.runner.showing(sum(copy.job.nbytes for copy in waiting.values()), label):
+            for path, copy in waiting.items():
+                copy.run(resume=actions[path] == "resume")
+        if takes_any_key(place):
+            self._write_groups(groups[::-1])
+            if groups:
+                self._consolidate()
+                self._record.remove()
+            place.run(refresh_consolidated(place, self._format))
+
+    def _write_groups(self, paths: list[str]) -> None:
+        for path in paths:
+            place, attributes = self._place / path, self._attributes[path]
+            metadata = GroupMetadata(attributes, self._format)
+            if self._actions[path] != "merge":
+                write_documents(place, metadata.to_buffer_dict(cpu.buffer_prototype))
+            elif attributes:
+                place.run(change_attributes(place, metadata, lambda old, new=attributes: old | new))  # type: ignore[misc]
+
+    def _consolidate(self) -> None:
+        """A new group is consolidated if its source is. One that was there stays as it was."""
+        place, source = self._place, self._sources[""]
+        like = source.group if isinstance(source, SourceGroup) else None
+        if self._actions[""] == "merge":
+            like = place.run(read_metadata(place, self._format))
+        if getattr(like, "consolidated_metadata", None) is not None:
+            place.run(consolidate(place, self._format))
+
+
+def _choose_format(source: Source, place: StorePath, asked: ZarrFormat | None) -> ZarrFormat:
+    """The one asked for, else that of the hierarchy that the copy joins, else that of the source."""
+    if check_format(asked) is None:
+        if isinstance(source, SourceGroup) and kind_at(place) == "group":
+            return 3 if place.run(Files(place).node(3)) else 2
+        if not place.path:
+            own = source.group if isinstance(source, SourceGroup) else getattr(source, "metadata", None)
+            asked = getattr(own, "zarr_format", None)
+    return place.run(choose_format(place, asked))
+
+
+def _has_gaps(place: StorePath, found: str) -> bool:
+    if found != "array":
+        return False
+    array: AsyncArray[Any] = AsyncArray(place.run(read_array_metadata(place, None)), place)
+    return place.run(array.nshards_initialized()) < array.nshards

@@ -1,0 +1,67 @@
+"""What `verify` found."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+from zarr.display.text import printable
+
+
+class Problem(NamedTuple):
+    """One finding. `key` is the key in the store, and `chunk` the place of an inner chunk in its shard."""
+
+    kind: Literal["chunk", "metadata", "consolidated", "unfinished", "stray"]
+    key: str
+    message: str
+    chunk: tuple[int, ...] | None = None
+
+    def __str__(self) -> str:
+        inner = "" if self.chunk is None else f", inner chunk {self.chunk}"
+        return f"{self.kind}: {self.key}{inner}: {self.message}"
+
+
+@dataclasses.dataclass
+class Report:
+    """The result of `zarr.verify`. It is true if it is `ok`.
+
+    Attributes:
+        problems: Each damaged chunk, bad metadata file, stale consolidated entry, unfinished copy and
+            stray key.
+        limits: What could not be checked, and why.
+        arrays: The number of arrays checked.
+        chunks: The number of stored chunks found, in shards or on their own.
+        nbytes: Their stored size.
+    """
+
+    problems: list[Problem] = dataclasses.field(default_factory=list)
+    limits: list[str] = dataclasses.field(default_factory=list)
+    arrays: int = 0
+    chunks: int = 0
+    nbytes: int = 0
+
+    @property
+    def damage(self) -> list[Problem]:
+        """The problems that affect a reader: all but the stray keys."""
+        return [problem for problem in self.problems if problem.kind != "stray"]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no damage was found."""
+        return not self.damage
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        damaged = len(self.damage)
+        summary = (
+            f"{'ok' if self.ok else 'DAMAGED'}: arrays {self.arrays:,}, chunks {self.chunks:,}, "
+            f"bytes {self.nbytes:,}, faults {damaged:,}, stray keys {len(self.problems) - damaged:,}"
+        )
+        lines = [*self.problems, *(f"limit: {limit}" for limit in self.limits), summary]
+        return "\n".join(map(printable, lines))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON."""
+        return {"ok": self.ok, **vars(self), "problems": [problem._asdict() for problem in self.problems]}

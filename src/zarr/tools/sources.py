@@ -1,0 +1,171 @@
+"""What can be copied: Zarr nodes, h5py's, and any other array-like, behind one interface."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zarr.abc.store import Store
+from zarr.metadata import GroupMetadata
+from zarr.metadata.documents import plain_json
+from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.members import find_members
+from zarr.nodes.places import join
+from zarr.nodes.sources import as_source, layout_of, places_read_by
+from zarr.storage.path import StorePath
+from zarr.tools.listing import StoredArray, digest
+from zarr.tools.locations import node_at
+from zarr.types import Shape
+
+# HDF5's dimension scales, which refer to other datasets.
+_HDF5_REFERENCES = ("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS")
+
+
+class ArrayLike:
+    """An array that is read by slicing."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = self._original = as_source(data)
+        if self.data.shape is None:
+            raise ValueError(f"{data} has no shape, so it cannot be copied.")
+        self.shape: Shape = tuple(self.data.shape)
+        self.dtype = self.data.dtype
+        self.chunks: Shape | None = layout_of(data, None).get("chunks")
+        if self.dtype.kind == "O":
+            # h5py says there what the objects are, and gives text as bytes unless it is asked.
+            is_text = (self.dtype.metadata or {}).get("vlen") is str and hasattr(data, "asstr")
+            self.dtype = str if is_text else (self.dtype.metadata or {}).get("vlen", self.dtype)
+            self.data = data.asstr() if is_text else self.data
+
+    def read(self, starts: Shape, stops: Shape) -> NDArray[Any]:
+        """The values between two corners."""
+        return np.asarray(self.data[tuple(map(slice, starts, stops))])
+
+    def description(self, with_attributes: bool) -> dict[str, Any]:
+        """The arguments of `new_array_metadata` that say what the values are and mean."""
+        data = self._original
+        labels = [getattr(axis, "label", axis) for axis in getattr(data, "dims", ())]
+        known = {
+            "shape": self.shape,
+            "dtype": self.dtype,
+            "chunks": self.chunks or "auto",
+            "attributes": attributes_of(data) if with_attributes else {},
+            "dimension_names": [str(label) or None for label in labels] if any(labels) else None,
+        }
+        if data.dtype.kind in "biufc" and (fill_value := getattr(data, "fillvalue", None)) is not None:
+            known["fill_value"] = fill_value
+        return known
+
+    @property
+    def file(self) -> str | None:
+        """The file that holds the values, for a memory map or an HDF5 dataset."""
+        data = self._original
+        if getattr(data, "mode", None) == "c":  # A copy-on-write map may differ from its file.
+            return None
+        path = getattr(getattr(data, "file", data), "filename", None)
+        return os.path.realpath(path) if path and os.path.isfile(path) else None
+
+    @property
+    def version(self) -> str | None:
+        """Changes when the values do. None if that cannot be told."""
+        if (file := self.file) is None:
+            return None
+        data, status = self._original, os.stat(file)
+        part: object = getattr(data, "name", None)
+        if isinstance(data, np.ndarray):
+            whole = data
+            while isinstance(whole.base, np.ndarray):
+                whole = whole.base
+            part = getattr(data, "offset", 0), data.ctypes.data - whole.ctypes.data, data.strides
+        return digest([file, status.st_size, status.st_mtime_ns, part])
+
+    def places(self) -> Iterator[StorePath]:
+        """The Zarr arrays that it is computed from."""
+        return places_read_by(self._original)
+
+
+class SourceGroup:
+    """A group of Zarr or of HDF5."""
+
+    def __init__(self, group: Any, place: StorePath | None = None) -> None:
+        self.group, self.place = group, place
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The attributes, as JSON."""
+        return attributes_of(self.group) if self.place is None else dict(self.group.attributes)
+
+    def members(self, deep: bool) -> dict[str, Source]:
+        """The members by relative path, each group before its own."""
+        if self.place is None:
+            return dict(_hdf5_members(self.group, "", deep, ()))
+        found = self.place.run(find_members(self.place, self.group, None if deep else 0))
+        return {path: _zarr_source(self.place / path, load()) for path, load in found.items()}
+
+
+Source: TypeAlias = StoredArray | ArrayLike | SourceGroup
+
+
+def open_source(source: Any) -> Source:
+    """What `source` is: a node, the location of one, the path of a .npy file, or an array-like."""
+    if isinstance(source, str | os.PathLike) and str(source).lower().endswith(".npy"):
+        with contextlib.suppress(IsADirectoryError):
+            return ArrayLike(np.load(os.path.expanduser(source), mmap_mode="r"))
+    if hasattr(source, "visititems"):
+        return SourceGroup(source)
+    if hasattr(source, "store_path") or isinstance(source, str | os.PathLike | Store | StorePath | Mapping):
+        return _zarr_source(*node_at(source))
+    return ArrayLike(source)
+
+
+def _zarr_source(place: StorePath, metadata: Any) -> Source:
+    is_group = isinstance(metadata, GroupMetadata)
+    return SourceGroup(metadata, place) if is_group else StoredArray(metadata, place)
+
+
+def _hdf5_members(
+    group: Any, folder: str, deep: bool, above: tuple[Any, ...]
+) -> Iterator[tuple[str, Source]]:
+    if group in above:
+        raise ValueError(f"The HDF5 group {group.name!r} contains itself. Copy its members one by one.")
+    for name in sorted(group):
+        member, path = group[name], join(folder, name)
+        if hasattr(member, "visititems"):
+            yield path, SourceGroup(member)
+            if deep:
+                yield from _hdf5_members(member, path, deep, (*above, group))
+        elif hasattr(member, "shape"):
+            yield path, ArrayLike(member)
+
+
+def attributes_of(data: Any) -> dict[str, Any]:
+    """The `attrs` of an array-like or a group, as JSON. Raises TypeError for one that JSON cannot hold."""
+    attributes, stored = {}, getattr(data, "attrs", {})
+    for name in stored:
+        if name not in _HDF5_REFERENCES:
+            try:
+                attributes[name] = plain_json(_as_text(stored[name]))
+            except (TypeError, UnicodeDecodeError) as error:
+                raise TypeError(
+                    f"The attribute {name!r} of {data} cannot be copied: {error} Or pass without_attrs=True."
+                ) from error
+    return attributes
+
+
+def _as_text(value: Any) -> Any:
+    """HDF5 keeps most text as bytes."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "SO":
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def as_array(source: StoredArray) -> AsyncArray[Any]:
+    """A handle on a stored array."""
+    return AsyncArray(source.metadata, source.place)

@@ -1,0 +1,136 @@
+"""`copy_store`: keys and bytes, whatever they mean."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from zarr.errors import CopyError
+from zarr.metadata.documents import ZMETADATA
+from zarr.nodes.places import NODE_FILES, join
+from zarr.storage.path import StorePath
+from zarr.tools.job import RECORD, Job
+from zarr.tools.listing import digest, list_place
+from zarr.tools.locations import address, check_apart, place_of, takes_any_key, writing_to
+from zarr.tools.log import Counts, check_choice, conclude, logging_to
+from zarr.tools.stream import DEFAULT_MAX_MEM, Runner, Stage
+from zarr.tools.transfer import Keys
+
+Patterns: TypeAlias = str | Iterable[str] | None
+
+_OPENING_FILES = NODE_FILES | {ZMETADATA}
+
+
+def copy_store(
+    source: Any,
+    dest: Any,
+    source_path: str = "",
+    dest_path: str = "",
+    excludes: Patterns = None,
+    includes: Patterns = None,
+    flags: int = 0,
+    if_exists: str = "raise",
+    dry_run: bool = False,
+    log: Any = None,
+    *,
+    max_mem: int | str = DEFAULT_MAX_MEM,
+    executor: Any = None,
+    progress: bool | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Counts:
+    """Copy keys from one store to another, byte for byte, the metadata last. Repeat it to resume it.
+
+    Args:
+        source: A store, a path, a URL or a dict.
+        dest: The same.
+        source_path: Copy only what is in this folder.
+        dest_path: The folder to copy it into.
+        excludes: Regular expressions. A key in which one is found is left out,
+        includes: unless one of these is found in it too.
+        flags: Those of `re`, for both.
+        if_exists: For a key that is in the way: "raise", "replace" or "skip".
+        dry_run: Check and log, but write nothing.
+        log: As for `copy`, with a line for each key.
+        max_mem: As for `copy`.
+        executor: As for `copy`.
+        progress: As for `copy`.
+        storage_options: The options of `dest`, if that is a URL.
+
+    Returns:
+        The number of keys copied and skipped, and the bytes copied.
+
+    Raises:
+        CopyError: A key is in the way, or the source is an unfinished copy. Nothing was changed.
+        ValueError: The two overlap, the source cannot be listed, or an argument is invalid.
+    """
+    check_choice(if_exists, ("raise", "replace", "skip"))
+    runner, origin = Runner(max_mem, executor, progress), place_of(source, "r") / source_path
+    with writing_to(dest, storage_options) as root:
+        place = root / dest_path
+        check_apart(origin, place)
+        runner.check_reaches(place)
+        if (listing := list_place(origin, measure=True)) is None:
+            raise ValueError(f"The keys of {origin} cannot be listed. Use copy, which follows the metadata.")
+        if unfinished := [name for name in listing.sizes if name.rpartition("/")[2] == RECORD]:
+            raise CopyError(
+                f"{origin / unfinished[0]} marks an unfinished copy. Finish or remove that first."
+            )
+        wanted = _select(listing.sizes, origin.path, excludes, includes, flags)
+        present = _present(place, wanted)
+        sizes = {n: listing.sizes[n] for n in wanted if not (if_exists == "skip" and n in present)}
+        stages = _stages(origin, place, sizes, runner.max_mem)
+        version = digest([listing.version, runner.max_mem, *sizes])
+        job = Job(place, digest([address(origin)]), version, stages, [origin / name for name in wanted[:1]])
+        resume = job.stage_reached is not None
+        if present and if_exists == "raise" and not resume:
+            raise CopyError(
+                f"The key {place / min(present)} already exists. Pass if_exists='replace' or 'skip'."
+            )
+        with logging_to(log) as say:
+            for name in wanted if log is not None else ():
+                verb = "copy" if name in sizes else "skip"
+                say(f"{verb} {join(origin.path, name)} -> {join(place.path, name)}")
+            if not dry_run:
+                if not resume and job.record.is_kept:
+                    # Under its old metadata, a mixture of old and new chunks would open as an array.
+                    old = [join(place.path, name) for name in present if name in sizes and _turn(name)]
+                    place.run(place.store.delete_many(old))
+                with runner.showing(job.nbytes, "copy"):
+                    job.run(runner, resume=resume)
+            return conclude(say, Counts(len(sizes), len(wanted) - len(sizes), job.nbytes), dry_run)
+
+
+def _select(
+    names: Iterable[str], folder: str, excludes: Patterns, includes: Patterns, flags: int
+) -> list[str]:
+    out, back_in = (
+        [re.compile(pattern, flags) for pattern in ([given] if isinstance(given, str) else given or ())]
+        for given in (excludes, includes)
+    )
+
+    def is_wanted(key: str) -> bool:
+        return not any(p.search(key) for p in out) or any(p.search(key) for p in back_in)
+
+    return [name for name in names if not out or is_wanted(join(folder, name))]
+
+
+def _present(place: StorePath, names: list[str]) -> set[str]:
+    if (listing := list_place(place)) is not None:
+        return listing.sizes.keys() & names
+    return {name for name in names if place.run((place / name).exists())}
+
+
+def _turn(name: str) -> tuple[int, ...]:
+    """Sorts data first, then the files that let a node open, from the bottom up."""
+    return (-name.count("/"),) if name.rpartition("/")[2] in _OPENING_FILES else ()
+
+
+def _stages(source: StorePath, dest: StorePath, sizes: dict[str, int], max_mem: int) -> list[Stage]:
+    stages = []
+    for _, group in itertools.groupby(sorted(sizes, key=_turn), _turn):
+        names = list(group)
+        keys = Keys(source, dest, [(name, name) for name in names])
+        stages.append(keys.stage([sizes[name] for name in names], max_mem))
+    return stages if takes_any_key(dest) else stages[::-1]

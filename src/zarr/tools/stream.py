@@ -1,0 +1,153 @@
+"""The one way in which long work runs: numbered tasks, made as they are needed.
+
+Without an executor, tasks run one at a time and each spreads its chunks over the pool or the event loop,
+so memory is that of one task. With one, a few are submitted at a time. Running a task twice does no harm.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures as futures
+import contextlib
+import re
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from zarr.display.progress import Progress
+from zarr.errors import CopyError
+from zarr.runtime import pool
+from zarr.runtime.cancel import checkpoint
+from zarr.storage.path import StorePath
+from zarr.tools.locations import is_private
+
+Task: TypeAlias = Callable[[], Any]
+Results: TypeAlias = Generator[tuple[int, Any], None, None]
+
+DEFAULT_MAX_MEM = "1GiB"
+_KEYS_PER_TASK = 1000
+_SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?")
+
+
+def parse_size(size: int | str) -> int:
+    """A number of bytes, or text such as "512MiB" or "2GB", as a number. Raises ValueError."""
+    if match := _SIZE.fullmatch(str(size).strip().lower()):
+        number, prefix, binary = match.groups()
+        value = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+        if value > 0:
+            return value
+    raise ValueError(f"max_mem must be a number of bytes, or a size such as '512MiB'. Got {size!r}.")
+
+
+def runs_of(sizes: Sequence[int], max_mem: int) -> tuple[list[slice], int]:
+    """Neighbouring objects, grouped into what one task handles, and the size of them all."""
+    runs, start, held = [], 0, 0
+    for at, size in enumerate(sizes):
+        if at > start and (held + size > max_mem // 4 or at - start == _KEYS_PER_TASK):
+            runs.append(slice(start, at))
+            start, held = at, 0
+        held += size
+    return [*runs, slice(start, len(sizes))] if sizes else [], sum(sizes)
+
+
+class Stage(NamedTuple):
+    """Tasks that may run in any order."""
+
+    tasks: int
+    make: Callable[[int], Task]
+    nbytes: int = 0
+    # How many may be with an executor at once. 0 keeps them in this process.
+    window: int = 256
+
+
+class Runner:
+    """Runs stages, here or on an executor.
+
+    Args:
+        max_mem: The memory that one task may use.
+        executor: A `concurrent.futures.Executor`, a dask.distributed Client, or None.
+        progress: As `show` of `Progress`.
+    """
+
+    def __init__(self, max_mem: int | str, executor: Any, progress: bool | None) -> None:
+        if hasattr(executor, "get_executor"):
+            executor = executor.get_executor(pure=False)
+        if executor is not None and not hasattr(executor, "submit"):
+            raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}.")
+        self.max_mem, self._executor, self._show = parse_size(max_mem), executor, progress
+        self._progress = Progress(0, "", False)
+
+    @property
+    def leaves_process(self) -> bool:
+        """Whether tasks may run in other processes."""
+        return self._executor is not None and not isinstance(self._executor, futures.ThreadPoolExecutor)
+
+    def check_reaches(self, place: StorePath) -> None:
+        """Raise ValueError if what tasks write to a place would be lost."""
+        if self.leaves_process and is_private(place):
+            raise ValueError(
+                f"Other processes cannot write to {place}. Leave the executor out, or use a folder or a URL."
+            )
+
+    def showing(self, total: int, label: str) -> Progress:
+        """The bar, to be entered, for the stages that follow."""
+        self._progress = Progress(total, label, self._show)
+        return self._progress
+
+    def skip(self, stage: Stage) -> None:
+        """Count a stage that was finished earlier."""
+        self._progress.advance(stage.nbytes)
+
+    def run(self, stage: Stage, done: Container[int] = (), landmarks: Sequence[StorePath] = ()) -> Results:
+        """Run the tasks that are not `done`, and yield the number and the result of each.
+
+        `landmarks` are keys that exist. A worker that does not see them has another file system.
+        """
+        share, rest = divmod(stage.nbytes, stage.tasks or 1)
+        self._progress.advance(rest)
+
+        def waiting() -> Iterator[int]:
+            for number in range(stage.tasks):
+                checkpoint()
+                if number in done:
+                    self._progress.advance(share)
+                else:
+                    yield number
+
+        if self._executor is None or not stage.window:
+            results: Results = ((number, stage.make(number)()) for number in waiting())
+        else:
+            results = self._submit(stage, waiting(), landmarks if self.leaves_process else ())
+        with contextlib.closing(results):
+            for result in results:
+                self._progress.advance(share)
+                yield result
+
+    def _submit(self, stage: Stage, numbers: Iterator[int], landmarks: Sequence[StorePath]) -> Results:
+        running: dict[futures.Future[Any], int] = {}
+        try:
+            while True:
+                while len(running) < stage.window and (number := next(numbers, None)) is not None:
+                    running[self._executor.submit(_Errand(stage.make(number), landmarks))] = number
+                if not running:
+                    return
+                checkpoint()
+                with pool.blocked():
+                    finished, _ = futures.wait(running, 0.2, futures.FIRST_COMPLETED)
+                for future in sorted(finished, key=running.__getitem__):
+                    yield running.pop(future), future.result()
+        finally:
+            with pool.blocked():
+                futures.wait([future for future in running if not future.cancel()])
+
+
+class _Errand:
+    """A task on its way to a worker. It is opaque, so that no scheduler looks through its arguments."""
+
+    def __init__(self, task: Task, landmarks: Sequence[StorePath]) -> None:
+        self._task, self._landmarks = task, landmarks
+        self.__name__ = "zarr"
+
+    def __call__(self) -> Any:
+        for key in self._landmarks:
+            if not key.run(key.exists()):
+                raise CopyError(f"A worker cannot see {key}. Use stores that all the workers can reach.")
+        return self._task()

@@ -1,0 +1,101 @@
+"""The metadata of a copy: that of its source, with the changes that were asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from zarr.codecs._v2 import V2Codec
+from zarr.metadata import ArrayMetadata, ArrayV2Metadata
+from zarr.metadata.chunk_keys import DefaultChunkKeyEncoding
+from zarr.metadata.creation import new_array_metadata
+from zarr.metadata.documents import plain_json
+from zarr.nodes.new_array import merge_compressor
+from zarr.nodes.sources import description_of, layout_of
+from zarr.tools.conversion import DIMENSIONS, convert_array_metadata, dimension_names_in
+from zarr.tools.listing import StoredArray
+from zarr.tools.sources import ArrayLike, as_array
+from zarr.types import ZarrFormat
+
+
+def target_metadata(
+    source: StoredArray | ArrayLike, zarr_format: ZarrFormat, changes: Mapping[str, Any], attributes: bool
+) -> ArrayMetadata:
+    """`changes` are arguments of `create_array`. Raises TypeError or ValueError, naming the bad one."""
+    changes = {name: value for name, value in changes.items() if not _is_keep(value)}
+    merge_compressor(changes, 2)
+    if "shape" in changes:
+        raise TypeError("A copy has the shape of its source. Leave shape out.")
+    if isinstance(source, ArrayLike):
+        known = source.description(attributes)
+    else:
+        metadata = _in_format(source.metadata, zarr_format)
+        metadata = metadata if attributes else metadata.update_attributes({})
+        if metadata.zarr_format == zarr_format and not changes:
+            return metadata
+        known = _arguments_of(source._replace(metadata=metadata), zarr_format, changes)
+    if "dtype" in changes:
+        known.pop("fill_value", None)
+    arguments: dict[str, Any] = {**known, **changes, "zarr_format": zarr_format}
+    if zarr_format == 2 and (names := arguments.pop("dimension_names", None)) and None not in names:
+        arguments["attributes"] = {DIMENSIONS: plain_json(list(names)), **(arguments["attributes"] or {})}
+    return new_array_metadata(**arguments)
+
+
+def _is_keep(value: object) -> bool:
+    return isinstance(value, str) and value == "keep"
+
+
+def _in_format(metadata: ArrayMetadata, zarr_format: ZarrFormat) -> ArrayMetadata:
+    """Format 2 metadata as format 3, where the same codecs do the job in both."""
+    if isinstance(metadata, ArrayV2Metadata) and zarr_format == 3:
+        with contextlib.suppress(ValueError):
+            if not isinstance(metadata.codec_chain[0], V2Codec):
+                converted = convert_array_metadata(metadata)
+                return dataclasses.replace(converted, chunk_key_encoding=DefaultChunkKeyEncoding())
+    return metadata
+
+
+def _arguments_of(source: StoredArray, zarr_format: ZarrFormat, changes: Mapping[str, Any]) -> dict[str, Any]:
+    array = as_array(source)
+    known = description_of(array) | layout_of(array, zarr_format)
+    if source.metadata.zarr_format == 2 and zarr_format == 3:
+        known["dimension_names"] = dimension_names_in(source.metadata)
+    if "chunks" in changes:
+        known["shards"] = None
+    if "dtype" in changes or ("chunks" in changes and _depends_on_chunks(known.get("serializer"))):
+        known |= {"filters": "auto", "serializer": "auto"}
+    if "codecs" in changes:
+        known |= {"filters": "auto", "serializer": "auto", "compressors": "auto"}
+    return known
+
+
+def _depends_on_chunks(serializer: object) -> bool:
+    return hasattr(serializer, "chunk_shape")
+
+
+def same_fill(first: ArrayMetadata, second: ArrayMetadata) -> bool:
+    """Whether an absent chunk means the same in both."""
+
+    def fill(metadata: ArrayMetadata) -> str:
+        value = metadata.dtype.default_scalar() if metadata.fill_value is None else metadata.fill_value
+        return repr(value.item() if hasattr(value, "item") else value)
+
+    return fill(first) == fill(second)
+
+
+def _chain(metadata: ArrayMetadata) -> list[object]:
+    """The codecs as JSON where they have any, since two classes may stand for one codec."""
+    return [codec if isinstance(codec, V2Codec) else codec.to_dict() for codec in metadata.codec_chain]
+
+
+def same_bytes(first: ArrayMetadata, second: ArrayMetadata) -> bool:
+    """Whether the stored objects of one can serve the other, whatever their keys."""
+    return (
+        first.dtype.to_native_dtype() == second.dtype.to_native_dtype()
+        and first.grid == second.grid
+        and _chain(first) == _chain(second)
+        and same_fill(first, second)
+    )

@@ -1,0 +1,110 @@
+"""The tasks that move data: stored bytes as they are, or a block of values."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zarr.abc.buffer import Buffer
+from zarr.abc.direct import DirectAccess
+from zarr.abc.store import as_folder
+from zarr.buffer import cpu
+from zarr.engine.values import prepare
+from zarr.errors import CopyError
+from zarr.indexing.region import box
+from zarr.nodes.places import NODE_FILES
+from zarr.runtime import driver
+from zarr.runtime.cancel import checkpoint
+from zarr.runtime.concurrent import for_each_concurrently
+from zarr.runtime.pool import for_each
+from zarr.storage.local_files import FileDraft, FileSnapshot
+from zarr.storage.local_posix import copy_range
+from zarr.storage.path import StorePath
+from zarr.tools.listing import StoredArray
+from zarr.tools.stream import Stage, runs_of
+from zarr.types import Shape
+
+_STEP = 8 << 20
+_LARGE_BLOCK = 1 << 20
+
+
+class Keys(NamedTuple):
+    """Keys to be copied, as pairs of names relative to two places. If `listed`, each must be there."""
+
+    source: StorePath
+    dest: StorePath
+    names: Sequence[tuple[str, str]]
+    listed: bool = True
+
+    def stage(self, sizes: Sequence[int], max_mem: int) -> Stage:
+        """The tasks that copy them, given the size of each."""
+        runs, total = runs_of(sizes, max_mem)
+        return Stage(len(runs), lambda number: self._replace(names=self.names[runs[number]]).copy, total)
+
+    def copy(self) -> None:
+        """Copy them all now."""
+        old, new = as_folder(self.source.path), as_folder(self.dest.path)
+        pairs = [(old + source, new + dest) for source, dest in self.names]
+        reader, writer = self.source.store.direct_access, self.dest.store.direct_access
+        if reader is not None and writer is not None:
+            for_each(partial(self._copy_directly, reader, writer), pairs)
+        else:
+            driver.sync(for_each_concurrently(self._copy_awaited, pairs, writes=True))
+
+    def _copy_directly(self, reader: DirectAccess, writer: DirectAccess, keys: tuple[str, str]) -> None:
+        if (snapshot := reader.open(keys[0])) is None:
+            self._note_absent(keys[0])
+            return
+        with snapshot, writer.edit(keys[1]) as draft:
+            start = 0
+            while start < snapshot.size:
+                checkpoint()
+                size, copied = min(snapshot.size - start, _STEP), 0
+                if isinstance(snapshot, FileSnapshot) and isinstance(draft, FileDraft):
+                    copied = copy_range(snapshot.descriptor, start, size, draft._descriptor)
+                if not copied:
+                    draft.append([snapshot.read(start, start + size)])
+                start += copied or size
+            draft.commit()
+
+    async def _copy_awaited(self, keys: tuple[str, str]) -> None:
+        if (value := await self.source.store.get(keys[0], prototype=cpu.buffer_prototype)) is None:
+            self._note_absent(keys[0])
+        else:
+            await self.dest.store.set(keys[1], value)
+
+    def _note_absent(self, key: str) -> None:
+        if self.listed:
+            raise CopyError(f"{key!r} vanished from {self.source.store} during the copy. Run it again.")
+
+
+def read_block(source: StoredArray, starts: Shape, stops: Shape) -> NDArray[Any]:
+    """The values between two corners."""
+    engine = source.engine()
+    values = np.empty([b - a for a, b in zip(starts, stops)], engine.dtype)
+    source.place.run(engine.read(box(starts, stops), values, cpu.buffer_prototype))
+    return values
+
+
+def copy_block(read: Callable[[], NDArray[Any]], dest: StoredArray, starts: Shape, stops: Shape) -> None:
+    """Store what `read` gives between two corners, cast as by assignment."""
+    values = read()
+    block, size = weakref.ref(values), values.nbytes
+    values = driver.run(prepare(values, values.shape, dest.metadata.dtype))
+    dest.place.run(dest.engine().write(box(starts, stops), values, cpu.buffer_prototype))
+    del values
+    if size > _LARGE_BLOCK and block() is not None:
+        # Blocks that wait in reference cycles would add up to many times the bound on memory.
+        gc.collect()
+
+
+def write_documents(place: StorePath, documents: Mapping[str, Buffer]) -> None:
+    """Store a node's metadata. The file that makes it a node goes last."""
+    for name in sorted(documents, key=lambda name: name in NODE_FILES):
+        place.run((place / name).set(documents[name]))

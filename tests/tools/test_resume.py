@@ -1,0 +1,138 @@
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorstore
+from support.tasks import Counting, Interrupted
+from support.watched import files_in
+
+import zarr
+from zarr.errors import CopyError, NodeNotFoundError
+
+MAPS = np.arange(1, 24 * 12 * 12 + 1, dtype="f4").reshape(24, 12, 12)
+JOBS = {
+    "bytes": lambda root, dest, **more: zarr.copy(root["a"], dest, max_mem=6000, **more),
+    "values": lambda root, dest, **more: zarr.copy(root["a"], dest, chunks=(2, 6, 6), max_mem=6000, **more),
+    "intermediate": lambda root, dest, **more: zarr.copy(
+        root["a"], dest, chunks=(24, 2, 2), max_mem=6000, **more
+    ),
+    "hierarchy": lambda root, dest, **more: zarr.copy(root, dest, max_mem=6000, **more),
+    "keys": lambda root, dest, **more: zarr.copy_store(root.store, dest, max_mem=6000, **more),
+}
+
+
+@pytest.fixture
+def root(tmp_path):
+    root = zarr.create_group(tmp_path / "source")
+    for name in ("a", "g/b"):
+        root.create_array(name, data=MAPS, chunks=(1, 12, 12), compressors=None)
+    return root
+
+
+def interrupt(job, root, dest, after=3, **more):
+    with pytest.raises(Interrupted):
+        JOBS[job](root, dest, executor=Counting(after), **more)
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_an_interrupted_copy_does_not_open_and_resumes_without_redoing_work(root, tmp_path, job):
+    JOBS[job](root, tmp_path / "whole", executor=(whole := Counting()))
+    for after in (0, 3, whole.count // 2 + 1, whole.count - 1):
+        dest = tmp_path / str(after)
+        interrupt(job, root, dest, after)
+        with pytest.raises(NodeNotFoundError):
+            zarr.open(dest, mode="r")
+        assert "unfinished" in {problem.kind for problem in zarr.verify(dest).damage}
+        JOBS[job](root, dest, executor=(rest := Counting()))
+        assert rest.count == whole.count - after
+        assert files_in(dest) == files_in(tmp_path / "whole")
+
+
+KILLED = """
+import os, signal, sys, zarr
+from zarr.tools import job
+job._SAVE_SECONDS, left, rename = 0, int(sys.argv[3]), os.replace
+
+def rename_or_die(*paths):
+    global left
+    if (left := left - 1) < 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    rename(*paths)
+
+os.replace = rename_or_die
+zarr.rechunk(sys.argv[1], sys.argv[2], chunks=(24, 2, 2), max_mem=6000)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.parametrize("writes", [40, 125])
+def test_killing_a_copy_and_resuming_it_gives_the_same_values(root, tmp_path, writes):
+    source, dest = tmp_path / "source/a", tmp_path / "dest"
+    killed = subprocess.run([sys.executable, "-c", KILLED, source, dest, str(writes)])
+    assert killed.returncode == -signal.SIGKILL
+    with pytest.raises(ValueError, match="NOT_FOUND"):
+        tensorstore.open({"driver": "zarr3", "kvstore": f"file://{dest}"}).result()
+    options = {"chunks": (24, 2, 2), "max_mem": 6000}
+    zarr.rechunk(source, tmp_path / "whole", **options, executor=(whole := Counting()))
+    np.testing.assert_array_equal(zarr.rechunk(source, dest, **options, executor=(rest := Counting())), MAPS)
+    assert 0 < rest.count < whole.count
+    assert files_in(dest) == files_in(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("job", ["bytes", "values", "intermediate"])
+def test_a_changed_source_is_copied_from_the_start(root, tmp_path, job):
+    interrupt(job, root, tmp_path / "dest")
+    root["a"][0], root["a"][1] = -1, 0
+    JOBS[job](root, tmp_path / "dest")
+    np.testing.assert_array_equal(zarr.open(tmp_path / "dest")[...], root["a"][...])
+
+
+@pytest.mark.parametrize("other", ["values", "hierarchy"])
+def test_another_job_does_not_take_over_unless_told_to(root, tmp_path, other):
+    interrupt("bytes", root, tmp_path / "dest")
+    with pytest.raises(CopyError, match="unfinished"):
+        JOBS[other](root, tmp_path / "dest")
+    with pytest.raises(CopyError, match="unfinished"):
+        zarr.copy_store(tmp_path / "dest", {})
+    JOBS[other](root, tmp_path / "dest", if_exists="replace")
+    JOBS[other](root, tmp_path / "whole")
+    assert files_in(tmp_path / "dest") == files_in(tmp_path / "whole")
+
+
+def test_an_array_made_in_the_meantime_is_left_alone(root, tmp_path):
+    interrupt("bytes", root, tmp_path / "dest")
+    zarr.create_array(tmp_path / "dest", shape=(2,), dtype="i1")
+    with pytest.raises(CopyError, match="exists"):
+        JOBS["bytes"](root, tmp_path / "dest")
+
+
+def test_a_lost_intermediate_is_made_again(root, tmp_path):
+    interrupt("intermediate", root, tmp_path / "dest", temp_store=tmp_path / "temp")
+    shutil.rmtree(tmp_path / "temp")
+    JOBS["intermediate"](root, tmp_path / "dest", temp_store=tmp_path / "temp")
+    np.testing.assert_array_equal(zarr.open(tmp_path / "dest")[...], MAPS)
+
+
+@pytest.mark.parametrize("job", ["hierarchy", "keys"])
+def test_what_is_being_replaced_does_not_open_as_a_mixture(root, tmp_path, job):
+    JOBS[job](root, tmp_path / "dest")
+    root["a"][...] = -MAPS
+    interrupt(job, root, tmp_path / "dest", if_exists="replace")
+    with pytest.raises(NodeNotFoundError):
+        zarr.open(tmp_path / "dest/a", mode="r")
+    JOBS[job](root, tmp_path / "dest", if_exists="replace")
+    assert files_in(tmp_path / "dest") == files_in(tmp_path / "source")
+
+
+def test_a_file_resumes_but_memory_starts_again(tmp_path):
+    np.save(tmp_path / "a.npy", MAPS)
+    options = {"chunks": (3, 12, 12), "max_mem": 6000}
+    for name, source, remaining in [("file", tmp_path / "a.npy", 5), ("memory", MAPS, 8)]:
+        with pytest.raises(Interrupted):
+            zarr.copy(source, tmp_path / name, **options, executor=Counting(3))
+        zarr.copy(source, tmp_path / name, **options, executor=(rest := Counting()))
+        assert rest.count == remaining
+        np.testing.assert_array_equal(zarr.open(tmp_path / name)[...], MAPS)
