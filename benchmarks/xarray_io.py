@@ -2,7 +2,8 @@
 
 python benchmarks/xarray_io.py [--variables 50] [--peer PYTHON]
 
-Each variable is 120 x 90 x 180 float32 values (7.8 MB), in chunks of 12 x 45 x 90, with the default codecs.
+Variables are float32 maps of 90 x 180, in chunks of 12 x 45 x 90, with the default codecs. With 12 time steps
+(0.8 MB each) most of the time goes to the work per array; with 120 (7.8 MB each), to compression.
 With --peer, the same runs under another interpreter's `zarr`, and the ratios are printed. That interpreter
 needs xarray and dask. Each figure is the best of the repeats.
 """
@@ -18,20 +19,21 @@ import warnings
 import numpy as np
 import xarray as xr
 
-SIZES = {"time": 120, "lat": 90, "lon": 180}
+TIME_STEPS = (12, 120)
 CHUNKS = {"time": 12, "lat": 45, "lon": 90}
 
 
-def make_dataset(count):
+def make_dataset(count, steps):
     """Smooth fields with noise, kept to two decimals as measurements are."""
+    sizes = {"time": steps, "lat": 90, "lon": 180}
     rng = np.random.default_rng(0)
-    time_, lat, lon = np.ix_(*[np.arange(size, dtype="f4") for size in SIZES.values()])
+    time_, lat, lon = np.ix_(*[np.arange(size, dtype="f4") for size in sizes.values()])
     field = 280 + 5 * np.sin(time_ / 9) + 20 * np.sin(lat / 29) + 3 * np.cos(lon / 13)
     variables = {
-        f"v{number}": (tuple(SIZES), (field + rng.random(field.shape, "f4")).round(2), {"units": "K"})
+        f"v{number}": (tuple(sizes), (field + rng.random(field.shape, "f4")).round(2), {"units": "K"})
         for number in range(count)
     }
-    return xr.Dataset(variables, {name: np.arange(size) for name, size in SIZES.items()})
+    return xr.Dataset(variables, {name: np.arange(size) for name, size in sizes.items()})
 
 
 def measure(dataset):
@@ -63,17 +65,20 @@ def main():
     options = parser.parse_args()
     if options.json:
         warnings.simplefilter("ignore")
-        dataset = make_dataset(options.variables)
-        runs = [measure(dataset) for _ in range(options.repeats)]
-        print(json.dumps({label: min(run[label] for run in runs) for label in runs[0]}))
+        best = {}
+        for steps in TIME_STEPS:
+            dataset = make_dataset(options.variables, steps)
+            runs = [measure(dataset) for _ in range(options.repeats)]
+            best |= {f"{steps} steps: {label}": min(run[label] for run in runs) for label in runs[0]}
+        print(json.dumps(best))
         return
     ours = under(sys.executable, options)
     peer = under(options.peer, options) if options.peer else None
     title = f"{options.variables} variables"
-    print(f"{title:24}{'ms':>8}" + (f"{'peer ms':>10}{'speed-up':>10}" if peer else ""))
+    print(f"{title:34}{'ms':>8}" + (f"{'peer ms':>10}{'speed-up':>10}" if peer else ""))
     for label, seconds in ours.items():
         beside = f"{peer[label] * 1e3:10.0f}{peer[label] / seconds:9.1f}x" if peer else ""
-        print(f"{label:24}{seconds * 1e3:8.0f}{beside}")
+        print(f"{label:34}{seconds * 1e3:8.0f}{beside}")
 
 
 if __name__ == "__main__":

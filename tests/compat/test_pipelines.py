@@ -32,6 +32,11 @@ class Recording(BatchedCodecPipeline):
         await super().write(batch_info, value, drop_axes)
 
 
+class Silent(Recording):
+    async def read(self, batch_info, out, drop_axes=()):
+        await super().read(batch_info, out, drop_axes)
+
+
 def chosen(cls):
     calls.clear()
     register_pipeline(cls)
@@ -94,10 +99,12 @@ def test_fields_strings_and_single_values():
     assert (text[:].tolist(), text[0], scalar[()]) == (["first", "word", "word"], "first", 4)
 
 
-def test_absent_and_damaged_chunks_are_named(tmp_path):
-    with chosen(Recording):
+@pytest.mark.parametrize("cls", [Recording, Silent])
+def test_absent_and_damaged_chunks_are_named(cls, tmp_path):
+    with chosen(cls):
         array = zarr.ones(4, chunks=2, store=tmp_path, config={"read_missing_chunks": False})
     array[:] = [1, 1, 2, 2]
+    assert array[3] == 2
     with pytest.raises(ChunkNotFoundError, match="c/0"):
         array[0]
     (tmp_path / "c/1").write_bytes(b"damage")

@@ -17,6 +17,7 @@ from zarr.engine.pipeline import BatchedCodecPipeline, FusedCodecPipeline
 from zarr.indexing.projections import is_outer, project
 from zarr.indexing.region import Region
 from zarr.metadata import ArrayMetadata
+from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import use_loop
 from zarr.storage.path import StorePath
 from zarr.types import Shape
@@ -40,9 +41,15 @@ async def read(pipeline: CodecPipeline, layout: Layout, region: Region, out: NDA
     # Compiled pipelines take only whole values that lie in C order.
     values = out if out.dtype == dtype and out.flags.c_contiguous else np.empty(out.shape, dtype)
     results = await pipeline.read(tasks, _wrapped(layout, region, values), drop_axes=())
-    for (place, *_), result in zip(tasks, results or ()):
-        if result["status"] == "missing":
-            layout.note_absent(place.path)
+    if not layout.config.read_missing_chunks:
+        places = [task[0] for task in tasks]
+        if results is None:  # zarrs does not say what it found.
+            present = await map_concurrently(StorePath.exists, places)
+        else:
+            present = [result["status"] == "present" for result in results]
+        for place, is_present in zip(places, present):
+            if not is_present:
+                layout.note_absent(place.path)
     if values is not out:
         out[...] = values[list(out.dtype.names)] if out.dtype.names else values
 
