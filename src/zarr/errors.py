@@ -76,7 +76,7 @@ class CorruptChunkError(BaseZarrError):
 
 
 class StaleArrayError(BaseZarrError):
-    """The array was replaced, removed or shrunk since this handle was opened. Open it again."""
+    """The array was replaced, removed or resized since this handle was opened. Open it again."""
 
 
 class WriteConflictError(OSError):

@@ -18,7 +18,7 @@ import zarr
 from zarr.abc.atomic import watch_version
 from zarr.abc.store import SuffixByteRequest
 from zarr.runtime.driver import sync
-from zarr.storage import LocalStore, local_posix
+from zarr.storage import CacheStore, LocalStore, MemoryStore, local_posix
 
 
 @pytest.fixture(params=["posix", "portable"])
@@ -76,18 +76,26 @@ def test_versions_differ_even_where_timestamps_are_coarse(tmp_path, monkeypatch)
     def coarse(descriptor, fstat=os.fstat, now=time.time_ns()):  # noqa: B008
         return os.stat_result(fstat(descriptor), {"st_mtime_ns": now, "st_ctime_ns": now})
 
-    def version():
+    def watched_read():
         with watch_version() as watch:
             store.get_sync("key", byte_range=SuffixByteRequest(1))
-        return watch.version
+        return watch
 
     monkeypatch.setattr(os, "fstat", coarse)
-    store, versions = LocalStore(tmp_path), []
+    store, watches = LocalStore(tmp_path), []
     for number in range(6):
         put(store, "key", bytes([number]))
-        versions.append(version())
-        assert versions[-1] == version()
-    assert len(set(versions)) == 6
+        watches.append(watched_read())
+        assert watches[-1].version == watched_read().version
+    assert len({watch.version for watch in watches}) == 6
+
+
+def test_reading_young_shards_through_a_cache_keeps_no_file_open(tmp_path):
+    zarr.create_array(tmp_path, data=np.arange(400), chunks=(2,), shards=(8,))
+    array = zarr.open_array(CacheStore(LocalStore(tmp_path), cache_store=MemoryStore()))
+    before = len(os.listdir("/dev/fd"))
+    assert array[::8].tolist() == list(range(0, 400, 8))
+    assert len(os.listdir("/dev/fd")) < before + 10
 
 
 def test_leftovers_go_with_the_next_write_or_listing(tmp_path):

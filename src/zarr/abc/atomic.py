@@ -74,8 +74,13 @@ def watch_version() -> Iterator[VersionWatch]:
         yield watch
 
 
-def report_version(version: Hashable | None, *, strong: bool = True) -> None:
-    """Called by a store's `get` with the version of the object that it answered from, such as its ETag."""
+def report_version(version: Hashable | None, *, strong: bool = True) -> VersionWatch | None:
+    """Called by a store's `get` with the version of the object that it answered from, such as its ETag.
+
+    Returns the watch, if there is one. A reader keeps it for as long as it compares others with it.
+    """
     observer = _observer.get()
-    if isinstance(observer, VersionWatch):
-        observer.version, observer.strong = version, strong and version is not None
+    if not isinstance(observer, VersionWatch):
+        return None
+    observer.version, observer.strong = version, strong and version is not None
+    return observer

@@ -29,6 +29,12 @@ Prototype: TypeAlias = BufferPrototype | None
 _BYTES_PER_ITERATION = 128 << 20
 
 
+def _single(result: Any, key: Any) -> Any:
+    """As in zarr-python, one value stays a 0-d array only if the key is nothing but Python integers."""
+    is_plain = type(key) is int or (isinstance(key, tuple) and all([type(item) is int for item in key]))
+    return result if is_plain else as_scalar(result)
+
+
 @dataclasses.dataclass(repr=False)
 class Array(ArrayBase, Generic[M]):
     """A chunked, compressed array in a store, indexed like a NumPy array.
@@ -79,16 +85,25 @@ class Array(ArrayBase, Generic[M]):
         """The settings of this handle."""
         return self._async_array.config
 
+    @property
+    def shape(self) -> Shape:
+        """The length of each axis, as this handle last saw it. Setting it is the same as `resize`."""
+        return self._async_array.metadata.shape
+
+    @shape.setter
+    def shape(self, new_shape: ShapeLike) -> None:
+        self.resize(new_shape)
+
     # Values
 
     def __getitem__(self, selection: Any) -> Any:
         array = self._async_array
         if cpu.is_default() and (result := array._engine.read_within_chunk(selection)) is not None:
-            return result
+            return result if result.ndim else _single(result, selection)
         key, fields = select.split_fields(selection)
         shape = array.metadata.shape
         result = array.store_path.run(array._read(select.numpy_selection(key, shape), None, fields))
-        return result if shape else as_scalar(result)
+        return _single(result, key) if shape else as_scalar(result)
 
     def __setitem__(self, selection: Any, value: Any) -> None:
         self._run(self._async_array.setitem(selection, value))
@@ -264,7 +279,8 @@ class Array(ArrayBase, Generic[M]):
     def resize(self, new_shape: ShapeLike) -> None:
         """Change the shape. Values outside it are erased, and new elements hold the fill value.
 
-        Raises ValueError if the number of axes differs.
+        Raises ValueError if the number of axes differs, and StaleArrayError if another handle has grown
+        an axis that this call would cut without meaning to.
         """
         self._run(self._async_array.resize(new_shape))
 

@@ -23,7 +23,7 @@ from zarr.engine.erase import erase, erase_outside
 from zarr.engine.values import is_lazy, prepare, write_selection
 from zarr.errors import StaleArrayError
 from zarr.indexing.selection import basic_selection
-from zarr.metadata import ArrayMetadata, GroupMetadata, parse_node
+from zarr.metadata import ArrayMetadata, ArrayV3Metadata, GroupMetadata, parse_node
 from zarr.metadata.documents import dump_document, parse_document, resize_document
 from zarr.nodes.stored import node_file
 from zarr.storage.path import StorePath
@@ -45,6 +45,7 @@ def engine_as_stored(engine: Engine, data: BytesLike | None) -> Engine:
         stored = parse_node(parse_document(data, str(document_path(engine))), str(place))
         if not isinstance(stored, GroupMetadata) and mine.same_layout(stored):
             if not stored.grid.is_regular:
+                assert isinstance(mine, ArrayV3Metadata) and isinstance(stored, ArrayV3Metadata)
                 return _with_metadata(
                     engine, dataclasses.replace(mine, shape=stored.shape, chunk_grid=stored.chunk_grid)
                 )

@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import stat
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -21,27 +22,10 @@ from zarr.storage.local_files import (
     ABSENT,
     PARTIAL_SUFFIX,
     FileDraft,
-    FileSnapshot,
     FolderAccess,
     remove_if_abandoned,
 )
 from zarr.types import AccessModeLiteral
-
-
-class _PinnedIdentity(tuple[int, ...]):
-    """Keeps a young file open while a reader compares versions, so that no successor gets its inode."""
-
-    _descriptor: int
-
-    @classmethod
-    def of(cls, snapshot: FileSnapshot) -> Self:
-        identity = cls(snapshot.identity)
-        identity._descriptor = os.dup(snapshot.descriptor)
-        return identity
-
-    def __del__(self) -> None:
-        with contextlib.suppress(AttributeError):
-            os.close(self._descriptor)
 
 
 class LocalStore(BlockingStore):
@@ -119,8 +103,10 @@ class LocalStore(BlockingStore):
             return None
         with snapshot:
             settled = snapshot.version is not None
-            pin = byte_range is not None and not settled and local_posix.available
-            report_version(_PinnedIdentity.of(snapshot) if pin else snapshot.identity, strong=settled)
+            watch = report_version(snapshot.identity, strong=settled)
+            if watch is not None and not settled and local_posix.available:
+                # While a young file is open, no successor can get its inode, and with it its identity.
+                weakref.finalize(watch, os.close, os.dup(snapshot.descriptor))
             data = snapshot.read(*resolve_range(byte_range, snapshot.size))
         return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
 
