@@ -110,3 +110,12 @@ def test_refusals():
         zarr.rechunk(maps, group, chunks=(2, 2, 2))
     with pytest.raises(ValueError, match="overlap"):
         zarr.rechunk(maps, group, name="maps", chunks=(2, 2, 2), overwrite=True)
+
+
+def test_shards_stay_with_new_chunks_only_on_request():
+    group = zarr.create_group({})
+    maps = group.create_array("maps", data=MAPS, chunks=(1, 6, 6), shards=(4, 12, 12))
+    zarr.copy(maps, group, "plain", chunks=(2, 4, 4))
+    zarr.copy(maps, group, "kept", chunks=(2, 4, 4), shards="keep")
+    assert (group["plain"].shards, group["kept"].shards) == (None, (4, 12, 12))
+    np.testing.assert_array_equal(group["kept"][...], MAPS)

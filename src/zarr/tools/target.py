@@ -24,6 +24,8 @@ def target_metadata(
     source: StoredArray | ArrayLike, zarr_format: ZarrFormat, changes: Mapping[str, Any], attributes: bool
 ) -> ArrayMetadata:
     """`changes` are arguments of `create_array`. Raises TypeError or ValueError, naming the bad one."""
+    # Shards that suited the old chunks may not suit new ones, so they stay only on request.
+    changes = {"shards": None, **changes} if not _is_keep(changes.get("chunks", "keep")) else changes
     changes = {name: value for name, value in changes.items() if not _is_keep(value)}
     merge_compressor(changes, 2)
     if "shape" in changes:
@@ -63,8 +65,6 @@ def _arguments_of(source: StoredArray, zarr_format: ZarrFormat, changes: Mapping
     known = description_of(array) | layout_of(array, zarr_format)
     if source.metadata.zarr_format == 2 and zarr_format == 3:
         known["dimension_names"] = dimension_names_in(source.metadata)
-    if "chunks" in changes:
-        known["shards"] = None
     if "dtype" in changes or ("chunks" in changes and _depends_on_chunks(known.get("serializer"))):
         known |= {"filters": "auto", "serializer": "auto"}
     if "codecs" in changes:
