@@ -1,7 +1,10 @@
 """Which chunks are stored, and the helpers that tell."""
 
+import gc
 import json
 import pickle
+import time
+import weakref
 
 import numpy as np
 import pytest
@@ -136,3 +139,23 @@ def test_a_large_source_is_streamed_unless_it_might_read_its_own_results(monkeyp
     assert source.reads[-1] == 100
     a[::-1] = a
     same(a[...], source.values[::-1])
+
+
+@STORES
+@pytest.mark.parametrize("shards", [None, (400, 400)])
+def test_a_call_keeps_no_reference_to_the_callers_array(store, shards):
+    a = zarr.create_array(store(), shape=(700, 700), chunks=(100, 200), shards=shards, dtype="f8")
+    gc.disable()
+    try:
+        given = np.ones(a.shape)
+        a[...] = given
+        got = a[...]
+        references = [weakref.ref(given), weakref.ref(got)]
+        del given, got
+        # A worker may still be on its way out of the call.
+        deadline = time.monotonic() + 10
+        while any(reference() is not None for reference in references):
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+    finally:
+        gc.enable()

@@ -61,10 +61,9 @@ class Draft(ABC):
     def append(self, parts: Sequence[BytesLike]) -> None:
         """Add bytes at the end. The caller may reuse them afterwards."""
 
-    def append_old(self, start: int, stop: int) -> None:
-        """Add a range of the old value at the end."""
-        assert self.old is not None
-        self.append([self.old.read(start, stop)])
+    @abstractmethod
+    def append_from(self, source: Snapshot, start: int, stop: int) -> None:
+        """Add a range of a stored value, such as the old one, at the end."""
 
     @abstractmethod
     def overwrite_start(self, data: BytesLike) -> None:
@@ -91,9 +90,8 @@ class BytesDraft(Draft):
     def append(self, parts: Sequence[BytesLike]) -> None:
         self._parts.append(b"".join(parts))
 
-    def append_old(self, start: int, stop: int) -> None:
-        assert self.old is not None
-        self._parts.append(self.old.read(start, stop))
+    def append_from(self, source: Snapshot, start: int, stop: int) -> None:
+        self._parts.append(source.read(start, stop))
 
     def overwrite_start(self, data: BytesLike) -> None:
         self._parts[0] = bytes(data) + self._parts[0][len(data) :]

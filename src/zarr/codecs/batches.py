@@ -21,6 +21,7 @@ from zarr.types import BytesLike, Shape
 # A batch should fit in a core's cache, and yet be worth handing to another thread.
 _MOST_BYTES = 1 << 20
 _LEAST_BYTES = 96 << 10
+_LEAST_CHUNKS = 4
 _MOST_CHUNKS = 1024
 _LARGEST_RAW_BATCHED = 128 << 10
 # Codecs work in blocks of about this size, so no part of a smaller chunk can be skipped.
@@ -44,7 +45,9 @@ def batches_of(everything: Batch, chain: CodecChain, most_chunks: int = _MOST_CH
     chunk_bytes = max(chain.nbytes, 1)
     fair_share = everything.count * chunk_bytes // (4 * pool_size())
     size = min(max(fair_share, _LEAST_BYTES), _MOST_BYTES)
-    return everything.cut(min(max(size // chunk_bytes, 1), most_chunks))
+    count = min(size // chunk_bytes, most_chunks)
+    # Setting up the copies of a batch costs as much as doing a few chunks on their own.
+    return everything.cut(count if count >= _LEAST_CHUNKS else 1)
 
 
 def reads_by_range(chain: CodecChain) -> bool:

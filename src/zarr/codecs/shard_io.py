@@ -130,7 +130,7 @@ def _write_chunks(
     everything = plan(region, format.dimensions)
     writer = _ShardWriter(format, draft)
     if old is not None:
-        writer.keep_others(old_index, everything.positions(format.strides), old.size)
+        writer.keep_others(old_index, everything.positions(format.strides), old)
 
     def write(numbered: tuple[int, Batch]) -> None:
         turn, batch = numbered
@@ -198,7 +198,7 @@ class _ShardWriter:
         self.index[positions] = np.stack([stops - sizes, sizes], axis=1)
         self._size = int(stops[-1])
 
-    def keep_others(self, old_index: Index, touched: list[int], old_size: int) -> None:
+    def keep_others(self, old_index: Index, touched: list[int], old: Snapshot) -> None:
         """Copy the old chunks that are not in `touched`, neighbours together."""
         keep = (old_index != ABSENT).any(axis=1)
         keep[touched] = False
@@ -208,14 +208,14 @@ class _ShardWriter:
         positions = positions[np.argsort(old_index[positions, 0], kind="stable")]
         starts, sizes = old_index[positions].T
         stops = starts + sizes
-        low, high = self._format.data_range(old_size)
+        low, high = self._format.data_range(old.size)
         if (bad := (starts < low) | (stops > high) | (stops < starts)).any():
             raise self._format.damage_in(int(positions[bad][0]), "the index puts it outside the shard")
         breaks = np.flatnonzero(starts[1:] != stops[:-1]) + 1
         for start, stop in zip(
             starts[np.append(0, breaks)].tolist(), stops[np.append(breaks - 1, -1)].tolist()
         ):
-            self._draft.append_old(start, stop)
+            self._draft.append_from(old, start, stop)
         self._note(positions, sizes)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from numpy.typing import NDArray
@@ -85,12 +86,9 @@ def write(layout: Layout, access: DirectAccess, region: Region, values: NDArray[
                 keep_empty = layout.config.write_empty_chunks
                 encoded = encode_batch(layout.chain(batch), batch, None, values, scratch, keep_empty)
                 access.replace_many(layout.keys(batch), encoded)
-        elif batch.count > 1:
-            for piece in batch.cut(1):
-                checkpoint()
-                write_objects(piece)
-        else:
-            key = layout.key(batch.first())
-            edit_object(layout, batch, values, lambda: access.edit(key))
+            return
+        for piece in batch.cut(1):
+            checkpoint()
+            edit_object(layout, piece, values, functools.partial(access.edit, layout.key(piece.first())))
 
     for_each(write_objects, layout.batches(region, _FILES_PER_BATCH, edges_apart=True))

@@ -177,14 +177,15 @@ class FileDraft(Draft):
     def append(self, parts: Sequence[BytesLike]) -> None:
         posix.write_all(self._descriptor, parts)
 
-    def append_old(self, start: int, stop: int) -> None:
-        assert self.old is not None
+    def append_from(self, source: Snapshot, start: int, stop: int) -> None:
         while start < stop:
             checkpoint()
             size = min(stop - start, _COPY_STEP)
-            copied = posix.copy_range(self.old.descriptor, start, size, self._descriptor)
+            copied = 0
+            if isinstance(source, FileSnapshot):
+                copied = posix.copy_range(source.descriptor, start, size, self._descriptor)
             if not copied:
-                self.append([self.old.read(start, start + size)])
+                self.append([source.read(start, start + size)])
             start += copied or size
 
     def overwrite_start(self, data: BytesLike) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,18 +18,12 @@ from zarr.errors import CopyError
 from zarr.indexing.region import box
 from zarr.nodes.places import NODE_FILES
 from zarr.runtime import driver
-from zarr.runtime.cancel import checkpoint
 from zarr.runtime.concurrent import for_each_concurrently
 from zarr.runtime.pool import for_each
-from zarr.storage.local_files import FileDraft, FileSnapshot
-from zarr.storage.local_posix import copy_range
 from zarr.storage.path import StorePath
 from zarr.tools.listing import StoredArray
 from zarr.tools.stream import Stage, runs_of
 from zarr.types import Shape
-
-_STEP = 8 << 20
-_LARGE_BLOCK = 1 << 20
 
 
 class Keys(NamedTuple):
@@ -62,15 +54,7 @@ class Keys(NamedTuple):
             self._note_absent(keys[0])
             return
         with snapshot, writer.edit(keys[1]) as draft:
-            start = 0
-            while start < snapshot.size:
-                checkpoint()
-                size, copied = min(snapshot.size - start, _STEP), 0
-                if isinstance(snapshot, FileSnapshot) and isinstance(draft, FileDraft):
-                    copied = copy_range(snapshot.descriptor, start, size, draft._descriptor)
-                if not copied:
-                    draft.append([snapshot.read(start, start + size)])
-                start += copied or size
+            draft.append_from(snapshot, 0, snapshot.size)
             draft.commit()
 
     async def _copy_awaited(self, keys: tuple[str, str]) -> None:
@@ -95,13 +79,8 @@ def read_block(source: StoredArray, starts: Shape, stops: Shape) -> NDArray[Any]
 def copy_block(read: Callable[[], NDArray[Any]], dest: StoredArray, starts: Shape, stops: Shape) -> None:
     """Store what `read` gives between two corners, cast as by assignment."""
     values = read()
-    block, size = weakref.ref(values), values.nbytes
     values = driver.run(prepare(values, values.shape, dest.metadata.dtype))
     dest.place.run(dest.engine().write(box(starts, stops), values, cpu.buffer_prototype))
-    del values
-    if size > _LARGE_BLOCK and block() is not None:
-        # Blocks that wait in reference cycles would add up to many times the bound on memory.
-        gc.collect()
 
 
 def write_documents(place: StorePath, documents: Mapping[str, Buffer]) -> None:
