@@ -2,8 +2,8 @@
 
 python benchmarks/xarray_io.py [--variables 50] [--peer PYTHON]
 
-Variables are float32 maps of 90 x 180, in chunks of 12 x 45 x 90, with the default codecs. With 12 time steps
-(0.8 MB each) most of the time goes to the work per array; with 120 (7.8 MB each), to compression.
+Variables are float32, with the default codecs. Small ones (62 kB in 8 chunks) measure the work per array and
+per chunk. With large ones (7.8 MB in 40 chunks), most of the time of a write goes to zstd.
 With --peer, the same runs under another interpreter's `zarr`, and the ratios are printed. That interpreter
 needs xarray and dask. Each figure is the best of the repeats.
 """
@@ -19,13 +19,14 @@ import warnings
 import numpy as np
 import xarray as xr
 
-TIME_STEPS = (12, 120)
-CHUNKS = {"time": 12, "lat": 45, "lon": 90}
+AXES = ("time", "lat", "lon")
+# The shape of a variable, and that of its chunks.
+CASES = {"small": ((24, 18, 36), (12, 9, 18)), "large": ((120, 90, 180), (12, 45, 90))}
 
 
-def make_dataset(count, steps):
+def make_dataset(count, shape):
     """Smooth fields with noise, kept to two decimals as measurements are."""
-    sizes = {"time": steps, "lat": 90, "lon": 180}
+    sizes = dict(zip(AXES, shape))
     rng = np.random.default_rng(0)
     time_, lat, lon = np.ix_(*[np.arange(size, dtype="f4") for size in sizes.values()])
     field = 280 + 5 * np.sin(time_ / 9) + 20 * np.sin(lat / 29) + 3 * np.cos(lon / 13)
@@ -36,10 +37,11 @@ def make_dataset(count, steps):
     return xr.Dataset(variables, {name: np.arange(size) for name, size in sizes.items()})
 
 
-def measure(dataset):
-    encoding = {name: {"chunks": tuple(CHUNKS.values())} for name in dataset.data_vars}
+def measure(dataset, chunk_shape):
+    encoding = {name: {"chunks": chunk_shape} for name in dataset.data_vars}
     seconds = {}
-    for suffix, source, chunks in [("", dataset, None), (", dask", dataset.chunk(CHUNKS), {})]:
+    lazy = dataset.chunk(dict(zip(AXES, chunk_shape)))
+    for suffix, source, chunks in [("", dataset, None), (", dask", lazy, {})]:
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
             source.to_zarr(folder, encoding=encoding)
@@ -66,10 +68,10 @@ def main():
     if options.json:
         warnings.simplefilter("ignore")
         best = {}
-        for steps in TIME_STEPS:
-            dataset = make_dataset(options.variables, steps)
-            runs = [measure(dataset) for _ in range(options.repeats)]
-            best |= {f"{steps} steps: {label}": min(run[label] for run in runs) for label in runs[0]}
+        for case, (shape, chunk_shape) in CASES.items():
+            dataset = make_dataset(options.variables, shape)
+            runs = [measure(dataset, chunk_shape) for _ in range(options.repeats)]
+            best |= {f"{case}: {label}": min(run[label] for run in runs) for label in runs[0]}
         print(json.dumps(best))
         return
     ours = under(sys.executable, options)
