@@ -153,6 +153,7 @@ def test_the_upper_bits_of_a_narrow_value_are_ignored(tmp_path, name, meant):
     assert zarr.open_array(tmp_path)[:].tolist() == [meant, meant]
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
 @pytest.mark.parametrize("endian", [None, "little", "big"])
 def test_a_legacy_array_keeps_its_spelling_through_every_change(tmp_path, endian):
     stored = RECORD.newbyteorder(">" if endian == "big" else "<")
@@ -195,3 +196,10 @@ def test_registering_structured_writes_the_legacy_form(tmp_path, monkeypatch):
     assert document["data_type"]["configuration"]["fields"][0] == ["a", "int32"]
     assert isinstance(document["fill_value"], str)
     assert contents(zarr.open_array(tmp_path)[:]) == contents(expected)
+
+
+def test_format_2_stores_each_field_in_its_own_byte_order(tmp_path):
+    data = np.array([(1, 2)], [("a", "<i2"), ("b", ">i2")])
+    zarr.create_array(tmp_path, data=data, compressors=None, zarr_format=2)
+    assert (tmp_path / "0").read_bytes() == b"\1\0\0\2"
+    assert zarr.open_array(tmp_path)[:].tolist() == [(1, 2)]

@@ -205,3 +205,14 @@ def test_shapes_and_names_are_taken_in_any_container():
     for shape in ("12", None, (1.0,)):
         with pytest.raises(TypeError, match="shape"):
             parse_shapelike(shape)
+
+
+@pytest.mark.parametrize(
+    "edges, same",
+    [([1, 3, 3], True), ([1, 3, 5], True), ([1, 4], False), ([1, 2, 2], False), ([2, 3], False)],
+)
+def test_rectilinear_grids_have_the_same_layout_only_if_one_continues_the_other(edges, same):
+    first, second = (
+        ArrayV3Metadata.from_dict(array_v3(chunk_grid=rectilinear(e, 3))) for e in ([1, 3], edges)
+    )
+    assert first.same_layout(second) == second.same_layout(first) == same

@@ -61,6 +61,7 @@ def nested_shards(depth):
         ("complex64", -9, [-9.0, 0.0]),
         ("complex64", "NaN", ["NaN", 0.0]),
         (codec("numpy.datetime64", unit="s", scale_factor=1), "7", 7),
+        (codec("numpy.datetime64", unit="s", scale_factor=1), "1970-01-01T00:01:05", 65),
         (STRUCT, 0, {"a": 0, "b": False}),
         (STRUCT, {"a": [3], "b": "true"}, {"a": 3, "b": True}),
     ],
@@ -106,6 +107,11 @@ def test_fill_values_in_other_spellings(data_type, stored, meant):
             {"codecs": [LITTLE, codec("zstd", level="3", checksum="NO", threads=2)]},
             {"codecs": [LITTLE, codec("zstd", level=3, checksum=False)]},
         ),
+        ({"codecs": [LITTLE, codec("gzip", level=-1)]}, {"codecs": [LITTLE, codec("gzip", level=6)]}),
+        (
+            {"codecs": [LITTLE, codec("blosc", cname="LZ4", clevel=5, shuffle="noshuffle", typesize=0)]},
+            {"codecs": [LITTLE, codec("blosc", **BLOSC, shuffle="noshuffle", typesize=4)]},
+        ),
         *(
             (
                 {"codecs": [LITTLE, codec("blosc", **BLOSC, shuffle=stored, typesize=4)]},
@@ -135,6 +141,7 @@ def test_bent_format_3_documents(bent, true):
         ({"dtype": "<u1"}, {"dtype": "|u1"}),
         ({"dtype": "uint8"}, {"dtype": "|u1"}),
         ({"dtype": [["a", ">S3"]], "fill_value": 0}, {"dtype": [["a", "|S3"]], "fill_value": "AAAA"}),
+        ({"compressor": {"id": "zlib", "level": 12}}, {"compressor": {"id": "zlib", "level": 9}}),
         ({"compressor": "ZLIB "}, {"compressor": {"id": "zlib", "level": 1}}),
         ({"compressor": {"id": "gzip", "level": "4"}}, {"compressor": {"id": "gzip", "level": 4}}),
         ({"compressor": {"id": "lz4", "header": True}}, {"compressor": {"id": "lz4", "acceleration": 1}}),
@@ -182,6 +189,9 @@ def test_bent_format_2_documents(bent, true):
         (array_v3(storage_transformers=[{"name": "manifest"}]), "manifest"),
         (array_v3(origin={"by": 1}), "origin"),
         (array_v2(dtype="|u1", fill_value=-9999), "fill_value"),
+        (array_v2(dtype="<M8[s]", fill_value="now"), "fill_value"),
+        (array_v2(dtype="<M8[D]", fill_value="1970-01-01T12:00"), "fill_value"),
+        (array_v2(dtype="|S0"), "length"),
         (array_v2(dtype="int32"), "int32"),
         (array_v2(dtype="|O"), "filter"),
         (array_v2(compressor={"level": 1}), "'id'"),
@@ -194,6 +204,15 @@ def test_bent_format_2_documents(bent, true):
 def test_what_has_no_certain_meaning_is_refused_with_the_path_and_the_cause(document, cause):
     with pytest.raises(MetadataValidationError, match=rf"some/path/(zarr\.json|\.zarray): .*{cause}"):
         parse_node(document, "some/path")
+
+
+def test_nan_and_infinity_as_other_languages_print_them():
+    text = rb'{"a": [nan, -nan, Inf, -inf, NaN, 1e3], "inf": "a \" nan"}'
+    assert repr(parse_document(text, ".zattrs")) == repr(
+        {"a": [NAN, NAN, INF, -INF, NAN, 1e3], "inf": 'a " nan'}
+    )
+    with pytest.raises(MetadataValidationError, match="not valid JSON"):
+        parse_document(b'{"a": info}', ".zattrs")
 
 
 def test_codecs_that_cannot_run_keep_their_own_errors():

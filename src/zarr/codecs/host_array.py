@@ -62,8 +62,17 @@ class HostSerializer(ArrayBytesCodec):
         values = self.deserialize(chunk_data.as_buffer_like(), chunk_spec).reshape(chunk_spec.shape)
         # `astype` would copy between two instances of StringDType, though they are equal.
         if values.dtype != (dtype := chunk_spec.dtype.to_native_dtype()):
+            if values.dtype.kind in "OT" and dtype.kind in "SUV":
+                _check_lengths(values, dtype)
             values = values.astype(dtype)
         return chunk_spec.prototype.nd_buffer.from_numpy_array(values)
+
+
+def _check_lengths(strings: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    """NumPy would cut strings down to a fixed length in silence."""
+    longest = max(map(len, strings.flat))
+    if longest > dtype.itemsize // (4 if dtype.kind == "U" else 1):
+        raise ValueError(f"a stored string has the length {longest}, too much for {dtype}")
 
 
 def flat_native(values: NDArray[Any]) -> NDArray[Any]:

@@ -52,6 +52,8 @@ def host_codec(codec: Any, item_size: int | None = None) -> HostBytesCodec | Non
             return blosc if item_size is None else blosc.for_item_size(item_size)
         case "crc32c" if codec.location == "end":
             return Crc32cCodec()
+        case "jenkins_lookup3" if codec.prefix is not None:
+            raise ValueError("The prefix of jenkins_lookup3 is bytes, which JSON cannot hold. Leave it out.")
     return _Adapted(codec) if name in OVERHEADS or name in ("base64", "bz2", "lz4", "lzma") else None
 
 

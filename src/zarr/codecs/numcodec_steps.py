@@ -44,16 +44,18 @@ def _holds_pickle(value: object) -> bool:
 def encode_steps(codecs: Sequence[Numcodec], values: NDArray[Any]) -> BytesLike:
     """Pass a contiguous array through each codec in turn."""
     data: Any = values
-    for codec in codecs:
+    for position, codec in enumerate(codecs):
         host, name = host_codec(codec, getattr(data, "itemsize", 1)), builtin_id(codec)
         if host is not None:
             data = host.encode_bytes(raw_bytes(data))
         elif name in ("pcodec", "zfpy") and isinstance(data, np.ndarray):
             # These store numbers, in the machine's byte order. Memory order is kept, as for bytes.
+            if position and not data.dtype.isnative:
+                raise ValueError(f"After a filter, {name} needs the machine's byte order, not {data.dtype}.")
             data = np.atleast_1d(data if data.flags.c_contiguous else data.T)
             data = codec.encode(flat_native(data).reshape(data.shape))
         else:
-            data = codec.encode(data)
+            data = codec.encode(np.atleast_1d(data) if name == "msgpack2" else data)
             # A filter that keeps the shape, as bitround does, may still have changed the memory order.
             if isinstance(data, np.ndarray) and data.shape == values.shape and np.isfortran(values):
                 data = np.asfortranarray(data)
@@ -88,7 +90,9 @@ def decode_steps(codecs: Sequence[Numcodec], data: Any, spec: ArraySpec, order: 
 
 def _as_chunk(data: Any, spec: ArraySpec, order: MemoryOrder) -> NDArray[Any]:
     dtype, count = spec.dtype.to_native_dtype(), math.prod(spec.shape)
-    if dtype.hasobject:
+    # zarr-python 3.0 gave strings of a fixed length the codecs of variable ones.
+    are_strings = dtype.kind in "SUV" and isinstance(data, np.ndarray) and data.dtype == object
+    if dtype.hasobject or are_strings:
         # Bytes viewed as objects would be followed as pointers.
         if not isinstance(data, np.ndarray) or data.dtype.kind not in "OTUS" or data.size != count:
             raise ValueError(f"the filters did not give {count} objects")
@@ -107,7 +111,8 @@ def _decode_nested_lists(codec: Any, data: memoryview, limit: int, count: int | 
         config = codec.get_config()
         *items, type_name, shape = json.loads(str(data, config["encoding"]), strict=config["strict"])
     else:
-        *items, type_name, shape = importlib.import_module("msgpack").unpackb(data, raw=codec.raw)
+        unpack = importlib.import_module("msgpack").unpackb
+        *items, type_name, shape = unpack(data, raw=codec.raw, strict_map_key=False)
     for length in shape[1:]:
         if not all(isinstance(row, list) and len(row) == length for row in items):
             raise ValueError(f"the {codec.codec_id} data does not have the shape {shape} that it states")

@@ -21,6 +21,7 @@ from zarr.codecs.host import HostBytesCodec
 from zarr.codecs.host_array import HostFilter, HostSerializer, flat_native
 from zarr.codecs.numcodec_bytes import OVERHEADS, host_codec
 from zarr.codecs.numcodec_steps import decode_steps, encode_steps, refuse_pickle
+from zarr.codecs.numcodec_types import stated_types
 from zarr.dtype import parse_data_type
 from zarr.registry import get_numcodec
 from zarr.types import BytesLike, Shape
@@ -131,9 +132,7 @@ class _Compressor(NumcodecsCodec, HostBytesCodec):
 class _Filter(NumcodecsCodec, HostFilter):
     """A filter that gives one value for each value."""
 
-    # The options that hold the types of the decoded and of the encoded values.
     _decoded_option: ClassVar[str] = "dtype"
-    _encoded_option: ClassVar[str] = "astype"
 
     def _implied(self, dtype: ZDType[Any, Any]) -> dict[str, Any]:
         return {self._decoded_option: str(dtype.to_native_dtype())}
@@ -165,7 +164,7 @@ class _Filter(NumcodecsCodec, HostFilter):
         return _retyped(result, spec.dtype.to_native_dtype()).reshape(spec.shape)
 
     def _types(self, dtype: ZDType[Any, Any]) -> tuple[np.dtype[Any], np.dtype[Any]]:
-        return getattr(self.numcodec, self._decoded_option), getattr(self.numcodec, self._encoded_option)
+        return stated_types(self.numcodec)
 
 
 def _retyped(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -244,7 +243,6 @@ class AsType(_Filter, codec_id="astype"):
     """Stores values as `encode_dtype`, with no check that they fit. `zarr.codecs.CastValue` checks."""
 
     _decoded_option = "decode_dtype"
-    _encoded_option = "encode_dtype"
 
 
 class Categorize(_Filter, codec_id="categorize"):

@@ -78,6 +78,8 @@ class ZfpCodec(Configured, HostSerializer):
         field = _field_type(dtype.to_native_dtype())
         if self.mode == "fixed_accuracy" and field.kind != "f":
             raise ValueError("zfp keeps a tolerance only for floats. Use another mode for integers.")
+        if field.kind == "i" and self.rate and self.rate * 4 ** max(len(shape), 1) < 1:
+            raise ValueError(f"The rate {self.rate} leaves less than one bit for each block of zfp.")
         if self.maxbits is not None and self.maxbits < 20:
             raise ValueError("maxbits must be at least 20, to hold the header of a zfp block.")
 

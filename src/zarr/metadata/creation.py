@@ -10,10 +10,13 @@ import numpy as np
 
 from zarr.abc.codec import ArrayArrayCodec, ArrayBytesCodec, BaseCodec, BytesBytesCodec, Codec
 from zarr.abc.numcodec import is_numcodec
-from zarr.codecs.chain import codec_from_json
+from zarr.codecs.chain import codec_from_json, split_codecs
 from zarr.codecs.convert import to_codec, to_numcodec
+from zarr.codecs.numcodec_types import check_filters
+from zarr.codecs.numcodecs import NumcodecsCodec
 from zarr.codecs.sharding import ShardingCodec
 from zarr.dtype import ZDType, parse_data_type
+from zarr.metadata.array import fitting_spec
 from zarr.metadata.chunk_grids import RegularChunkGridMetadata
 from zarr.metadata.chunk_keys import (
     ChunkKeyEncodingLike,
@@ -97,7 +100,7 @@ def new_array_metadata(
         )
         if not isinstance(grid, RegularChunkGridMetadata):
             raise ValueError("Rectilinear chunks, whose lengths vary, need zarr_format=3.")
-        return ArrayV2Metadata(
+        v2 = ArrayV2Metadata(
             shape=shape,
             dtype=dtype,
             chunks=grid.chunk_shape,
@@ -108,6 +111,8 @@ def new_array_metadata(
             filters=_filters_v2(filters, compressors, dtype),
             attributes=attributes,
         )
+        check_filters(filter(None, (*(v2.filters or ()), v2.compressor)), dtype.to_native_dtype())
+        return v2
 
     if codecs is None:
         chain = _chain_v3(dtype, filters=filters or [], serializer=serializer or [], compressors=compressors)
@@ -118,7 +123,7 @@ def new_array_metadata(
     if inner is not None:
         options: dict[str, Any] = {"subchunk_write_order": "lexicographic", **shard_options}
         chain = [ShardingCodec(chunk_shape=inner, codecs=chain, **options)]
-    return ArrayV3Metadata(
+    v3 = ArrayV3Metadata(
         shape=shape,
         data_type=dtype,
         chunk_grid=grid,
@@ -128,6 +133,9 @@ def new_array_metadata(
         attributes=attributes,
         dimension_names=dimension_names,
     )
+    if filters or compressors or codecs or serializer:
+        _check_filters_v3(v3)
+    return v3
 
 
 def _listed(value: Any) -> list[Any] | None:
@@ -223,6 +231,16 @@ def _chain_v3(dtype: ZDType[Any, Any], **arguments: list[Any] | None) -> list[Co
         *(stages["serializer"] or [_default_serializer(dtype)]),
         *stages["compressors"],
     ]
+
+
+def _check_filters_v3(metadata: ArrayV3Metadata) -> None:
+    sharding = metadata.sharding_codec
+    shape = metadata.chunk_grid.largest_chunk if sharding is None else sharding.chunk_shape
+    spec = fitting_spec(shape, metadata.dtype, metadata.fill_value)
+    for codec in split_codecs(metadata.inner_codecs)[0]:
+        if isinstance(codec, NumcodecsCodec):
+            check_filters([codec.numcodec], spec.dtype.to_native_dtype(), swaps_bytes=True)
+        spec = codec.resolve_metadata(spec)
 
 
 def _is_format_2(value: object) -> bool:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from zarr.codecs.blosc import SHUFFLES
 from zarr.dtype import ZDType, has_byte_order
 from zarr.errors import UnknownCodecError
 from zarr.metadata.fields import is_optional_extension
@@ -28,11 +29,19 @@ Document = dict[str, Any]
 
 # Not strict: a raw tab or newline inside a string is taken as itself. Bare NaN and Infinity are read.
 _DECODER = json.JSONDecoder(strict=False)
+# A string, which is passed over, or one of those words as C and R print them.
+_STRING_OR_WORD = r'(?is)"(?:[^"\\]|\\.)*+"?|(-?\b(?:nan|inf|infinity)\b)'
 
 
 def read_json(data: bytes) -> tuple[str, Any]:
     """The text and the value of a file in UTF-8, -16 or -32, with any byte-order mark or closing NULs."""
     text = data.decode(json.detect_encoding(data)).rstrip("\0")
+    try:
+        return text, _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        if not text[error.pos : error.pos + 4].lstrip("-").lower().startswith(("nan", "inf")):
+            raise
+    text = re.sub(_STRING_OR_WORD, lambda found: json.dumps(float(found[1])) if found[1] else found[0], text)
     return text, _DECODER.decode(text)
 
 
@@ -63,6 +72,10 @@ def _integer(value: Any) -> Any:
 def _boolean(value: Any) -> Any:
     value = _WORDS.get(value.lower(), _number(value)) if isinstance(value, str) else value
     return bool(value) if value in (0, 1) else value
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _real(value: Any) -> Any:
@@ -189,6 +202,12 @@ def repair_dtype_v2(value: Any) -> Any:
     return value
 
 
+def repair_string_dtype(value: Any, filters: list[Any]) -> Any:
+    """zarr-python 3.0 spells strings of any length as having the length 0."""
+    codec = {"|S0": "vlen-bytes", "<U0": "vlen-utf8"}.get(value) if isinstance(value, str) else None
+    return "|O" if codec and filters[:1] == [{"id": codec}] else value
+
+
 def repair_data_type(value: Any) -> Any:
     """A format 3 `data_type`: an object with only a name, or a one-byte type as NumPy spells it."""
     if isinstance(value, dict) and not value.get("configuration") and isinstance(value.get("name"), str):
@@ -214,6 +233,8 @@ def repair_fill_value(value: Any, dtype: ZDType[Any, Any], zarr_format: ZarrForm
         return dtype.to_json_scalar(dtype.default_scalar(), zarr_format=zarr_format)
     if kind == "b":
         return _boolean(value)
+    if kind == "M" and isinstance(value, str) and re.match(r"-?\d+-\d\d", value):
+        return dtype.to_json_scalar(value, zarr_format=zarr_format)
     if kind in "iuMm":
         return int(value) if isinstance(value, bool) else _integer(value)
     if kind == "f":
@@ -256,15 +277,13 @@ _INTEGER_OPTIONS = (
 _OPTION_REPAIRS = {
     **dict.fromkeys(_INTEGER_OPTIONS.split(), _integer),
     "checksum": _boolean,
+    "cname": _word,
     "offset": _number,
     "scale": _number,
 }
-_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
-_SHUFFLE_WORDS = {"none": 0, "byte": 1, "bit": 2, "auto": -1, **{word: n for n, word in enumerate(_SHUFFLES)}}
-
-
-def _word(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
+# Writers that use libdeflate go up to 12. Decoding does not depend on the level.
+_LEVELS_UP_TO_9 = {"blosc": "clevel", "gzip": "level", "zlib": "level"}
+_SHUFFLE_WORDS = {"none": 0, "byte": 1, "bit": 2, "auto": -1, **{word: n for n, word in enumerate(SHUFFLES)}}
 
 
 def _codec_name(name: str) -> str:
@@ -282,6 +301,10 @@ def _repair_options(name: str, options: Mapping[str, Any]) -> Document:
         for key, value in options.items()
         if key in known and value is not None
     }
+    if isinstance(repaired.get(level := _LEVELS_UP_TO_9.get(name, "")), int):
+        repaired[level] = min(repaired[level], 9)
+    if name == "blosc" and repaired.get("typesize") == 0:
+        del repaired["typesize"]
     if name == "blosc" and "shuffle" in repaired:
         shuffle = repaired["shuffle"]
         repaired["shuffle"] = _SHUFFLE_WORDS.get(str(shuffle).lower(), _integer(shuffle))
@@ -358,9 +381,11 @@ def _repair_codec(codec: Any, dtype: ZDType[Any, Any], ndim: int, depth: int) ->
     elif name == "transpose" and "order" in options:
         order, axes = options["order"], list(range(ndim))
         options["order"] = axes if order == "C" else axes[::-1] if order == "F" else _lengths(order)
+    elif name == "gzip" and options.get("level") == -1:
+        options["level"] = 6  # zlib's way to ask for its default, which Java passes on.
     elif name == "blosc" and "shuffle" in options:
         if options["shuffle"] in (0, 1, 2):
-            options["shuffle"] = _SHUFFLES[options["shuffle"]]
+            options["shuffle"] = SHUFFLES[options["shuffle"]]
         elif options["shuffle"] == -1:
             del options["shuffle"]
     elif name == "sharding_indexed":

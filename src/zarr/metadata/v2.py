@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
@@ -28,18 +29,11 @@ from zarr.metadata.chunk_grids import RegularChunkGridMetadata
 from zarr.metadata.chunk_keys import Separator, V2ChunkKeyEncoding, parse_separator
 from zarr.metadata.documents import ZARRAY, ZATTRS, dump_document
 from zarr.metadata.fields import Reading, check_kind, parse_attributes, parse_lengths, parse_shapelike
+from zarr.metadata.recent import Lookup, RecentDocuments
+from zarr.registry import import_numcodecs
 from zarr.types import MemoryOrder, Shape, ShapeLike
 
-_OBJECT_CODEC_IDS = (
-    "vlen-utf8",
-    "vlen-bytes",
-    "vlen-array",
-    "json2",
-    "json",
-    "msgpack2",
-    "msgpack",
-    "pickle",
-)
+_OBJECT_CODEC_IDS = ("vlen-utf8", "vlen-bytes", "vlen-array", "json2", "msgpack2", "pickle")
 _KEY_ENCODINGS = {".": V2ChunkKeyEncoding("."), "/": V2ChunkKeyEncoding("/")}
 
 
@@ -153,37 +147,43 @@ class ArrayV2Metadata(BaseArrayMetadata):
         """
         with Reading.file(path, ZARRAY):
             data = tolerance.repair_node(data)
-            check_kind(data, "array", 2)
-            data = tolerance.repair_shapes(data)
-            chunks, name = (
-                parse_lengths(data["chunks"], "chunks", 1),
-                tolerance.repair_dtype_v2(data["dtype"]),
-            )
-            filters = tolerance.repair_filters(data.get("filters"))
-            compressor = tolerance.repair_numcodec(data.get("compressor"))
-            with Reading("dtype"):
-                codec_id = object_codec_id([*filters, compressor]) if name == "|O" else None
-                dtype = data_type_registry.match_json(
-                    {"name": name, "object_codec_id": codec_id}, zarr_format=2
-                )
-            with Reading("filters"):
-                filters = [_numcodec(codec, dtype) for codec in tolerance.repair_element_size(filters, dtype)]
-            with Reading("compressor"):
-                compressor = None if compressor is None else _numcodec(compressor, dtype)
-            stored_fill, separator = data.get("fill_value"), data.get("dimension_separator")
-            with Reading("fill_value"):
-                fill_value = None if stored_fill is None else read_fill_value(stored_fill, dtype, 2)
-            metadata = cls(
-                shape=data["shape"],
-                dtype=dtype,
-                chunks=chunks,
-                fill_value=fill_value,
-                order=tolerance.repair_order(data.get("order"), chunks),
-                dimension_separator="." if separator is None else separator,
-                compressor=compressor,
-                filters=filters,
-                attributes=data["attributes"],
-            )
+            if cls is not ArrayV2Metadata:
+                return cls._parse(data)
+            parsed: Self = _recent.parse(data)
+        # numcodecs objects can be changed in place.
+        filters = parsed.filters and tuple(map(copy.copy, parsed.filters))
+        parsed.__dict__.update(filters=filters, compressor=copy.copy(parsed.compressor))
+        return parsed
+
+    @classmethod
+    def _parse(cls, data: dict[str, Any]) -> Self:
+        check_kind(data, "array", 2)
+        data = tolerance.repair_shapes(data)
+        chunks = parse_lengths(data["chunks"], "chunks", 1)
+        filters = tolerance.repair_filters(data.get("filters"))
+        name = tolerance.repair_string_dtype(tolerance.repair_dtype_v2(data["dtype"]), filters)
+        compressor = tolerance.repair_numcodec(data.get("compressor"))
+        with Reading("dtype"):
+            codec_id = object_codec_id([*filters, compressor]) if name == "|O" else None
+            dtype = data_type_registry.match_json({"name": name, "object_codec_id": codec_id}, zarr_format=2)
+        with Reading("filters"):
+            filters = [_numcodec(codec, dtype) for codec in tolerance.repair_element_size(filters, dtype)]
+        with Reading("compressor"):
+            compressor = None if compressor is None else _numcodec(compressor, dtype)
+        stored_fill, separator = data.get("fill_value"), data.get("dimension_separator")
+        with Reading("fill_value"):
+            fill_value = None if stored_fill is None else read_fill_value(stored_fill, dtype, 2)
+        metadata = cls(
+            shape=data["shape"],
+            dtype=dtype,
+            chunks=chunks,
+            fill_value=fill_value,
+            order=tolerance.repair_order(data.get("order"), chunks),
+            dimension_separator="." if separator is None else separator,
+            compressor=compressor,
+            filters=filters,
+            attributes=data["attributes"],
+        )
         if separator is None:
             metadata.__dict__["_no_separator"] = True
         return metadata
@@ -243,3 +243,11 @@ def _configuration(codec: Numcodec) -> dict[str, Any]:
     if codec.codec_id == "blosc":
         configuration.pop("typesize", None)
     return configuration
+
+
+def _lookup_for(_: dict[str, Any], metadata: ArrayV2Metadata) -> Lookup:
+    ids = [codec.codec_id for codec in (*(metadata.filters or ()), metadata.compressor) if codec is not None]
+    return lambda: [import_numcodecs().registry.codec_registry.get(name) for name in ids]
+
+
+_recent: RecentDocuments[Any] = RecentDocuments(ArrayV2Metadata._parse, _lookup_for)
