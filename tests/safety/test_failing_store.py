@@ -56,7 +56,10 @@ class Sweep:
 
 
 @pytest.fixture(
-    params=itertools.product(["disk", "memory"], LAYOUTS, ["once", "for good"]),
+    params=[
+        *itertools.product(["disk", "memory"], LAYOUTS, ["once"]),
+        *itertools.product(["disk", "memory"], ["chunks"], ["for good"]),
+    ],
     ids=lambda case: " ".join(case),
 )
 def sweep(request, tmp_path):

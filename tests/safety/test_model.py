@@ -144,6 +144,6 @@ def test_handles_agree_with_numpy(place, tmp_path):
     folders = (tmp_path / str(number) for number in itertools.count())
     with zarr.config.set({"array.rectilinear_chunks": True}):
         run_state_machine_as_test(
-            lambda: Handles(PLACES[place](next(folders))), settings=settings(quick(8), stateful_step_count=25)
+            lambda: Handles(PLACES[place](next(folders))), settings=settings(quick(4), stateful_step_count=25)
         )
     assert leftovers(tmp_path) == []

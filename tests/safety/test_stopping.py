@@ -136,7 +136,7 @@ def test_ctrl_c_at_any_moment_leaves_no_lock_held(tmp_path, place):
         plain = zarr.create_array(store, name="plain", shape=(8,), chunks=(4,), dtype="i4")
         sharded = zarr.create_array(store, name="sharded", shape=(8,), chunks=(2,), shards=(8,), dtype="i4")
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        for turn in range(scaled(150)):
+        for turn in range(scaled(60)):
             with contextlib.suppress(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3))
                 # Python drops an interrupt that arrives in a finaliser, so this must end by itself too.

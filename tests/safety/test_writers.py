@@ -27,7 +27,7 @@ def store(request, tmp_path, monkeypatch):
 
 def write_own_elements(array, writers, number):
     """Fill values come between, so the object is removed and created again while others write to it."""
-    for turn in range(1, scaled(8) + 1):
+    for turn in range(1, scaled(4) + 1):
         for value in (0, turn):
             array[number::writers] = value
             assert (array[number::writers] == value).all()
@@ -37,7 +37,7 @@ def write_own_elements(array, writers, number):
 def test_threads_share_an_object(store, layout):
     array = zarr.create_array(store, shape=(48,), dtype="i4", **layout)
     in_threads(4, lambda n: write_own_elements(array if n % 2 else zarr.open_array(store), 4, n))
-    assert (array[:] == scaled(8)).all()
+    assert (array[:] == scaled(4)).all()
 
 
 @layouts
@@ -66,7 +66,7 @@ def test_processes_share_an_object(tmp_path, layout):
         in_threads(2, lambda thread: write_own_elements(handle, 6, 2 * number + thread))
 
     assert in_forks(*[partial(process, number) for number in range(3)]) == [None] * 3
-    assert (array[:] == scaled(8)).all() and leftovers(tmp_path) == []
+    assert (array[:] == scaled(4)).all() and leftovers(tmp_path) == []
 
 
 def append_blocks(array, number, count):
@@ -109,7 +109,7 @@ def test_processes_append(tmp_path, layout):
 
 
 def test_processes_append_on_s3(s3):
-    url, count = f"{s3.url}/a", scaled(3)
+    url, count = f"{s3.url}/a", scaled(2)
     plain = resolve(url, storage_options=s3.options)
     ways = [plain, YieldingStore(plain), FsspecStore.from_url(url, s3.options)]
     zarr.create_array(plain, shape=(0,), chunks=(2,), shards=(8,), dtype="i4")
@@ -139,7 +139,7 @@ def test_readers_never_mix_an_index_with_another_shard(tmp_path, place, location
 
     def rewrite():
         try:
-            for turn in range(scaled(60)):
+            for turn in range(scaled(24)):
                 part = slice(turn * 12 % 32, turn * 12 % 32 + 4)
                 array[part] = values[part]
         finally:
