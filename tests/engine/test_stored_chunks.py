@@ -159,3 +159,13 @@ def test_a_call_keeps_no_reference_to_the_callers_array(store, shards):
             time.sleep(0.001)
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill", "value"), [(bytes, b"", b"\0"), (str, "", "\0"), (str, "a\0b", "a\0c")]
+)
+def test_nul_characters_make_a_value_differ_from_the_fill_value(dtype, fill, value):
+    a = zarr.create_array({}, shape=(4,), chunks=(2,), dtype=dtype, fill_value=fill, zarr_format=2)
+    a[:] = [fill, value, fill, fill]
+    assert a[:].tolist() == [fill, value, fill, fill]
+    assert a.nchunks_initialized == 1

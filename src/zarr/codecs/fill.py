@@ -43,10 +43,20 @@ class FillValue:
             return not flat.nbytes or self._fills_memory(flat.view(np.uint8).data)
         fill = self.array[()]
         if values.dtype.kind == "T":
-            return bool(values.flat[0] == fill and (values == fill).all())
-        return all(type(value) is type(fill) and np.array_equal(value, fill) for value in values.flat)
+            # As Python strings: NumPy's comparisons can pass over NUL characters.
+            return values.flat[0] == fill and values.reshape(-1).tolist().count(fill) == values.size
+        return all(_same_object(value, fill) for value in values.flat)
 
     def _fills_memory(self, memory: memoryview) -> bool:
         pattern = self._bytes * max(min(len(memory), _SCAN_STEP) // len(self._bytes), 1)
         steps = range(0, len(memory), len(pattern))
         return all(pattern.startswith(memory[start : start + len(pattern)]) for start in steps)
+
+
+def _same_object(value: Any, fill: Any) -> bool:
+    if type(value) is not type(fill):
+        return False
+    if isinstance(fill, np.ndarray):
+        return (value.dtype, value.shape, value.tobytes()) == (fill.dtype, fill.shape, fill.tobytes())
+    # Equality alone takes -0.0 for 0.0, and [True] for [1].
+    return bool(value == fill and (isinstance(fill, bytes | str) or repr(value) == repr(fill)))
