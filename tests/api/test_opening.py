@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from zarr.errors import (
     ZarrUserWarning,
 )
 from zarr.metadata import GroupMetadata
-from zarr.storage import MemoryStore
+from zarr.storage import LocalStore, MemoryStore
 
 OLD, NEW = {"age": "old"}, {"age": "new"}
 OPENERS = {
@@ -89,8 +90,8 @@ def test_not_found_says_what_is_there_instead(tmp_path):
     [
         (lambda path: zarr.open(path, mode="x"), ValueError, "mode"),
         (lambda path: zarr.open(path, mode="w", zarr_format=4), ValueError, "zarr_format"),
-        (lambda path: zarr.open(path, shpe=3), TypeError, "shpe"),
-        (lambda path: zarr.open_array(path, shpe=3), TypeError, "shpe"),
+        (lambda path: zarr.open(path, mode="w", shpe=3), TypeError, "shpe"),
+        (lambda path: zarr.open_array(path, mode="w", shape=3, chnks=1), TypeError, "chnks"),
         (lambda path: zarr.open(path, mode="w", dtype="i1"), TypeError, "shape"),
         (lambda path: zarr.open_array(path, mode="w"), TypeError, "shape"),
         (lambda path: zarr.open_group(path, mode="w", attributes={"a": set()}), TypeError, "JSON"),
@@ -168,6 +169,31 @@ def test_group_opens_or_overwrites():
         zarr.create_group(store)
     with pytest.warns(ZarrUserWarning, match="cache_attrs"):
         zarr.group(store, cache_attrs=False)
+
+
+@pytest.mark.parametrize("opener", [zarr.open, zarr.open_array])
+def test_arguments_for_creating_do_not_stop_an_array_from_opening(tmp_path, opener):
+    zarr.create_array(tmp_path, data=[1])
+    assert opener(tmp_path, shape=5, use_consolidated=False).shape == (1,)
+    with pytest.warns(ZarrUserWarning, match="zarr_version"):
+        assert opener(tmp_path, zarr_version=3).shape == (1,)
+
+
+def test_no_shape_opens_a_group(tmp_path):
+    zarr.create_group(tmp_path)
+    assert isinstance(zarr.open(tmp_path, mode="r", shape=None), zarr.Group)
+
+
+def test_a_chunk_store_shares_the_locks_of_its_folder(tmp_path):
+    places = {"store": tmp_path / "metadata", "chunk_store": tmp_path / "chunks"}
+    split = zarr.create(200, dtype="i4", **places)
+    # Only the locks on disk, which also hold between processes, are common to these two handles.
+    plain = zarr.Array.from_dict(
+        zarr.storage.StorePath(LocalStore(places["chunk_store"])), split.metadata.to_dict()
+    )
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: (split, plain)[i % 2].__setitem__(i, i + 1), range(200)))
+    assert split[:].tolist() == list(range(1, 201))
 
 
 def test_chunks_can_have_a_store_of_their_own(tmp_path):

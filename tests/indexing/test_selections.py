@@ -192,3 +192,59 @@ def test_cost_follows_the_selection_not_the_array():
     assert a.nchunks_initialized == 3
     a.resize((6, 10**9, 10**9))
     assert a.nchunks_initialized == 2
+
+
+def test_an_array_for_each_axis_with_a_mask_among_them_is_orthogonal(a):
+    key = (np.arange(6) % 3 == 0, [1, 4], [True, False, False, True])
+    same(a[key], DATA[np.ix_(*key)], strict=True)
+    same(a[key[:2]], DATA[key[:2]], strict=True)
+    a[key] = 0
+    assert np.count_nonzero(a[...] == 0) == 8
+
+
+def test_one_value_is_a_scalar_unless_the_key_is_all_python_integers(a):
+    assert type(a[1, 2, 3]) is np.ndarray
+    for key in [(np.int64(1), 2, 3), (1, 2, 3, ...)]:
+        assert type(a[key]) is np.int32 and a[key] == DATA[1, 2, 3]
+
+
+def test_values_may_pair_off_with_the_elements_in_another_shape(a):
+    a.vindex[np.ix_([0, 1], [0], [2, 3])] = [-1, -2, -3, -4]
+    a[[2, 3], [0, 0], [0, 0]] = np.array([[-5], [-6]])
+    a.oindex[[4, 5], 1, 1] = np.array([-7, -8]).reshape(2, 1, 1)
+    a[6:] = []
+    expected = DATA.copy()
+    expected[:2, 0, 2:], expected[2:4, 0, 0], expected[4:, 1, 1] = [[-1, -2], [-3, -4]], [-5, -6], [-7, -8]
+    same(a[...], expected)
+    for key, shape in [
+        (np.s_[[0, 1], 0], (4, 2)),
+        (np.s_[0], (20,)),
+        (np.ix_([0, 1], [0, 1, 2], [0]), (3, 2)),
+    ]:
+        with pytest.raises(ValueError, match="broadcast"):
+            a[key] = np.zeros(shape)
+
+
+@pytest.mark.filterwarnings("ignore:.*(masked element|invalid value)")
+@pytest.mark.parametrize("key", [0, slice(None), [3, 0, 1, 2]], ids=str)
+@pytest.mark.parametrize("dtype", ["i1", "f4", "U2", "M8[s]"])
+def test_casts_and_refusals_are_numpy_s(dtype, key):
+    scalars = [300, 1.5, "7", "x", None, np.int64(300), np.float64("nan"), np.ma.array(3.0, mask=True)]
+    arrays = [[1, 2, 3, 300], np.array(["1", "2", "3", "x"]), np.array([1, 2, 3, None]), np.arange(4.0)]
+    for value in scalars + (arrays if key != 0 else []):
+        model = np.zeros(4, dtype)
+        array = zarr.create_array({}, data=model, chunks=1)
+        try:
+            model[key] = value
+        except Exception as error:
+            with pytest.raises(type(error)):
+                array[key] = value
+            model = np.zeros(4, dtype)
+        else:
+            array[key] = value
+        same(array[...], model, err_msg=repr(value))
+
+
+def test_setting_the_shape_resizes(a):
+    a.shape = (2, 5, 4)
+    same(zarr.open_array(a.store)[...], DATA[:2])

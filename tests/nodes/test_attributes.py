@@ -90,3 +90,10 @@ async def test_the_async_spelling_replaces_them_all():
     group = zarr.group(attributes={"old": 0})
     assert await group.update_attributes_async({"a": 1}) is group
     assert reopened(group).attrs == {"a": 1}
+
+
+def test_setdefault_keeps_what_another_handle_has_stored(node):
+    reopened(node).attrs["theirs"] = 1
+    assert node.attrs.setdefault("theirs", 2) == reopened(node).attrs["theirs"] == 1
+    assert node.attrs.setdefault("history", []) is node.attrs["history"]
+    assert reopened(node).attrs["history"] == []

@@ -298,3 +298,10 @@ def test_the_class_methods(tmp_path):
     group.create_array("x", data=[1])
     with pytest.raises(ContainsArrayError):
         zarr.Group.open(tmp_path / "x")
+
+
+def test_none_is_no_name():
+    group = zarr.group()
+    for call in (group.get, group.__contains__):
+        with pytest.raises(TypeError, match="None"):
+            call(None)

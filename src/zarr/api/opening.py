@@ -53,9 +53,10 @@ async def _open(
         return make_node(metadata, place, config)
 
 
-def _check_names(function: str, kwargs: Mapping[str, Any], known: frozenset[str]) -> None:
-    if unknown := kwargs.keys() - known:
-        raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
+def _warn_of_unknown(kwargs: Mapping[str, Any]) -> None:
+    # Programs pass the same arguments whether or not the node exists, and zarr-python looks only to create.
+    if unknown := kwargs.keys() - _ARRAY_ARGUMENTS - _GROUP_ARGUMENTS:
+        warn(f"Ignoring the unknown argument {min(unknown)!r}.")
 
 
 def _take_older(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -77,9 +78,10 @@ async def open(
     Where the mode creates a node and no shape is given, that is a group. The mode is "a" by default, or
     "r" for a read-only store. The other arguments, and the errors, are those of `open_group`.
     """
-    if "shape" in kwargs:
+    if (shape := kwargs.pop("shape", None)) is not None:
         return await open_array(
             store,
+            shape=shape,
             mode=mode,
             zarr_format=zarr_format,
             path=path,
@@ -87,19 +89,20 @@ async def open(
             config=config,
             **kwargs,
         )
-    _check_names("open", kwargs, _ARRAY_ARGUMENTS | _GROUP_ARGUMENTS)
     place = await open_place(store, path, mode, storage_options, **_take_older(kwargs))
     mode = mode or ("r" if place.read_only else "a")
     config = with_write_empty_chunks(config, kwargs.pop("write_empty_chunks", None))
 
     async def create_a_group() -> AsyncGroup:
-        if for_array := kwargs.keys() - _GROUP_ARGUMENTS:
-            raise TypeError(f"{min(for_array)}= describes an array. To create one, pass shape= too.")
+        if others := kwargs.keys() - _GROUP_ARGUMENTS:
+            raise TypeError(f"A new group takes no {min(others)}=. To create an array, pass shape= too.")
         return await new_group(place, zarr_format, kwargs.get("attributes"), overwrite=mode == "w")
 
-    return await _open(
+    node = await _open(
         place, mode, "group", zarr_format, create_a_group, kwargs.get("use_consolidated"), config
     )
+    _warn_of_unknown(kwargs)
+    return node
 
 
 async def open_array(
@@ -129,7 +132,6 @@ async def open_array(
         FileNotFoundError: The folder does not exist, and the mode needs it.
         FileExistsError: The mode is "w-" and the path holds data, or "w" and it holds other data than Zarr.
     """
-    _check_names("open_array", kwargs, _ARRAY_ARGUMENTS)
     place = await open_place(store, path, mode, storage_options, **_take_older(kwargs))
     mode = mode or ("r" if place.read_only else "a")
     config = with_write_empty_chunks(config, kwargs.pop("write_empty_chunks", None))
@@ -140,6 +142,7 @@ async def open_array(
     node = await _open(place, mode, "array", zarr_format, creator, False, config)
     if isinstance(node, AsyncGroup):
         raise NodeTypeValidationError(f"{place} is a group, not an array. Use open_group, or open.")
+    _warn_of_unknown(kwargs)
     return node
 
 

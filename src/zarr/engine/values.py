@@ -139,8 +139,22 @@ async def write_selection(
     if not fields and not isinstance(value, np.ndarray) and await _should_stream(engine, selection, value):
         await _stream(engine, selection, value, prototype)
         return
-    values = await prepare(value, selection.shape, engine.metadata.dtype, fields)
+    shape = selection.shape
+    if isinstance(value, np.generic) and selection.has_points:
+        value = np.asarray(value)  # With an index array, NumPy casts its scalars without a range check.
+    elif not fields and (given := _plain_shape(value, engine.dtype)) and selection.is_respelled_by(given):
+        shape = given
+    values = await prepare(value, shape, engine.metadata.dtype, fields)
+    if shape != selection.shape:
+        values = values.reshape(selection.shape)
     await engine.write(selection.region, selection.align(values), prototype)
+
+
+def _plain_shape(value: Any, dtype: np.dtype[Any]) -> Shape | None:
+    """The shape of an array, or of a list of single values. None if it takes a cast to tell."""
+    if isinstance(value, list) and dtype.kind != "O" and all(map(np.isscalar, value[:1])):
+        return (len(value),)
+    return value.shape if isinstance(value, np.ndarray) else None
 
 
 async def prepare(
@@ -158,7 +172,7 @@ async def prepare(
         records = np.empty(shape, dtype)
         records[fields] = value
         return records
-    if isinstance(value, np.ndarray) and _casts_safely(value.dtype, dtype):
+    if isinstance(value, np.ndarray) and _casts_safely(value.dtype, dtype) and not _is_one(value, shape):
         values = np.asarray(value)
     else:
         values = await offload(_cast, value, shape, dtype)
@@ -182,13 +196,18 @@ def _casts_safely(source: np.dtype[Any], dtype: np.dtype[Any]) -> bool:
     return source == dtype or (source.kind in _NUMBERS and dtype.kind in _NUMBERS)
 
 
+def _is_one(value: Any, shape: Shape) -> bool:
+    """Whether NumPy converts `value` as one number: with a range check, and to NaN if it is masked."""
+    return isinstance(value, np.generic) or (not shape and hasattr(value, "mask") and np.ndim(value) == 0)
+
+
 def _cast(value: Any, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     if dtype.kind == "O" and not (isinstance(value, np.ndarray) and shape):
         # Whether a list is one object or several depends on the shape that it is assigned to.
         values = np.empty(shape, dtype)
         values[... if shape else ()] = value
         return values
-    if isinstance(value, np.generic):
+    if _is_one(value, shape):
         values = np.empty((), dtype)
         values[()] = value
         return values

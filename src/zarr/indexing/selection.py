@@ -45,6 +45,23 @@ class Selection(NamedTuple):
             array = array[tuple(slice(None, None, -1 if i in self.flipped else 1) for i in range(array.ndim))]
         return array
 
+    @property
+    def has_points(self) -> bool:
+        """Whether an index array or a mask is part of it."""
+        return any(isinstance(part, Points) for part in self.region)
+
+    def is_respelled_by(self, shape: Shape) -> bool:
+        """Whether values of this shape, which NumPy might not broadcast, pair off plainly with the elements.
+
+        zarr-python takes these: nothing for nothing, a flat list for points, and ones for dropped axes.
+        """
+        size = math.prod(self.shape)
+        if math.prod(shape) != size:
+            return False
+        if not size or (self.is_outer and self.has_points and shape == self.aligned_shape):
+            return True
+        return not self.is_outer and len(self.region) == 1 and (size in shape or size in self.shape)
+
 
 def basic_selection(key: Any, shape: Shape) -> Selection:
     """Integers, slices, None and `...`. Raises IndexError."""
@@ -70,12 +87,19 @@ def orthogonal_selection(key: Any, shape: Shape) -> Selection:
 
 
 def numpy_selection(key: Any, shape: Shape) -> Selection:
-    """All that NumPy takes. A lone 1-d array keeps its place, as in zarr-python. Raises IndexError."""
+    """All that NumPy takes, and with its meaning unless zarr-python has another. Raises IndexError."""
     items = _items(key)
     arrays = [item for item in items if isinstance(item, np.ndarray)]
-    if not arrays or (len(arrays) == 1 and arrays[0].ndim == 1 and all(i is not None for i in items)):
+    if not arrays or _is_outer_in_zarr_python(items, arrays, len(shape)):
         return _outer(items, shape)
     return _advanced(items, shape)
+
+
+def _is_outer_in_zarr_python(items: list[Any], arrays: list[NDArray[Any]], ndim: int) -> bool:
+    """Whether the key has a lone 1-d array, or one for each axis with a mask among them."""
+    if any(array.ndim != 1 for array in arrays) or any(item is None for item in items):
+        return False
+    return len(arrays) == 1 or (len(arrays) == len(items) == ndim and any(_has_kind(a, "b") for a in arrays))
 
 
 def coordinate_selection(key: Any, shape: Shape) -> Selection:

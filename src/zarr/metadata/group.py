@@ -176,6 +176,11 @@ class Members(MutableMapping[str, NodeMetadata]):
         return f"Members({list(self._members)})"
 
 
+def level_order(path: str) -> tuple[int, list[str]]:
+    """Sorts paths level by level, with siblings together: other readers build their tree so."""
+    return path.count("/"), path.split("/")
+
+
 def _walk(members: dict[str, _Member], prefix: str = "") -> Iterator[tuple[str, _Member]]:
     for name, member in members.items():
         yield prefix + name, member
@@ -213,7 +218,7 @@ class ConsolidatedMetadata:
     @property
     def documents(self) -> dict[str, Any]:
         """The unparsed documents of all descendants, by path, the shallowest first."""
-        members = sorted(_walk(self.metadata._members), key=lambda item: (item[0].count("/"), item[0]))
+        members = sorted(_walk(self.metadata._members), key=lambda item: level_order(item[0]))
         return {path: member.stored() for path, member in members}
 
     @classmethod

@@ -1,19 +1,24 @@
-"""The format 3 array documents parsed lately. Arrays of one dataset tend to differ only in attributes."""
+"""The array documents parsed lately. Arrays of one dataset tend to differ only in attributes."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
-from typing import Any, Generic, TypeVar
+import marshal
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
 
 from zarr.dtype import data_type_registry
-from zarr.registry import get_chunk_key_encoding_class, get_codec_class
+from zarr.metadata.array import BaseArrayMetadata
+from zarr.metadata.fields import parse_attributes
 
-T = TypeVar("T")
+M = TypeVar("M", bound=BaseArrayMetadata)
+# Looks up again what the names in a document stand for.
+Lookup: TypeAlias = Callable[[], list[Any]]
 
 _MOST_ENTRIES = 256
-_LONGEST_KEY = 4096
-_encode = json.JSONEncoder().encode
+_LONGEST_DOCUMENT = 4096
 
 
 def nested_codecs(codecs: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -25,38 +30,50 @@ def nested_codecs(codecs: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
                 yield from nested_codecs(codec["configuration"].get(key, ()))
 
 
-class RecentDocuments(Generic[T]):
-    """Results by document. One counts only while the names in it still stand for the same classes."""
+class RecentDocuments(Generic[M]):
+    """Metadata by document. An entry counts only while the names in it still stand for the same classes.
 
-    def __init__(self) -> None:
-        self._entries: dict[str, tuple[T, list[str], str, list[type]]] = {}
+    Args:
+        parse: Makes the metadata of a document.
+        lookup_for: Makes the `Lookup` of a document and its metadata.
+    """
 
-    @staticmethod
-    def key(document: dict[str, Any]) -> str | None:
-        """All of a document but its attributes. None if it is not worth keeping, or not safe to."""
+    def __init__(
+        self, parse: Callable[[dict[str, Any]], M], lookup_for: Callable[[dict[str, Any], M], Lookup]
+    ) -> None:
+        self._parse, self._lookup_for = parse, lookup_for
+        self._entries: dict[bytes, tuple[M, Lookup, list[Any]]] = {}
+
+    def parse(self, document: dict[str, Any]) -> M:
+        """The metadata of a document that has "attributes"."""
+        bare = {**document, "attributes": None}
         try:
-            key = _encode({**document, "attributes": None})
-        except (TypeError, ValueError):
-            return None
-        # Whether an optional extension is passed over depends on what is installed, and pickle on a setting.
-        return None if len(key) > _LONGEST_KEY or "must_understand" in key or "pickle" in key else key
-
-    def get(self, key: str) -> T | None:
-        """The result that was kept, if it still holds."""
-        if (entry := self._entries.get(key)) is None:
-            return None
-        result, codec_names, key_encoding, classes = entry
-        return result if _classes(codec_names, key_encoding) == classes else None
-
-    def put(self, key: str, result: T, codecs: Iterable[dict[str, Any]], key_encoding: Any) -> None:
-        """Keep a result, which came from this JSON of codecs and of a chunk key encoding."""
-        if len(self._entries) >= _MOST_ENTRIES:
-            self._entries.clear()
-        names = [codec["name"] for codec in nested_codecs(codecs)]
-        encoding_name = key_encoding if isinstance(key_encoding, str) else key_encoding["name"]
-        self._entries[key] = (result, names, encoding_name, _classes(names, encoding_name))
+            # Unlike `==`, this tells 1 from True and 0.0 from -0.0, and it is far quicker than JSON.
+            key = marshal.dumps(bare, 2)
+        except ValueError:
+            return self._parse(document)
+        entry = self._entries.get(key)
+        if entry is None or _classes(entry[1]) != entry[2]:
+            if not _can_be_kept(bare):
+                return self._parse(document)
+            if len(self._entries) >= _MOST_ENTRIES:
+                self._entries.clear()
+            lookup = self._lookup_for(bare, known := self._parse(bare))
+            entry = self._entries[key] = (known, lookup, _classes(lookup))
+        # Each caller gets its own copy of all that can be changed in place, as a record can.
+        known = entry[0]
+        fill_value = known.fill_value.copy() if isinstance(known.fill_value, np.void) else known.fill_value
+        return known._changed(attributes=parse_attributes(document["attributes"]), fill_value=fill_value)
 
 
-def _classes(codec_names: list[str], key_encoding: str) -> list[type]:
-    codecs = map(get_codec_class, codec_names)
-    return [*codecs, get_chunk_key_encoding_class(key_encoding), *data_type_registry.contents.values()]
+def _can_be_kept(document: dict[str, Any]) -> bool:
+    try:
+        text = json.dumps(document)
+    except (TypeError, ValueError):
+        return False
+    # Whether an optional extension is passed over depends on what is installed, and pickle on a setting.
+    return len(text) <= _LONGEST_DOCUMENT and "must_understand" not in text and "pickle" not in text
+
+
+def _classes(lookup: Lookup) -> list[Any]:
+    return [*lookup(), *data_type_registry.contents.values()]

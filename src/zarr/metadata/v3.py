@@ -6,8 +6,6 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
-import numpy as np
-
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.codec import Codec
 from zarr.codecs.chain import codec_from_json, fit_codecs
@@ -41,14 +39,14 @@ from zarr.metadata.fields import (
     parse_extra_fields,
     parse_shapelike,
 )
-from zarr.metadata.recent import RecentDocuments, nested_codecs
+from zarr.metadata.recent import Lookup, RecentDocuments, nested_codecs
+from zarr.registry import get_chunk_key_encoding_class, get_codec_class
 from zarr.types import Shape, ShapeLike
 
 _REQUIRED_KEYS = ("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs")
 _KEYS = frozenset(
     (*_REQUIRED_KEYS, "zarr_format", "node_type", "attributes", "dimension_names", "storage_transformers")
 )
-_recent: RecentDocuments[Any] = RecentDocuments()
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False)
@@ -190,19 +188,10 @@ class ArrayV3Metadata(BaseArrayMetadata):
         """
         with Reading.file(path, ZARR_JSON):
             data = tolerance.repair_node(data)
-            key = _recent.key(data) if cls is ArrayV3Metadata else None
-            if key is None:
+            if cls is not ArrayV3Metadata:
                 return cls._parse(data)
-            if (known := _recent.get(key)) is None:
-                known = cls._parse({**data, "attributes": None})
-                chain = tolerance.repair_codecs(data.get("codecs"), known.dtype, known.ndim)
-                _recent.put(key, known, chain, data["chunk_key_encoding"])
-            # Each caller gets its own copy of all that can be changed in place, as a record can.
-            fill_value = (
-                known.fill_value.copy() if isinstance(known.fill_value, np.void) else known.fill_value
-            )
-            attributes = parse_attributes(data["attributes"])
-            parsed: Self = known._changed(attributes=attributes, fill_value=fill_value, extra_fields={})
+            parsed: Self = _recent.parse(data)
+            parsed.__dict__["extra_fields"] = dict(parsed.extra_fields)
             return parsed
 
     @classmethod
@@ -295,3 +284,14 @@ def _skippable(transformers: Any) -> Any:
     if not all(map(is_optional_extension, transformers)):
         raise MetadataValidationError(f"storage_transformers are not supported, got {transformers!r:.200}.")
     return transformers
+
+
+def _lookup_for(document: dict[str, Any], metadata: ArrayV3Metadata) -> Lookup:
+    chain = tolerance.repair_codecs(document.get("codecs"), metadata.dtype, metadata.ndim)
+    names = [codec["name"] for codec in nested_codecs(chain)]
+    encoding = document["chunk_key_encoding"]
+    encoding_name = encoding if isinstance(encoding, str) else encoding["name"]
+    return lambda: [*map(get_codec_class, names), get_chunk_key_encoding_class(encoding_name)]
+
+
+_recent: RecentDocuments[Any] = RecentDocuments(ArrayV3Metadata._parse, _lookup_for)

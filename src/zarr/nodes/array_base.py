@@ -11,18 +11,17 @@ import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
 from zarr.abc.numcodec import Numcodec
 from zarr.abc.spec import ArrayConfig
-from zarr.abc.store import Store
 from zarr.codecs.chain import split_codecs
 from zarr.display.info import ArrayInfo
 from zarr.indexing.grid import ChunkGrid, iter_grid
 from zarr.metadata import ArrayV2Metadata
-from zarr.storage.path import StorePath
+from zarr.nodes.node_base import NodeBase
 from zarr.types import MemoryOrder, Shape
 
 Coordinates = Sequence[int] | None
 
 
-class ArrayBase:
+class ArrayBase(NodeBase):
     """The description of an array.
 
     With sharding there are two grids: the *chunks* that are read, and the *shards* that are stored and
@@ -34,34 +33,7 @@ class ArrayBase:
         @property
         def metadata(self) -> Any: ...
         @property
-        def store_path(self) -> StorePath: ...
-        @property
         def config(self) -> ArrayConfig: ...
-
-    @property
-    def store(self) -> Store:
-        """The store that holds the array."""
-        return self.store_path.store
-
-    @property
-    def path(self) -> str:
-        """Where the array is in its store, without a leading slash."""
-        return self.store_path.path
-
-    @property
-    def name(self) -> str:
-        """The path, with a leading slash."""
-        return f"/{self.path}"
-
-    @property
-    def basename(self) -> str:
-        """The last part of the path."""
-        return self.path.rpartition("/")[2]
-
-    @property
-    def read_only(self) -> bool:
-        """Whether the store refuses changes."""
-        return self.store_path.read_only
 
     @property
     def shape(self) -> Shape:

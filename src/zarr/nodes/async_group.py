@@ -9,7 +9,6 @@ from typing import Any, Self, TypeAlias, TypeVar
 import numpy as np
 
 from zarr.abc.spec import ArrayConfigLike
-from zarr.abc.store import Store
 from zarr.display.info import GroupInfo
 from zarr.display.tree import Tree
 from zarr.dtype import parse_dtype
@@ -34,14 +33,15 @@ from zarr.nodes.new_array import (
     new_array,
     passed_on,
 )
+from zarr.nodes.node_base import NodeBase
 from zarr.nodes.notices import warn, warn_renamed
 from zarr.nodes.outline import outline
-from zarr.nodes.places import is_live_root, member_path
+from zarr.nodes.places import is_live_root, member_path, relative_path
 from zarr.nodes.removal import check_removable, holds_node, remove_node
 from zarr.nodes.stored import Document, change_attributes, not_found, read_metadata
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.locks import NamedLock
-from zarr.storage.path import StorePath, normalize_path
+from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import JSON, MemoryOrder, ShapeLike, ZarrFormat
 
@@ -71,7 +71,7 @@ async def new_group(
 
 
 @dataclasses.dataclass(frozen=True)
-class AsyncGroup:
+class AsyncGroup(NodeBase):
     """A group of arrays and other groups. A member's name may be a path, such as "run/1/t".
 
     Get one from `zarr.api.asynchronous.open_group` or `create_group`.
@@ -110,31 +110,6 @@ class AsyncGroup:
     def from_dict(cls, store_path: StorePath, data: dict[str, Any]) -> Self:
         """A handle for a group with this metadata document. Nothing is read or written."""
         return cls(GroupMetadata.from_dict(data), store_path)
-
-    @property
-    def store(self) -> Store:
-        """The store that holds the group."""
-        return self.store_path.store
-
-    @property
-    def path(self) -> str:
-        """The path in the store: "" for the root."""
-        return self.store_path.path
-
-    @property
-    def name(self) -> str:
-        """The path with a leading slash, as in h5py."""
-        return f"/{self.path}"
-
-    @property
-    def basename(self) -> str:
-        """The last part of the path."""
-        return self.path.rpartition("/")[2]
-
-    @property
-    def read_only(self) -> bool:
-        """Whether changes are refused."""
-        return self.store.read_only
 
     @property
     def synchronizer(self) -> None:
@@ -179,7 +154,7 @@ class AsyncGroup:
     async def getitem(self, key: str, *, _found: Loader | None = None) -> AsyncNode:
         """The member. Raises KeyError if there is none, and ValueError if it cannot be read."""
         # Every member's handle is made here, for those who patch this method: also that of one just listed.
-        path = normalize_path(key)
+        path = relative_path(key)
         if not path:
             return self
         load = _found or await find_member(self.store_path, self.metadata, path)
@@ -219,7 +194,7 @@ class AsyncGroup:
 
     async def contains(self, member: str) -> bool:
         """Whether there is such a member, readable or not."""
-        path = normalize_path(member)
+        path = relative_path(member)
         return not path or await find_member(self.store_path, self.metadata, path) is not None
 
     # All members
@@ -237,9 +212,10 @@ class AsyncGroup:
             ValueError: The store cannot list its keys, and the group has no consolidated metadata.
         """
         found = await find_members(self.store_path, self.metadata, max_depth, use_consolidated_for_children)
-        for path, load in found.items():
+        for path in list(found):
             try:
-                node = await self.getitem(path, _found=load)
+                # Each document is let go once it is parsed, or the garbage collector would keep visiting it.
+                node = await self.getitem(path, _found=found.pop(path))
             except (ValueError, ImportError) as error:
                 warn(f"Leaving out the member {path!r} of {self.store_path}, which cannot be read: {error}")
             else:

@@ -20,7 +20,8 @@ class Attributes(MutableMapping[str, JSON]):
     """A node's attributes.
 
     Reading gives what the handle saw last. Each change is one atomic write that starts from what is
-    stored, so it keeps what others have set meanwhile. NumPy values are stored as plain JSON.
+    stored, so it keeps what others have set meanwhile. NumPy values are stored as plain JSON. A list or
+    dict that is changed in place is stored only by assigning it again.
 
     A change raises TypeError for a value that is not JSON, ValueError on a read-only store, and
     NodeNotFoundError if the node has been removed.
@@ -54,6 +55,12 @@ class Attributes(MutableMapping[str, JSON]):
         """Set several attributes in one write, and keep the others. Takes what `dict.update` takes."""
         new = dict(other, **values)
         self._node._change_attributes(lambda stored: stored | new)
+
+    def setdefault(self, key: str, default: Any = None, /) -> JSON:
+        """The attribute, set to `default` first unless this handle or the store has it."""
+        if key not in self:
+            self._node._change_attributes(lambda stored: {**stored, key: stored.get(key, default)})
+        return self[key]
 
     def put(self, d: Mapping[str, Any]) -> None:
         """Replace all attributes by those of `d`, in one write."""

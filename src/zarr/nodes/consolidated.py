@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 
 from zarr.errors import ContainsArrayError, MetadataValidationError
+from zarr.metadata import ConsolidatedMetadata
 from zarr.metadata.documents import ZARR_JSON, ZATTRS, ZGROUP, ZMETADATA
+from zarr.metadata.group import level_order
 from zarr.nodes.members import walk_store
 from zarr.nodes.places import is_within, join, parents
 from zarr.nodes.stored import Document, Files, StoredNode, change_document, kind_of, not_found
@@ -30,11 +32,8 @@ async def consolidate(place: StorePath, zarr_format: ZarrFormat | None) -> ZarrF
     async def summarise_v3(document: Document | None) -> Document:
         if document is None or kind_of(document) != "group":
             raise await not_found(place, "group", 3)
-        entries = {
-            path: {**node.document, **_inline({})} if node.kind == "group" else node.document
-            for path, node in await _nodes_below(place, 3)
-        }
-        return {**document, **_inline(entries)}
+        documents = {path: node.document for path, node in await _nodes_below(place, 3)}
+        return {**document, "consolidated_metadata": ConsolidatedMetadata.from_documents(documents).to_dict()}
 
     async def summarise_v2(_: Document | None) -> Document:
         top = await Files(place).node(2)
@@ -53,18 +52,13 @@ async def consolidate(place: StorePath, zarr_format: ZarrFormat | None) -> ZarrF
     return root.zarr_format
 
 
-def _inline(entries: Document) -> Document:
-    return {"consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": entries}}
-
-
 async def _nodes_below(place: StorePath, zarr_format: ZarrFormat) -> list[tuple[str, StoredNode]]:
     nodes = []
     for path, node in (await walk_store(place, zarr_format)).items():
         if isinstance(node, ValueError):
             raise node
         nodes.append((path, node))
-    # Level by level, with siblings together: the order that other readers build their tree in.
-    return sorted(nodes, key=lambda pair: (pair[0].count("/"), pair[0].split("/")))
+    return sorted(nodes, key=lambda pair: level_order(pair[0]))
 
 
 async def forget_consolidated(place: StorePath, zarr_format: ZarrFormat) -> None:

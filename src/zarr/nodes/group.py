@@ -7,7 +7,6 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, cast
 
-from zarr.abc.store import Store
 from zarr.display.info import GroupInfo
 from zarr.metadata import GroupMetadata
 from zarr.metadata.group import NodeMetadata
@@ -15,6 +14,7 @@ from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.async_group import AsyncGroup
 from zarr.nodes.attributes import Attributes
+from zarr.nodes.node_base import NodeBase
 from zarr.nodes.stored import Document
 from zarr.runtime import driver
 from zarr.storage.path import StorePath
@@ -74,7 +74,7 @@ def _for_group(
 
 
 @dataclasses.dataclass(frozen=True)
-class Group:
+class Group(NodeBase):
     """A group of arrays and other groups, used like a dict. A name may be a path, such as "run/1/t".
 
     Get one from `zarr.open_group` or `zarr.create_group`. It can be shared between threads, and pickled.
@@ -117,31 +117,6 @@ class Group:
     def store_path(self) -> StorePath:
         """The store, and the path in it."""
         return self._async_group.store_path
-
-    @property
-    def store(self) -> Store:
-        """The store that holds the group."""
-        return self._async_group.store
-
-    @property
-    def path(self) -> str:
-        """The path in the store: "" for the root."""
-        return self._async_group.path
-
-    @property
-    def name(self) -> str:
-        """The path with a leading slash, as in h5py."""
-        return self._async_group.name
-
-    @property
-    def basename(self) -> str:
-        """The last part of the path."""
-        return self._async_group.basename
-
-    @property
-    def read_only(self) -> bool:
-        """Whether changes are refused."""
-        return self._async_group.read_only
 
     @property
     def synchronizer(self) -> None:

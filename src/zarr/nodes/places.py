@@ -30,6 +30,13 @@ def is_within(path: str, folder: str) -> bool:
     return not folder or path == folder or path.startswith(folder + "/")
 
 
+def relative_path(name: str) -> str:
+    """A member's name as a normalised path, or "" for the group itself. Raises TypeError or ValueError."""
+    if name is None:
+        raise TypeError("The name of a member must be a string, got None.")
+    return normalize_path(name)
+
+
 def member_path(name: str) -> str:
     """The normalised path of a member. Raises ValueError if it means the group itself, or leaves it."""
     if path := normalize_path(name):

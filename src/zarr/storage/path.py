@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Coroutine
 from pathlib import PurePath
 from typing import Any, Self, TypeVar, get_args
@@ -17,6 +18,9 @@ from zarr.types import AccessModeLiteral, BytesLike
 
 T = TypeVar("T")
 
+# Most paths: no segment is empty, starts with a dot, or has a backslash.
+_is_normal = re.compile(r"[^./\\][^/\\]*(?:/[^./\\][^/\\]*)*").fullmatch
+
 
 def check_key(key: str) -> str:
     """`key`, if it stays inside a store. Raises ValueError otherwise."""
@@ -29,6 +33,8 @@ def normalize_path(path: str | bytes | PurePath | None) -> str:
     """A node's path, with single forward slashes and none at the ends. Raises ValueError for '.' and '..'."""
     if path is None:
         return ""
+    if type(path) is str and _is_normal(path):
+        return path
     if not isinstance(path, str | bytes | PurePath):
         raise TypeError(f"A path must be a string, got {path!r}.")
     text = path.decode() if isinstance(path, bytes) else str(path)
@@ -163,7 +169,7 @@ class StorePath:
         return self.store
 
     def __truediv__(self, other: str) -> Self:
-        return type(self)(self.store, f"{self.path}/{other}")
+        return type(self)(self.store, f"{self.path}/{other}" if self.path else f"{other}")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, StorePath) and self.path == other.path and self.store == other.store
