@@ -9,6 +9,8 @@ import zarr
 from zarr.errors import ContainsArrayError, GroupNotFoundError, ZarrUserWarning
 from zarr.storage import LocalStore, MemoryStore
 
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is optional")
+
 PATHS = ["empty", "run", "run/1", "run/1/t", "x"]
 
 

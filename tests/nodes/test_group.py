@@ -256,6 +256,7 @@ def test_only_one_of_several_creators_of_a_node_succeeds(zarr_format):
     assert (stored.shape, stored.attrs) == (winner.shape, winner.attrs)
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata is optional")
 def test_a_group_pickles(tmp_path):
     zarr.create_array(tmp_path, name="a/b", data=[3])
     group = pickle.loads(pickle.dumps(zarr.consolidate_metadata(tmp_path)))
@@ -275,6 +276,7 @@ def test_a_group_works_after_fork(root):
 
 
 @pytest.mark.parametrize("fmt", [2, 3])
+@pytest.mark.filterwarnings("ignore:Consolidated metadata is optional")
 def test_a_hierarchy_on_s3(s3, fmt):
     root = zarr.open_group(f"{s3.url}/data", mode="w", storage_options=s3.options, zarr_format=fmt)
     root.create_array("run/t", data=np.arange(4), chunks=2).attrs["units"] = "K"

@@ -1,5 +1,7 @@
 """Overwriting, deleting and moving."""
 
+import os
+
 import dask.array
 import numpy as np
 import pytest
@@ -166,3 +168,18 @@ def test_a_read_only_group_changes_nothing(root, store, tmp_path):
         with pytest.raises(ValueError, match="read-only"):
             change()
     assert files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_on_disk_the_metadata_is_removed_last(tmp_path, monkeypatch, zarr_format):
+    group = zarr.create_group(tmp_path, zarr_format=zarr_format)
+    group.create_array("a", data=[1, 2, 3], chunks=1, chunk_key_encoding={"name": "v2"})
+    removed, unlink = [], os.unlink
+
+    def watched(path, **options):
+        unlink(path, **options)
+        removed.append(os.path.basename(path))
+
+    monkeypatch.setattr(os, "unlink", watched)
+    del group["a"]
+    assert {"0", "1", "2"} < set(removed) and removed[-1] == {2: ".zarray", 3: "zarr.json"}[zarr_format]

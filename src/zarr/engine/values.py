@@ -140,7 +140,7 @@ async def write_selection(
         await _stream(engine, selection, value, prototype)
         return
     shape = selection.shape
-    if isinstance(value, np.generic) and selection.has_points:
+    if isinstance(value, np.generic) and engine.dtype.kind in _NUMBERS and selection.has_points:
         value = np.asarray(value)  # With an index array, NumPy casts its scalars without a range check.
     elif not fields and (given := _plain_shape(value, engine.dtype)) and selection.is_respelled_by(given):
         shape = given

@@ -61,9 +61,9 @@ class RecentDocuments(Generic[M]):
             lookup = self._lookup_for(bare, known := self._parse(bare))
             entry = self._entries[key] = (known, lookup, _classes(lookup))
         # Each caller gets its own copy of all that can be changed in place, as a record can.
-        known = entry[0]
-        fill_value = known.fill_value.copy() if isinstance(known.fill_value, np.void) else known.fill_value
-        return known._changed(attributes=parse_attributes(document["attributes"]), fill_value=fill_value)
+        fill_value = vars(entry[0])["fill_value"]
+        fill_value = fill_value.copy() if isinstance(fill_value, np.void) else fill_value
+        return entry[0]._changed(attributes=parse_attributes(document["attributes"]), fill_value=fill_value)
 
 
 def _can_be_kept(document: dict[str, Any]) -> bool:
