@@ -55,7 +55,7 @@ def test_the_root_of_a_cleared_store_takes_attributes(zarr_format, tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_consolidating_warns_in_format_3_only():
     zarr.consolidate_metadata(zarr.group(zarr_format=2).store)
-    with pytest.warns(zarr.errors.ZarrUserWarning, match="^Consolidated metadata is"):
+    with pytest.warns(zarr.errors.ZarrUserWarning, match="^Consolidated metadata is.*Zarr format 3 specification"):
         zarr.consolidate_metadata(zarr.group().store)
 
 
@@ -64,6 +64,14 @@ def test_overwriting_nothing_lists_no_folder():
     with mock.patch.object(MemoryStore, "list_dir", side_effect=AssertionError):
         root.create_array("a", shape=1, dtype="i4", overwrite=True)
     assert list(root) == ["a"]
+
+
+def test_a_patched_store_class_is_called():
+    array, get = zarr.array([1, 2]), MemoryStore.get
+    with mock.patch.object(MemoryStore, "get", side_effect=get, autospec=True) as patched:
+        assert array[:].tolist() == [1, 2]
+    assert [call.args[1] for call in patched.mock_calls] == ["c/0"]
+    assert array.store.direct_access is not None
 
 
 def test_each_member_is_opened_through_getitem():

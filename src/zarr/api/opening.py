@@ -306,6 +306,9 @@ async def consolidate_metadata(
     place.store._check_writable()
     zarr_format = await consolidate(place, zarr_format)
     if zarr_format == 3:
-        # anndata expects this warning, and knows it by its first three words.
-        warn("Consolidated metadata is optional in format 3: other tools may ignore it, or leave it stale.")
+        # anndata expects this warning, and knows it by its start; xarray, by the name of the specification.
+        warn(
+            "Consolidated metadata is optional in the Zarr format 3 specification: other tools may ignore "
+            "it, or leave it stale."
+        )
     return await AsyncGroup.open(place, zarr_format, use_consolidated=True)

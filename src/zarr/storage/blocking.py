@@ -43,9 +43,11 @@ class BlockingStore(Store):
 
     _access: DirectAccess
     _customised: ClassVar[bool] = False
+    _as_defined: ClassVar[tuple[object, object, object]]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        cls._as_defined = cls.get, cls.set, cls.delete
         cls._customised = any(
             not _WATCHED_METHODS.isdisjoint(vars(base))
             for base in cls.__mro__
@@ -54,7 +56,12 @@ class BlockingStore(Store):
 
     @property
     def direct_access(self) -> DirectAccess | None:
-        return None if self._customised or not _WATCHED_METHODS.isdisjoint(self.__dict__) else self._access
+        cls = type(self)
+        get, set, delete = cls._as_defined
+        # The class, or this instance, may have been patched since.
+        if cls._customised or cls.get is not get or cls.set is not set or cls.delete is not delete:
+            return None
+        return self._access if _WATCHED_METHODS.isdisjoint(self.__dict__) else None
 
     @property
     def lock_scope(self) -> Hashable:
