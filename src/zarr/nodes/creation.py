@@ -12,8 +12,8 @@ from zarr.errors import BaseZarrError, ContainsArrayError, ContainsGroupError
 from zarr.metadata import ArrayV2Metadata, ArrayV3Metadata, GroupMetadata
 from zarr.metadata.documents import ZARR_JSON, ZATTRS, ZGROUP, parse_document
 from zarr.metadata.group import NodeMetadata
-from zarr.nodes.places import check_new_path, is_within, overlap, parents
-from zarr.nodes.removal import check_removable, holds_node, remove_node
+from zarr.nodes.places import RECORD, check_new_path, is_within, overlap, parents
+from zarr.nodes.removal import check_removable, holds_node, holds_unfinished_copy, remove_node
 from zarr.nodes.stored import Document, Files, change_document, check_format, node_file
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.settings import setting
@@ -85,8 +85,13 @@ class Creation:
         if path in self._parents:
             await self._check_parent(place)
         elif not self._overwrite:
-            if (node := await Files(place).node(None, attributes=False)) is not None:
+            files = Files(place)
+            if (node := await files.node(None, attributes=False, also=(RECORD,))) is not None:
                 raise _taken(place, node.kind)
+            if not isinstance(self._nodes[path], GroupMetadata) and await holds_unfinished_copy(files):
+                raise ContainsArrayError(
+                    f"{place} holds the chunks of an unfinished copy. Repeat the copy, or pass overwrite=True."
+                )
         elif await holds_node(place):
             check_removable(place)
             self._in_the_way.add(path)

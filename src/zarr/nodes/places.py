@@ -12,6 +12,9 @@ from zarr.storage.wrapper import WrapperStore
 # The files that make a folder a node, and all that describe one.
 NODE_FILES = frozenset({ZARR_JSON, ZARRAY, ZGROUP})
 METADATA_FILES = NODE_FILES | {ZATTRS, ZMETADATA}
+# The record that a copy keeps until it is finished, and how its "job" starts if all else there is its work.
+RECORD = ".zarr-unfinished"
+NODE_JOB = "node-"
 
 
 def join(*paths: str) -> str:

@@ -7,7 +7,8 @@ import os
 from collections import defaultdict
 
 from zarr.abc.store import as_folder
-from zarr.nodes.places import METADATA_FILES, NODE_FILES, join, local_folder, plain_folder
+from zarr.nodes.places import METADATA_FILES, NODE_FILES, NODE_JOB, RECORD, join, local_folder, plain_folder
+from zarr.nodes.stored import Files
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import offload
@@ -15,17 +16,19 @@ from zarr.storage.path import StorePath
 
 # What desktops leave in any folder that they show, and what describes a node that is no longer there.
 _HARMLESS = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", ".directory"}) | (METADATA_FILES - NODE_FILES)
+# What goes last, because it says that the rest may be removed.
+_MARKS = NODE_FILES | {RECORD}
 
 
 async def holds_node(place: StorePath) -> bool:
-    """Whether a node is at a place, readable or not. False means that there is nothing to lose.
+    """Whether a node is at a place, readable, finished or not. False means that there is nothing to lose.
 
     Raises FileExistsError if there are files, but no node.
     """
     can_list = place.store.supports_listing
     if can_list and await place.is_empty():
         return False
-    if await _has_node_file(place):
+    if await _has_node_file(place) or await holds_unfinished_copy(Files(place)):
         return True
     if can_list:
         async for key in place.store.list_prefix(as_folder(place.path)):
@@ -36,6 +39,13 @@ async def holds_node(place: StorePath) -> bool:
                     f"Refusing to replace or remove {place}: it is not a Zarr array or group, "
                     f"and holds other data, such as {key!r}. Choose another path, or remove it yourself."
                 )
+    return False
+
+
+async def holds_unfinished_copy(files: Files) -> bool:
+    """Whether a place has the chunks of a node whose copy stopped before its metadata was written."""
+    with contextlib.suppress(ValueError):
+        return str((await files.document(RECORD) or {}).get("job")).startswith(NODE_JOB)
     return False
 
 
@@ -75,7 +85,7 @@ async def remove_node(place: StorePath) -> None:
 
 def _unlink_files(top: str) -> None:
     for folder, _, files in os.walk(top, topdown=False):
-        for file in sorted(files, key=NODE_FILES.__contains__):
+        for file in sorted(files, key=_MARKS.__contains__):
             checkpoint()
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(os.path.join(folder, file))
@@ -88,7 +98,7 @@ async def _delete_keys(place: StorePath) -> None:
         await place.store.delete_many([join(place.path, link) for link in links])
     rounds: defaultdict[tuple[bool, int], list[str]] = defaultdict(list)
     async for key in place.store.list_prefix(as_folder(place.path)):
-        marks_node = key.rpartition("/")[2] in NODE_FILES
+        marks_node = key.rpartition("/")[2] in _MARKS
         rounds[marks_node, -key.count("/") if marks_node else 0].append(key)
     for turn in sorted(rounds):
         await place.store.delete_many(rounds[turn])

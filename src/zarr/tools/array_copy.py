@@ -15,13 +15,13 @@ from zarr.codecs.chain import split_codecs
 from zarr.metadata import ArrayMetadata, ArrayV3Metadata
 from zarr.metadata.chunk_grids import RectilinearChunkGridMetadata
 from zarr.nodes.consolidated import forget_consolidated
-from zarr.nodes.places import local_folder
+from zarr.nodes.places import NODE_JOB, RECORD, local_folder
 from zarr.nodes.removal import check_removable, remove_node
 from zarr.nodes.stored import Files, node_file
 from zarr.storage.local import LocalStore
 from zarr.storage.path import StorePath
 from zarr.tools.blocks import Blocks, common_edges, plan_passes, unravel
-from zarr.tools.job import NODE_JOB, RECORD, Job, Record
+from zarr.tools.job import Job, Record
 from zarr.tools.listing import StoredArray, digest, item_size
 from zarr.tools.locations import address, check_apart, is_private, place_of, takes_any_key
 from zarr.tools.sources import ArrayLike

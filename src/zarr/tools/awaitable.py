@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec
 
@@ -20,6 +21,7 @@ def _awaitable(function: Callable[P, Any]) -> Callable[P, Coroutine[Any, Any, An
 
     twin.__name__ = twin.__qualname__ = function.__name__
     twin.__doc__ = function.__doc__
+    twin.__dict__["__signature__"] = inspect.signature(function)
     return twin
 
 

@@ -13,12 +13,12 @@ from zarr.metadata import GroupMetadata
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.consolidated import consolidate, refresh_consolidated
 from zarr.nodes.creation import Creation, choose_format
-from zarr.nodes.places import check_new_path, parents
+from zarr.nodes.places import NODE_JOB, RECORD, check_new_path, parents
 from zarr.nodes.removal import check_removable, holds_node
 from zarr.nodes.stored import Files, change_attributes, check_format, read_array_metadata, read_metadata
 from zarr.storage.path import StorePath
 from zarr.tools.array_copy import ArrayCopy, clear, kind_at
-from zarr.tools.job import NODE_JOB, RECORD, Record
+from zarr.tools.job import Record
 from zarr.tools.listing import StoredArray, digest
 from zarr.tools.locations import check_apart, takes_any_key
 from zarr.tools.log import Counts, check_choice

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 from zarr.errors import CopyError
 from zarr.metadata.documents import ZMETADATA
-from zarr.nodes.places import NODE_FILES, join
+from zarr.nodes.places import NODE_FILES, RECORD, join
 from zarr.storage.path import StorePath
-from zarr.tools.job import RECORD, Job
+from zarr.tools.job import Job
 from zarr.tools.listing import digest, list_place
 from zarr.tools.locations import address, check_apart, place_of, takes_any_key, writing_to
 from zarr.tools.log import Counts, check_choice, conclude, logging_to
