@@ -55,7 +55,9 @@ def test_the_root_of_a_cleared_store_takes_attributes(zarr_format, tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_consolidating_warns_in_format_3_only():
     zarr.consolidate_metadata(zarr.group(zarr_format=2).store)
-    with pytest.warns(zarr.errors.ZarrUserWarning, match="^Consolidated metadata is.*Zarr format 3 specification"):
+    with pytest.warns(
+        zarr.errors.ZarrUserWarning, match="^Consolidated metadata is.*Zarr format 3 specification"
+    ):
         zarr.consolidate_metadata(zarr.group().store)
 
 

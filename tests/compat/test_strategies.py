@@ -99,10 +99,11 @@ def test_metadata_survives_json(metadata):
 
 
 @quick
-@given(zst.zdtypes() | zst.structured_dtypes(allow_extended=True) | zst.v3_dtypes())
-def test_types_can_be_stored(dtype):
-    array = zarr.create_array({}, shape=2, dtype=dtype)
-    assert array[:].dtype == array.dtype
+@given(st.tuples(zst.zdtypes(), zst.structured_dtypes(allow_extended=True), zst.v3_dtypes()))
+def test_types_can_be_stored(dtypes):
+    for dtype in dtypes:
+        array = zarr.create_array({}, shape=2, dtype=dtype)
+        assert array[:].dtype == array.dtype
 
 
 @quick
