@@ -127,7 +127,8 @@ def chart(ratios):
         colour = "#2a9d8f" if ratio >= 1 else "#e76f51"
         rows.append(
             f'<text x="190" y="{y + 11}" text-anchor="end">{name}</text>'
-            f'<rect x="{min(middle, end):.0f}" y="{y}" width="{abs(end - middle):.0f}" height="14" fill="{colour}"/>'
+            f'<rect x="{min(middle, end):.0f}" y="{y}" width="{abs(end - middle):.0f}" '
+            f'height="14" fill="{colour}"/>'
             f'<text x="{max(middle, end) + 5:.0f}" y="{y + 11}">{ratio:.2f}×</text>'
         )
     height, width = 44 + 19 * len(ratios), middle + 70 + scale * max(math.log2(max(ratios.values())), 1.5)
@@ -168,9 +169,8 @@ def main():
             print(f"| {name} | {cells} | {ratios[name]:.2f} |", flush=True)
     for process in processes.values():
         process.communicate()
-    print(
-        f"\nGeometric mean {statistics.geometric_mean(ratios.values()):.2f}, lowest {min(ratios.values()):.2f}"
-    )
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"\nGeometric mean {mean:.2f}, lowest {min(ratios.values()):.2f}")
     if options.chart:
         options.chart.write_text(chart(ratios), encoding="utf-8")
 

@@ -104,7 +104,9 @@ def test_another_job_does_not_take_over_unless_told_to(root, tmp_path, other):
 
 def test_an_array_made_in_the_meantime_is_left_alone(root, tmp_path):
     interrupt("bytes", root, tmp_path / "dest")
-    zarr.create_array(tmp_path / "dest", shape=(2,), dtype="i1")
+    # As another implementation would, which knows nothing of the copy.
+    zarr.create_array(tmp_path / "other", shape=(2,), dtype="i1")
+    shutil.copy(tmp_path / "other/zarr.json", tmp_path / "dest")
     with pytest.raises(CopyError, match="exists"):
         JOBS["bytes"](root, tmp_path / "dest")
 

@@ -31,10 +31,12 @@ class Buffer(base.Buffer):
         return cls.from_array_like(np.frombuffer(bytes_like, np.uint8))
 
     def as_numpy_array(self) -> NDArray[Any]:
-        return np.asanyarray(self._data)
+        array: NDArray[Any] = np.asanyarray(self._data)
+        return array
 
     def combine(self, others: Iterable[base.Buffer]) -> Self:
-        return type(self)(np.concatenate([part.as_numpy_array().view(np.uint8) for part in (self, *others)]))
+        parts: list[base.Buffer] = [self, *others]
+        return type(self)(np.concatenate([part.as_numpy_array().view(np.uint8) for part in parts]))
 
 
 class NDBuffer(base.NDBuffer):
@@ -58,7 +60,8 @@ class NDBuffer(base.NDBuffer):
         return cls.from_ndarray_like(np.asanyarray(array_like))
 
     def as_numpy_array(self) -> NDArray[Any]:
-        return np.asanyarray(self._data)
+        array: NDArray[Any] = np.asanyarray(self._data)
+        return array
 
 
 buffer_prototype = base.BufferPrototype(Buffer, NDBuffer)

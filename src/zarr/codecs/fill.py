@@ -44,7 +44,7 @@ class FillValue:
         fill = self.array[()]
         if values.dtype.kind == "T":
             # As Python strings: NumPy's comparisons can pass over NUL characters.
-            return values.flat[0] == fill and values.reshape(-1).tolist().count(fill) == values.size
+            return bool(values.flat[0] == fill and values.reshape(-1).tolist().count(fill) == values.size)
         return all(_same_object(value, fill) for value in values.flat)
 
     def _fills_memory(self, memory: memoryview) -> bool:

@@ -27,6 +27,8 @@ class EdgeLengths(Sequence[int]):
     `items` are lengths, or `(length, count)` pairs. Raises ValueError unless all are positive.
     """
 
+    runs: tuple[tuple[int, int], ...]
+
     def __init__(self, items: Iterable[int | Sequence[int]]) -> None:
         runs: list[tuple[int, int]] = []
         for item in items.runs if isinstance(items, EdgeLengths) else items:
@@ -94,7 +96,8 @@ class FixedDimension:
 
     def indices_to_chunks(self, indices: NDArray[Any]) -> NDArray[Any]:
         """The chunk that holds each element."""
-        return indices // self.size
+        chunks: NDArray[Any] = indices // self.size
+        return chunks
 
     def chunk_offset(self, chunk: int) -> int:
         """The first element of a chunk."""

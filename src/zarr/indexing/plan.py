@@ -42,7 +42,7 @@ class Batch:
         """This batch as several, so that whole chunks do not share one with partly wanted ones."""
         if self.whole or self.count == 1:
             return [self]
-        choices = [span.ends_apart() for span in self.spans]
+        choices: list[Sequence[Span]] = [span.ends_apart() for span in self.spans]
         return [Batch(spans, self.dimensions) for spans in itertools.product(*choices)]
 
     def cut(self, most: int) -> Iterator[Batch]:

@@ -90,7 +90,7 @@ class Creation:
                 raise _taken(place, node.kind)
             if not isinstance(self._nodes[path], GroupMetadata) and await holds_unfinished_copy(files):
                 raise ContainsArrayError(
-                    f"{place} holds the chunks of an unfinished copy. Repeat the copy, or pass overwrite=True."
+                    f"{place} holds the chunks of an unfinished copy. Repeat it, or pass overwrite=True."
                 )
         elif await holds_node(place):
             check_removable(place)

@@ -16,7 +16,7 @@ from zarr.types import MemoryOrder, Shape
 
 __all__ = ["NDBufferUsingTestNDArrayLike", "StoreExpectingTestBuffer", "TestBuffer", "TestNDArrayLike"]
 
-_METADATA_ENDINGS = (".json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+_METADATA_ENDINGS = (".json", ".zarray", ".zgroup", ".zattrs", ".zmetadata", ".zarr-unfinished")
 
 
 class TestNDArrayLike(np.ndarray):
