@@ -111,3 +111,41 @@ def test_a_young_file_has_no_version_to_cache_by(tmp_path):
     store = zarr.create_array(tmp_path, data=np.arange(1, 9)).store
     with store.direct_access.open("c/0") as snapshot:
         assert snapshot.version is None
+
+
+@pytest.mark.parametrize("shuffle", ["noshuffle", "shuffle", "bitshuffle"])
+@pytest.mark.parametrize("cname", ["lz4", "zstd", "blosclz"])
+@pytest.mark.parametrize("length", [33, 1000, 16_000])
+def test_many_small_blosc_chunks_at_once(tmp_path, shuffle, cname, length):
+    data = DATA.reshape(-1)[: 40 * length].copy()
+    options = {"chunks": (length,), "compressors": BloscCodec(cname=cname, shuffle=shuffle)}
+    a = zarr.create_array(tmp_path, data=data, **options)
+    general = {}
+    zarr.create_array(general, data=data, serializer=SlowBytes(), **options)
+    assert general["c/7"].to_bytes() == (tmp_path / "c/7").read_bytes()
+    same(a[:], data)
+    # Noise is stored as it is, in a frame that cannot be joined with the others.
+    a[:length] = data[:length] = np.random.default_rng(1).integers(0, 2**32, length)
+    same(a[:], data)
+    (tmp_path / "c/30").write_bytes((tmp_path / "c/30").read_bytes()[:-1])
+    with pytest.raises(CorruptChunkError, match="c/30"):
+        a[:]
+
+
+@pytest.mark.parametrize("stored_as", ["u4", ">u4", "f8"])
+def test_short_rows_are_copied_whatever_the_types(stored_as):
+    a = zarr.create_array({}, shape=DATA.shape, dtype=stored_as, chunks=(50, 30, 7))
+    a[...] = DATA
+    same(a[...], DATA)
+    same(a[::-1, :, 1::2], DATA[::-1, :, 1::2])
+    same(a.get_basic_selection(out=np.empty(DATA.shape, "u4")), DATA)
+
+
+@pytest.mark.parametrize("length", [5_000, 30_720, 100_000])
+def test_files_around_the_size_that_is_guessed(tmp_path, length):
+    data = np.random.default_rng(0).integers(0, 2**32, 20 * length, dtype="u4")
+    a = zarr.create_array(tmp_path, data=data, chunks=(length,), compressors=Crc32cCodec())
+    same(a[:], data)
+    (tmp_path / "c/3").unlink()
+    (tmp_path / "c/3").mkdir()
+    assert not a[:][3 * length : 4 * length].any()

@@ -13,19 +13,26 @@ from numpy.typing import NDArray
 
 from zarr.codecs.chain import CodecChain, Corners
 from zarr.errors import PickleCodecDisabledError
+from zarr.indexing.copying import copy_rows
 from zarr.indexing.plan import Batch
 from zarr.runtime.pool import pool_size
 from zarr.runtime.scratch import Scratch
 from zarr.types import BytesLike, Shape
 
-# A batch should fit in a core's cache, and yet be worth handing to another thread.
-_MOST_BYTES = 1 << 20
+# A batch must be worth handing to another thread, and all threads' together must stay small.
+_MOST_BYTES = 4 << 20
+_MOST_BYTES_IN_ALL = 64 << 20
 _LEAST_BYTES = 96 << 10
-_LEAST_CHUNKS = 4
+# Setting up the copies of a stack costs as much as doing this many chunks one by one.
+_MOST_ONE_BY_ONE = 8
+_LARGEST_STACKED = 128 << 10
+# With more than this to do, a thread gets several batches, so that all finish at about the same time.
+_LARGEST_SINGLE_SHARE = 2 << 20
 _MOST_CHUNKS = 1024
 _LARGEST_RAW_BATCHED = 128 << 10
 # Codecs work in blocks of about this size, so no part of a smaller chunk can be skipped.
 _LARGEST_DECODED_WHOLE = 256 << 10
+_NOT_DAMAGE = (ImportError, PickleCodecDisabledError)
 
 
 class DamageError(ValueError):
@@ -37,17 +44,17 @@ class DamageError(ValueError):
 
 
 def batches_of(everything: Batch, chain: CodecChain, most_chunks: int = _MOST_CHUNKS) -> Iterator[Batch]:
-    """A plan, cut into batches of a size that suits the cache and keeps all threads busy."""
+    """A plan, cut into batches of a size that keeps all threads busy."""
     if everything.count == 1:
         return iter([everything])
     if reads_by_range(chain):
         return everything.cut(1)
     chunk_bytes = max(chain.nbytes, 1)
-    fair_share = everything.count * chunk_bytes // (4 * pool_size())
-    size = min(max(fair_share, _LEAST_BYTES), _MOST_BYTES)
-    count = min(size // chunk_bytes, most_chunks)
-    # Setting up the copies of a batch costs as much as doing a few chunks on their own.
-    return everything.cut(count if count >= _LEAST_CHUNKS else 1)
+    fair_share = everything.count * chunk_bytes // pool_size()
+    if fair_share > _LARGEST_SINGLE_SHARE:
+        fair_share //= 4
+    size = max(min(fair_share, _MOST_BYTES, _MOST_BYTES_IN_ALL // pool_size()), _LEAST_BYTES)
+    return everything.cut(min(max(size // chunk_bytes, 1), most_chunks))
 
 
 def reads_by_range(chain: CodecChain) -> bool:
@@ -75,7 +82,7 @@ def decode_stack(
     """`chain.decode`, but whatever a codec raises for bad bytes becomes a DamageError."""
     try:
         return chain.decode(stored, scratch, into, corners)
-    except (ImportError, PickleCodecDisabledError):
+    except _NOT_DAMAGE:
         raise
     except Exception as error:
         if len(stored) > 1:
@@ -97,10 +104,36 @@ def read_batch(
         if chain.is_stored_form(in_place):
             decode_stack(chain, stored, scratch, in_place)
             return
+        one_by_one = batch.count <= _MOST_ONE_BY_ONE or chain.nbytes > _LARGEST_STACKED
+        if one_by_one and batch.count > 1 and chain.plain and batch.runs is not None:
+            _read_one_by_one(chain, batch, stored, out, chain.blank(1, scratch))
+            return
         in_part = batch.count == 1 and chain.nbytes > _LARGEST_DECODED_WHOLE and not batch.whole
         place_stack(
             batch, decode_stack(chain, stored, scratch, None, batch.corners() if in_part else None), out
         )
+
+
+def _read_one_by_one(
+    chain: CodecChain,
+    batch: Batch,
+    stored: Sequence[BytesLike | None],
+    out: NDArray[Any],
+    stack: NDArray[Any],
+) -> None:
+    """Decode each chunk into the same memory, and copy from it while it is in the cache."""
+    memory, chunk = chain.bytes_of(stack), _fields_of(stack, out)[0]
+    for position, (data, (window, inside)) in enumerate(zip(stored, batch.cells())):
+        if data is None:
+            out[window] = _fields_of(chain.fill.array, out)
+            continue
+        try:
+            chain.decompress([data], memory)
+        except _NOT_DAMAGE:
+            raise
+        except Exception as error:
+            raise DamageError(str(error) or type(error).__name__, position) from error
+        copy_rows(chunk[inside], out[window])
 
 
 def fill_batch(chain: CodecChain, shape: Shape, batch: Batch, out: NDArray[Any]) -> None:

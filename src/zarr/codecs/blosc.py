@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from types import ModuleType, SimpleNamespace
 from typing import Self
+
+import numpy as np
 
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.host import HostBytesCodec
@@ -22,6 +26,10 @@ _CNAMES = ("lz4", "lz4hc", "blosclz", "snappy", "zlib", "zstd")
 
 # Flags, decoded size and stored size, after the two version bytes. The type and block sizes are skipped.
 _HEADER = struct.Struct("<2xBxI4xI")
+# The header of a frame with one block: versions and flags, three sizes, and where the block starts.
+_ONE_BLOCK = struct.Struct("<4s4I")
+_LARGEST_JOINED = 64 << 10
+_STORED_AS_IS = 2
 _SNAPPY_FORMAT = 2
 _LARGEST_INPUT = 2**31 - 1 - _HEADER.size
 
@@ -131,19 +139,34 @@ class BloscCodec(Configured, HostBytesCodec):
                 data, self.clevel, compressor="snappy", shuffle=shuffle, **options
             )
         elif library := _library():
-            room = empty_bytes(len(data) + _HEADER.size)
-            buffers = len(data), pointer(data), pointer(room), len(room)
-            size = library.blosc_compress_ctx(
-                self.clevel, shuffle, self.typesize, *buffers, cname, self.blocksize, 1
-            )
-            if size <= 0:
-                raise RuntimeError(f"blosc failed to compress with {self.cname} (code {size}).")
-            # Much the smaller result is copied, so that holding it does not pin the whole room.
-            encoded = room[:size] if 2 * size > len(room) else bytes(room[:size])
+            (encoded,) = self._compress(library, data, len(data))
         else:
             compress = import_numcodecs().blosc.compress
             encoded = compress(data, cname, self.clevel, shuffle, self.blocksize, self.typesize)
         return encoded
+
+    def encode_joined(self, data: memoryview, size: int) -> list[BytesLike]:
+        library = _library()
+        if not library or self.cname == "snappy" or size > _LARGEST_JOINED:
+            return super().encode_joined(data, size)
+        return self._compress(library, data, size)
+
+    def _compress(self, library: SimpleNamespace, data: BytesLike, size: int) -> list[BytesLike]:
+        """Each `size` bytes of `data` as a frame, one after the other in the same memory."""
+        count, most = len(data) // size if size else 1, size + _HEADER.size
+        room = empty_bytes(count * most)
+        source, target, used = np.frombuffer(data, np.uint8).ctypes.data, pointer(room), 0
+        compress = functools.partial(
+            library.blosc_compress_ctx, self.clevel, SHUFFLES.index(self.shuffle), self.typesize, size
+        )
+        cname, frames = self.cname.encode(), []
+        for position in range(count):
+            length = compress(source + position * size, target + used, most, cname, self.blocksize, 1)
+            if length <= 0:
+                raise RuntimeError(f"blosc failed to compress with {self.cname} (code {length}).")
+            frames.append(room[used : used + length])
+            used += length
+        return list(frames)
 
     def decode_bytes(self, data: BytesLike, limit: int) -> BytesLike:
         size = _read_header(data)[1]
@@ -165,6 +188,13 @@ class BloscCodec(Configured, HostBytesCodec):
             import_numcodecs().blosc.decompress(data, into)
         return into
 
+    def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
+        joined = _as_one_frame(items, size) if size <= _LARGEST_JOINED else None
+        if joined is None:
+            super().decode_joined(items, size, into)
+        else:
+            self.decode_exact(joined, into)
+
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
         flags, size = _read_header(data)
         library, typesize = _library(), max(data[3], 1)
@@ -178,6 +208,20 @@ class BloscCodec(Configured, HostBytesCodec):
             != count * typesize
         ):
             raise ValueError("the blosc data is damaged")
+
+
+def _as_one_frame(items: Sequence[BytesLike], size: int) -> bytes | None:
+    """A frame whose blocks are these chunks, so that one call decodes all. None unless each is one block."""
+    kind, prologue = bytes(items[0][:4]), _HEADER.size + 4
+    if len(kind) < 4 or kind[2] & _STORED_AS_IS:
+        return None
+    lengths = list(map(len, items))
+    pack = _ONE_BLOCK.pack
+    if [data[:prologue] for data in items] != [pack(kind, size, size, n, prologue) for n in lengths]:
+        return None
+    *starts, end = itertools.accumulate(lengths, initial=_HEADER.size + 4 * len(items) + prologue)
+    header = struct.pack(f"<4s3I{len(items)}I", kind, size * len(items), size, end - prologue, *starts)
+    return b"".join([header, *items])
 
 
 def _read_header(data: BytesLike) -> tuple[int, int]:

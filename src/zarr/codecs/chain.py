@@ -213,13 +213,13 @@ class CodecChain:
                 return self._decode_chunk(present[0])[np.newaxis]
         stack = self.blank(count, scratch) if into is None else into
         if self.plain and len(present) == count:
-            self._decompress(present, self.bytes_of(stack), corners)
+            self.decompress(present, self.bytes_of(stack), corners)
             return stack
         for position, data in enumerate(stored):
             if data is None:
                 stack[position, ...] = self.fill.array
             elif self.plain:
-                self._decompress([data], self.bytes_of(stack[position : position + 1]))
+                self.decompress([data], self.bytes_of(stack[position : position + 1]))
             else:
                 stack[position, ...] = self._decode_chunk(data)
         return stack
@@ -230,7 +230,7 @@ class CodecChain:
         if not self.plain:
             return self._decode_chunk(data).copy()
         memory = np.empty(self.nbytes, np.uint8)
-        self._decompress([data], memory.data)
+        self.decompress([data], memory.data)
         chunk: NDArray[Any] = self.view(memory, 1)[0, ...]
         return chunk
 
@@ -245,7 +245,8 @@ class CodecChain:
         low, high = (sum(map(operator.mul, corner, self.strides)) for corner in corners)
         return low, high + self.dtype.itemsize
 
-    def _decompress(self, items: list[BytesLike], into: memoryview, corners: Corners | None = None) -> None:
+    def decompress(self, items: list[BytesLike], into: memoryview, corners: Corners | None = None) -> None:
+        """For a plain chain, put the decompressed bytes of the chunks in `into`. See `decode`."""
         size = self.nbytes
         if not self._compressors:
             for position, data in enumerate(items):

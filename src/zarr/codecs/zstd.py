@@ -23,8 +23,8 @@ _MAGIC = 0xFD2FB528
 _SKIPPABLE_MAGIC = 0x184D2A5
 _RUN_LENGTH_BLOCK = 1
 _HAS_CHECKSUM = 4
-# Below this size, taking the GIL back after each chunk costs more than one extra copy.
-_SMALL_CHUNK = 32 << 10
+# Up to this size, taking the GIL back after each chunk costs more than one extra copy.
+_SMALL_CHUNK = 128 << 10
 _STREAM_STEP = 1 << 20
 
 
@@ -78,7 +78,7 @@ class ZstdCodec(HostBytesCodec):
         return self._compressor().compress(data)
 
     def encode_joined(self, data: memoryview, size: int) -> list[BytesLike]:
-        if size >= _SMALL_CHUNK or len(data) == size or not _contexts().has_batches:
+        if size > _SMALL_CHUNK or len(data) == size or not _contexts().has_batches:
             return super().encode_joined(data, size)
         chunks: Any = [data[start : start + size] for start in range(0, len(data), size)]
         frames = self._compressor().multi_compress_to_buffer(chunks)
@@ -119,7 +119,7 @@ class ZstdCodec(HostBytesCodec):
 
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
         contexts = _contexts()
-        if size >= _SMALL_CHUNK or not contexts.has_batches or not _all_plain(items, size):
+        if size > _SMALL_CHUNK or not contexts.has_batches or not _all_plain(items, size):
             super().decode_joined(items, size, into)
             return
         sizes = struct.pack("=Q", size) * len(items)

@@ -25,7 +25,9 @@ from zarr.types import BytesLike
 
 _CHUNKS_PER_BATCH = 16
 # A shard of up to this size is fetched in one request, without its index, when nearly all is wanted.
-_LARGEST_WHOLE_SHARD = 64 << 20
+_LARGEST_WHOLE_SHARD = 16 << 20
+# Larger ones come in pieces of this size, so that one is decoded while the next arrives.
+_GROUP_BYTES = 4 << 20
 _TRIES_BY_RANGES = 3
 
 # Inner chunks that are fetched together: each batch with the extents of its chunks.
@@ -156,7 +158,7 @@ class _Reader:
                 await offload(for_each, decode, group)
 
         await for_each_concurrently(
-            read_group, _groups(format, index, wanted, config.sharding_coalesce_max_bytes)
+            read_group, _groups(format, index, wanted, min(config.sharding_coalesce_max_bytes, _GROUP_BYTES))
         )
         return requests
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from zarr.indexing.copying import copy_rows
 from zarr.indexing.grid import FixedDimension
 from zarr.indexing.region import Region, Run
 from zarr.indexing.spans import Dimension, Move, PointSpan, RunSpan, Span
@@ -115,15 +116,27 @@ class Batch:
                     lows[axis], highs[axis] = int(values.min()), int(values.max())
         return lows, highs
 
+    def cells(self) -> Iterable[tuple[Any, Any]]:
+        """For a batch of runs, each chunk's window in the caller's array, and what is wanted of the chunk."""
+        assert self.runs is not None
+        windows, insides = zip(*[span.cells() for span in self.runs])
+        return zip(itertools.product(*windows), itertools.product(*insides))
+
     def gather(self, stack: NDArray[Any], array: NDArray[Any]) -> None:
         """Copy the wanted elements from the stack to their places in the caller's array."""
         for window, in_window, chunks, in_chunks in self._pairs(stack, array):
-            window[in_window] = chunks[in_chunks]
+            if self.runs is None:
+                window[in_window] = chunks[in_chunks]
+            else:
+                copy_rows(chunks[in_chunks], window[in_window])
 
     def scatter(self, array: NDArray[Any], stack: NDArray[Any]) -> None:
         """Copy the wanted elements from the caller's array to their places in the stack."""
         for window, in_window, chunks, in_chunks in self._pairs(stack, array):
-            chunks[in_chunks] = window[in_window]
+            if self.runs is None:
+                chunks[in_chunks] = window[in_window]
+            else:
+                copy_rows(window[in_window], chunks[in_chunks])
 
     def as_stack(self, array: NDArray[Any], chunk_shape: Shape) -> NDArray[Any] | None:
         """A view of the caller's array that is the stack, if the chunks are whole and lie there in a row."""

@@ -82,6 +82,21 @@ class RunSpan:
         axis, _, step, size, at = self.part
         return Run(axis, self.inside.start, step, size, at)
 
+    def cells(self) -> tuple[list[slice], list[slice]]:
+        """The `window` and the `inside` of each chunk, on a regular grid."""
+        if len(self.chunks) == 1:
+            return [self.window], [self.inside]
+        _, start, step, size, at = self.part
+        length = self.dimension.chunk_size(self.chunks[0])
+        windows, insides, done = [], [], 0
+        for chunk in self.chunks:
+            first = start + done * step - chunk * length
+            count = min((length - 1 - first) // step + 1, size - done)
+            windows.append(slice(at + done, at + done + count))
+            insides.append(slice(first, first + (count - 1) * step + 1, step))
+            done += count
+        return windows, insides
+
     def moves(self) -> list[Move]:
         """As few moves as will do: neighbouring chunks that are cut alike share one."""
         if self._moves is None:

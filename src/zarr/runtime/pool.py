@@ -214,6 +214,14 @@ def submit(task: Callable[[], None]) -> None:
         _pool.wake_one()
 
 
+def submit_if_idle(task: Callable[[], None]) -> bool:
+    """Like `submit`, but only if a core is free besides the caller's. Returns whether it was."""
+    idle = not _pool.submitted and len(_pool.busy | {threading.get_ident()}) < pool_size()
+    if idle:
+        submit(task)
+    return idle
+
+
 @contextmanager
 def blocked() -> Iterator[None]:
     """Lend this thread's place to another worker while it waits for a lock or for the event loop."""

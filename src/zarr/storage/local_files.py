@@ -22,11 +22,13 @@ import contextlib
 import errno
 import os
 import stat
+import threading
 import time
 from collections.abc import Sequence
 from typing import Self
 
 from zarr.abc.direct import DirectAccess, Draft, Snapshot
+from zarr.runtime import pool
 from zarr.runtime.cancel import checkpoint, current
 from zarr.runtime.locks import NamedLock, wait_for
 from zarr.settings import setting
@@ -40,7 +42,10 @@ _BINARY = getattr(os, "O_BINARY", 0)
 _READ = os.O_RDONLY | _BINARY | getattr(os, "O_NONBLOCK", 0)  # so that a named pipe cannot hang a reader
 _CREATE = os.O_RDWR | os.O_CREAT | _BINARY | getattr(os, "O_NOFOLLOW", 0)
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG})
-_SMALL_FILE = 64 << 10
+# Chunks up to the first size are read by a guess at their stored size. The allocator is slow past the second.
+_LARGEST_GUESSED, _LARGEST_GUESS = 512 << 10, 120 << 10
+_LARGEST_FREED_AT_ONCE = 1 << 20
+_LONGEST_TURN = 0.005
 _COPY_STEP = 8 << 20
 # Timestamps can be this coarse, and inodes are reused, so a younger file's `stat` may equal its successor's.
 _SETTLED_NS = 3 * 10**9
@@ -82,6 +87,11 @@ class FileSnapshot(Snapshot):
         descriptor, self.descriptor = self.descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
+
+    def close_quietly(self) -> None:
+        """Close it on a thread that has nobody to report to."""
+        with contextlib.suppress(OSError):
+            self.close()
 
 
 def open_file(path: str) -> FileSnapshot | None:
@@ -195,10 +205,10 @@ class FileDraft(Draft):
     def commit(self) -> None:
         if self._durable:
             os.fsync(self._descriptor)
-        self._close_old()
         descriptor, self._descriptor = self._descriptor, -1
         if self._fallback_lock is not None:
-            # Windows cannot rename an open file.
+            # Windows cannot rename an open file, or over one.
+            self._close_old()
             posix.close(descriptor)
         try:
             os.replace(self._partial, self._path)
@@ -210,6 +220,10 @@ class FileDraft(Draft):
                 posix.close(descriptor)
         if self._durable:
             posix.sync_folder(os.path.dirname(self._path))
+        # The last close frees the old file, which for a large one takes half as long as writing it did.
+        old = self.__dict__.get("old")
+        if old is not None and old.size > _LARGEST_FREED_AT_ONCE and pool.submit_if_idle(old.close_quietly):
+            self.__dict__["old"] = None
 
     def remove(self) -> None:
         self._close_old()
@@ -242,6 +256,28 @@ class FileDraft(Draft):
                     os.unlink(self._partial)
             self._fallback_lock.__exit__()
         self._thread_locks.discard(self)
+
+
+def _replace_at_once(path: str, data: BytesLike) -> bool:
+    """The protocol when nothing is in its way, in few steps. If this gives False, a FileDraft takes over."""
+    partial = path + PARTIAL_SUFFIX
+    try:
+        descriptor = os.open(partial, _CREATE, 0o666)
+        try:
+            if not posix.try_lock(descriptor):
+                return False
+            mine, named = os.fstat(descriptor), os.stat(partial)
+            if mine.st_ino != named.st_ino or mine.st_size or os.write(descriptor, data) != len(data):
+                return False
+            os.replace(partial, path)
+            return True
+        finally:
+            posix.close(descriptor)
+    except (OSError, posix.NoLocksError):
+        return False
+    except BaseException:
+        remove_if_abandoned(partial)
+        raise
 
 
 def _make_folder(path: str, durable: bool) -> None:
@@ -283,6 +319,8 @@ def _remove_unless_held(partial_path: str) -> None:
 class FolderAccess(DirectAccess):
     """Direct access to the files below a folder."""
 
+    _reading = threading.Lock()
+
     def __init__(self, folder: str, fsync: bool | None) -> None:
         self.folder = self.lock_scope = folder
         self._start = os.path.join(folder, "")
@@ -303,25 +341,38 @@ class FolderAccess(DirectAccess):
             return snapshot.read(0, snapshot.size)
 
     def read_many(self, keys: Sequence[str], most: int, typical: int) -> list[BytesLike | None]:
-        if typical > _SMALL_FILE // 2:
+        if typical > _LARGEST_GUESSED:
             return [self._read_start(key, most + 1) for key in keys]
-        return [self._read_small(key, most + 1) for key in keys]
-
-    def _read_small(self, key: str, size: int) -> BytesLike | None:
-        # Without asking for the size first: the calls cost more than the bytes do.
+        guess = min(typical + 4096, _LARGEST_GUESS)
+        # Threads that both make many short calls keep putting each other to sleep over the GIL, so they
+        # take turns. The wait is short, so that they still overlap on a slow file system.
+        my_turn = len(keys) > 16 and self._reading.acquire(timeout=_LONGEST_TURN)
         try:
-            descriptor = os.open(self.path_of(key), _READ)
+            return self._read_by_guess(keys, guess, most)
+        finally:
+            if my_turn:
+                self._reading.release()
+
+    def _read_by_guess(self, keys: Sequence[str], guess: int, most: int) -> list[BytesLike | None]:
+        # Without asking for each size first: the calls cost more than the bytes do.
+        start = self._start
+        values: list[BytesLike | None] = []
+        for key in keys:
             try:
-                data = os.read(descriptor, _SMALL_FILE)
-            finally:
-                os.close(descriptor)
-            if len(data) < _SMALL_FILE:
-                return data
-        except FileNotFoundError:
-            return None
-        except OSError:
-            pass
-        return self._read_start(key, size)
+                descriptor = os.open(start + check_key(key), _READ)
+                try:
+                    data = os.read(descriptor, guess)
+                    if len(data) == guess:
+                        size = min(os.fstat(descriptor).st_size, most + 1)
+                        data += os.read(descriptor, max(size - guess, 0))
+                finally:
+                    os.close(descriptor)
+                values.append(data)
+            except FileNotFoundError:
+                values.append(None)
+            except OSError:
+                values.append(self._read_start(key, most + 1))
+        return values
 
     def _read_start(self, key: str, size: int) -> BytesLike | None:
         snapshot = self.open(key)
@@ -330,12 +381,17 @@ class FolderAccess(DirectAccess):
         with snapshot:
             return snapshot.read(0, min(snapshot.size, size))
 
-    def edit(self, key: str) -> FileDraft:
+    def _writable_path(self, key: str) -> str:
         if key.endswith((PARTIAL_SUFFIX, "/")) or not key:
             raise ValueError(f"The key {key!r} cannot be a file in {self.folder}. Choose another name.")
-        return FileDraft(
-            self.path_of(key), setting("storage", "fsync") if self._fsync is None else self._fsync
-        )
+        return self._start + check_key(key)
+
+    @property
+    def _durable(self) -> bool:
+        return setting("storage", "fsync") if self._fsync is None else self._fsync
+
+    def edit(self, key: str) -> FileDraft:
+        return FileDraft(self._writable_path(key), self._durable)
 
     def put(self, key: str, data: BytesLike) -> None:
         with self.edit(key) as draft:
@@ -349,6 +405,12 @@ class FolderAccess(DirectAccess):
                 draft.remove()
 
     def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
+        quickly = posix.available and not self._durable
         for key, data in zip(keys, values):
             checkpoint()
-            self._put_or_discard(key, data)
+            if data is None or not quickly or not _replace_at_once(self._writable_path(key), data):
+                self._put_or_discard(key, data)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(FolderAccess, "_reading", threading.Lock()))
