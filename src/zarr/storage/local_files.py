@@ -361,10 +361,10 @@ class FolderAccess(DirectAccess):
             try:
                 descriptor = os.open(start + check_key(key), _READ)
                 try:
-                    data = os.read(descriptor, guess)
+                    data: BytesLike = os.read(descriptor, guess)
                     if len(data) == guess:
-                        size = min(os.fstat(descriptor).st_size, most + 1)
-                        data += os.read(descriptor, max(size - guess, 0))
+                        larger = FileSnapshot(descriptor, os.fstat(descriptor))
+                        data = larger.read(0, min(larger.size, most + 1))
                 finally:
                     os.close(descriptor)
                 values.append(data)
