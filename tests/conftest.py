@@ -45,4 +45,3 @@ def pytest_configure(config):
     for name in ("ZarrUserWarning", "ZarrDeprecationWarning"):
         config.addinivalue_line("filterwarnings", f"error::zarr.errors.{name}")
     config.addinivalue_line("filterwarnings", "ignore:Consolidated metadata is optional")
-    config.addinivalue_line("filterwarnings", "ignore:Consolidated metadata is optional")
