@@ -149,3 +149,18 @@ def test_files_around_the_size_that_is_guessed(tmp_path, length):
     (tmp_path / "c/3").unlink()
     (tmp_path / "c/3").mkdir()
     assert not a[:][3 * length : 4 * length].any()
+
+
+@pytest.mark.parametrize("shards", [None, (64, 64, 32)])
+def test_boxes_over_a_few_chunks(tmp_path, shards):
+    model = DATA.copy()
+    model[40:130, :64] = 0
+    a = zarr.create_array(tmp_path, data=model, chunks=(32, 32, 16), shards=shards)
+    corners = np.random.default_rng(0).integers(0, model.shape, (30, 3))
+    for z, y, x in corners.tolist():
+        for key in (np.s_[z : z + 45, y : y + 33, x : x + 20], np.s_[z, y : y + 40], np.s_[z:, y, x]):
+            same(a[key], model[key], strict=True)
+    damaged = tmp_path / "c/0/0/0"
+    damaged.write_bytes(damaged.read_bytes()[:-1])
+    with pytest.raises(CorruptChunkError, match="c/0/0/0"):
+        a[20:40, 20:40, :20]

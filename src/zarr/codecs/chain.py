@@ -224,16 +224,6 @@ class CodecChain:
                 stack[position, ...] = self._decode_chunk(data)
         return stack
 
-    def decode_new(self, data: BytesLike) -> NDArray[Any]:
-        """One chunk, in memory of its own."""
-        self._check_limit()
-        if not self.plain:
-            return self._decode_chunk(data).copy()
-        memory = np.empty(self.nbytes, np.uint8)
-        self.decompress([data], memory.data)
-        chunk: NDArray[Any] = self.view(memory, 1)[0, ...]
-        return chunk
-
     def bytes_of(self, stack: NDArray[Any]) -> memoryview:
         """The memory of a stack that came from `blank`, or is in the stored form."""
         if self._transposed:

@@ -69,7 +69,8 @@ class ShardFormat:
         if len(data) != self.index_size:
             raise DamageError(f"the shard has {len(data)} bytes, too few for its index of {self.index_size}")
         try:
-            return np.ascontiguousarray(self._index_chain.decode_new(data), np.uint64).reshape(-1, 2)
+            with Scratch() as scratch:
+                return self._index_chain.decode([data], scratch).astype(np.uint64, order="C").reshape(-1, 2)
         except Exception as error:
             raise DamageError(f"the shard's index is damaged: {error}") from error
 

@@ -64,8 +64,8 @@ class Engine:
             self._layouts[prototype, id(encoding)] = layout
         return layout
 
-    def read_within_chunk(self, key: Any) -> NDArray[Any] | None:
-        """The values at a basic key within one chunk, if they can be had at once. Otherwise None."""
+    def read_quickly(self, key: Any) -> NDArray[Any] | None:
+        """The values at a small box, if they can be had at once. Otherwise None."""
         access = self.store_path.store.direct_access
         if access is None or self._hands_over:
             return None
@@ -73,7 +73,7 @@ class Engine:
 
     @functools.cached_property
     def _quick_reader(self) -> QuickReader:
-        return QuickReader(self.layout())
+        return QuickReader(self.layout(), self.config.read_missing_chunks and len(self.keys.candidates) == 1)
 
     async def read(self, region: Region, out: NDArray[Any], prototype: BufferPrototype) -> None:
         """Put the values of a region in `out`, an array that is aligned with it."""

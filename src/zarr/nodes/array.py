@@ -98,7 +98,7 @@ class Array(ArrayBase, Generic[M]):
 
     def __getitem__(self, selection: Any) -> Any:
         array = self._async_array
-        if cpu.is_default() and (result := array._engine.read_within_chunk(selection)) is not None:
+        if cpu.is_default() and (result := array._engine.read_quickly(selection)) is not None:
             return result if result.ndim else _single(result, selection)
         key, fields = select.split_fields(selection)
         shape = array.metadata.shape
