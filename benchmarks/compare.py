@@ -22,6 +22,7 @@ from pathlib import Path
 import numpy as np
 from cases import CASES
 
+OURS = "This library"
 PIPELINES = {
     "zarrs": "zarrs.ZarrsCodecPipeline",
     "zarr-python": "zarr.core.codec_pipeline.BatchedCodecPipeline",
@@ -100,7 +101,13 @@ def serve(library):
         name, folder = json.loads(line)
         if name != current:
             current, values = name, CASES[name].layout.values()
-        print(time_once(library, CASES[name], values, Path(folder)), flush=True)
+        try:
+            seconds = time_once(library, CASES[name], values, Path(folder))
+        except Exception:
+            if library == OURS:
+                raise
+            seconds = math.inf
+        print(seconds, flush=True)
 
 
 def median_times(name, processes, rounds):
@@ -151,7 +158,7 @@ def main():
     if options.serve:
         return serve(options.serve)
 
-    pythons = {"This library": sys.executable, "TensorStore": sys.executable}
+    pythons = {OURS: sys.executable, "TensorStore": sys.executable}
     pythons |= dict.fromkeys(PIPELINES if options.peer else (), options.peer)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     processes = {
@@ -165,7 +172,7 @@ def main():
         if any(word in name for word in options.words or [""]):
             ours, *others = median_times(name, processes, options.rounds).values()
             ratios[name] = min(others) / ours
-            cells = " | ".join(f"{seconds * 1e3:.0f}" for seconds in (ours, *others))
+            cells = " | ".join(f"{seconds * 1e3:.0f}".replace("inf", "fails") for seconds in (ours, *others))
             print(f"| {name} | {cells} | {ratios[name]:.2f} |", flush=True)
     for process in processes.values():
         process.communicate()

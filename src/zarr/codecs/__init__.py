@@ -6,6 +6,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from zarr.codecs import _v2 as _v2
+    from zarr.codecs import convert as convert
+    from zarr.codecs import numcodec_types as numcodec_types
     from zarr.codecs.bitround import BitRoundCodec
     from zarr.codecs.blosc import BloscCname, BloscCodec, BloscShuffle
     from zarr.codecs.bytes import BytesCodec, Endian
@@ -46,6 +49,9 @@ __all__ = [
 
 # Each module is imported when one of its names is first asked for, which keeps `import zarr` quick.
 _MODULES = {
+    "_v2": (),
+    "convert": (),
+    "numcodec_types": (),
     "bitround": ("BitRoundCodec",),
     "blosc": ("BloscCname", "BloscCodec", "BloscShuffle"),
     "bytes": ("BytesCodec", "Endian"),

@@ -16,12 +16,11 @@ import numpy as np
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.host import HostBytesCodec
 from zarr.codecs.native import empty_bytes, load_functions, pointer
-from zarr.codecs.options import Configured, choice, integer
+from zarr.codecs.options import SHUFFLES, Configured, choice, integer
 from zarr.codecs.streams import check_limit
 from zarr.registry import import_numcodecs, require
 from zarr.types import BytesLike
 
-SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _CNAMES = ("lz4", "lz4hc", "blosclz", "snappy", "zlib", "zstd")
 
 # Flags, decoded size and stored size, after the two version bytes. The type and block sizes are skipped.

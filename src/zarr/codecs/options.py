@@ -12,6 +12,9 @@ import numpy as np
 
 from zarr.abc.metadata import Metadata, parse_named_configuration
 
+# The names of blosc's shuffles, in the order of their numbers.
+SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+
 
 class Configured(Metadata):
     """A codec whose JSON configuration is its constructor's arguments, less those that are None."""

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
+import zarr.codecs
 from zarr.abc.codec import ArrayArrayCodec, ArrayBytesCodec, BaseCodec, BytesBytesCodec, Codec
 from zarr.abc.numcodec import is_numcodec
 from zarr.codecs.chain import codec_from_json, split_codecs
-from zarr.codecs.convert import to_codec, to_numcodec
-from zarr.codecs.numcodec_types import check_filters
-from zarr.codecs.numcodecs import NumcodecsCodec
 from zarr.codecs.sharding import ShardingCodec
 from zarr.dtype import ZDType, parse_data_type
 from zarr.metadata.array import fitting_spec
@@ -111,7 +109,9 @@ def new_array_metadata(
             filters=_filters_v2(filters, compressors, dtype),
             attributes=attributes,
         )
-        check_filters(filter(None, (*(v2.filters or ()), v2.compressor)), dtype.to_native_dtype())
+        zarr.codecs.numcodec_types.check_filters(
+            filter(None, (*(v2.filters or ()), v2.compressor)), dtype.to_native_dtype()
+        )
         return v2
 
     if codecs is None:
@@ -119,7 +119,7 @@ def new_array_metadata(
     elif filters or serializer or compressors:
         raise ValueError("Give either codecs, or filters, serializer and compressors, not both.")
     else:
-        chain = [to_codec(codec, dtype) for codec in codecs]
+        chain = [zarr.codecs.convert.to_codec(codec, dtype) for codec in codecs]
     if inner is not None:
         options: dict[str, Any] = {"subchunk_write_order": "lexicographic", **shard_options}
         chain = [ShardingCodec(chunk_shape=inner, codecs=chain, **options)]
@@ -202,7 +202,10 @@ def _filters_v2(
         return filters or []
     if filters is None:
         return [dtype.object_codec_config() if hasattr(dtype, "object_codec_config") else {"id": needed}]
-    if all(to_numcodec(codec, dtype).codec_id != needed for codec in (*filters, *(compressors or ()))):
+    if all(
+        zarr.codecs.convert.to_numcodec(codec, dtype).codec_id != needed
+        for codec in (*filters, *(compressors or ()))
+    ):
         raise ValueError(f"The data type {dtype} needs the object codec {needed!r} among the filters.")
     return filters
 
@@ -213,7 +216,7 @@ def _chain_v3(dtype: ZDType[Any, Any], **arguments: list[Any] | None) -> list[Co
     given: list[Codec] = []
     for name, values in arguments.items():
         for value in values or ():
-            codec = to_codec(value, dtype)
+            codec = zarr.codecs.convert.to_codec(value, dtype)
             stage = next(stage for stage, kind in _KINDS.items() if isinstance(codec, kind))
             # Format 2 does not sort its codecs into kinds, so those are put where they belong.
             if stage != name and not _is_format_2(value):
@@ -238,8 +241,10 @@ def _check_filters_v3(metadata: ArrayV3Metadata) -> None:
     shape = metadata.chunk_grid.largest_chunk if sharding is None else sharding.chunk_shape
     spec = fitting_spec(shape, metadata.dtype, metadata.fill_value)
     for codec in split_codecs(metadata.inner_codecs)[0]:
-        if isinstance(codec, NumcodecsCodec):
-            check_filters([codec.numcodec], spec.dtype.to_native_dtype(), swaps_bytes=True)
+        if isinstance(codec, zarr.codecs.numcodecs.NumcodecsCodec):
+            zarr.codecs.numcodec_types.check_filters(
+                [codec.numcodec], spec.dtype.to_native_dtype(), swaps_bytes=True
+            )
         spec = codec.resolve_metadata(spec)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from zarr.codecs.blosc import SHUFFLES
+from zarr.codecs.options import SHUFFLES
 from zarr.dtype import ZDType, has_byte_order
 from zarr.errors import UnknownCodecError
 from zarr.metadata.fields import is_optional_extension

@@ -7,13 +7,12 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
+import zarr.codecs
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.codec import Codec
 from zarr.abc.numcodec import Numcodec
 from zarr.abc.spec import ArrayConfig, ArraySpec
-from zarr.codecs._v2 import codecs_for_v2
 from zarr.codecs.chain import fit_codecs
-from zarr.codecs.convert import to_numcodec
 from zarr.dtype import ZDType, data_type_registry
 from zarr.indexing.grid import ChunkGrid
 from zarr.metadata import tolerance
@@ -77,7 +76,7 @@ class ArrayV2Metadata(BaseArrayMetadata):
         fill_value = None if fill_value is None else cast_fill_value(fill_value, dtype)
         filters = tuple(_numcodec(codec, dtype) for codec in filters or ()) or None
         compressor = None if compressor is None else _numcodec(compressor, dtype)
-        chain = codecs_for_v2(
+        chain = zarr.codecs._v2.codecs_for_v2(
             dtype=dtype, ndim=len(shape), order=order, filters=filters, compressor=compressor
         )
         spec = fitting_spec(chunks, dtype, dtype.default_scalar() if fill_value is None else fill_value)
@@ -226,7 +225,7 @@ def _numcodec(value: Any, dtype: ZDType[Any, Any]) -> Numcodec:
         raise ValueError(f"A format 2 codec needs its name under the key 'id', got {value!r:.200}.")
     if isinstance(value, dict) and value.get("id") == "blosc" and isinstance(value.get("shuffle"), str):
         value = tolerance.repair_numcodec(value)  # VirtualiZarr passes on the words of format 3.
-    codec = to_numcodec(value, dtype)
+    codec = zarr.codecs.convert.to_numcodec(value, dtype)
     if codec.codec_id == "shuffle" and getattr(codec, "elementsize", None) == 0:
         raise ValueError(
             "A shuffle with elementsize 0 means no shuffle to some writers and the size of a value to "
