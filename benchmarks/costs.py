@@ -147,7 +147,7 @@ def import_time():
         )
         return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
 
-    ours, floor = np.median([(seconds("zarr"), seconds("numpy, numcodecs")) for _ in range(15)], axis=0)
+    ours, floor = np.min([(seconds("zarr"), seconds("numpy, numcodecs")) for _ in range(25)], axis=0)
     print(f"import zarr: {ours * 1e3:.0f} ms, {ours / floor:.2f}× that of numpy and numcodecs")
 
 
