@@ -4,15 +4,18 @@ import io
 import logging
 import pickle
 
+import obstore.store
 import pytest
 from support.stores import append, get, in_forks, listed, put, resolve
+from support.watched import WatchedStore, files_in
 
+import zarr
 from zarr.abc.atomic import watch_version
 from zarr.abc.store import RangeByteRequest
 from zarr.buffer import cpu
 from zarr.experimental.cache_store import CacheStore
 from zarr.runtime.driver import collect, sync
-from zarr.storage import LocalStore, LoggingStore, ManagedMemoryStore, MemoryStore, WrapperStore
+from zarr.storage import LocalStore, LoggingStore, ManagedMemoryStore, MemoryStore, ObjectStore, WrapperStore
 from zarr.testing.store import LatencyStore
 
 PROTOTYPE = cpu.buffer_prototype
@@ -51,7 +54,7 @@ def test_no_operation_bypasses_an_override():
     values += [store.get_sync("a"), store.get_ranges_sync("a", [part], prototype=PROTOTYPE)[0][1]]
     values += [sync(collect(store.get_ranges("a", [part], prototype=PROTOTYPE, max_gap_bytes=0)))[0][0][1]]
     assert [value.to_bytes() for value in values] == [b"1"] * 5
-    assert (sync(store.getsize("a")), sync(store.getsize_prefix(""))) == (1, 5)
+    assert (sync(store.getsize("a")), sync(store.getsize_prefix(""))) == (1, 9)
     store.delete_sync("a")
     for deleting in (store.delete_many(["b"]), store.delete_dir("d"), store.clear()):
         sync(deleting)
@@ -216,3 +219,39 @@ def test_a_cache_on_disk_serves_a_later_run(tmp_path):
 def test_a_bad_cache_is_refused(arguments):
     with pytest.raises(ValueError, match="must"):
         cached(**arguments)
+
+
+def test_listing_sizes_fetches_no_value():
+    store = WatchedStore(MemoryStore())
+    put(store, "a/key", b"123")
+    assert (listed(store.list_sizes("a/")), sync(store.getsize_prefix(""))) == ([("a/key", 3)], 3)
+    assert store.log["reads"] == []
+
+
+def test_a_wrapper_that_measures_values_itself_is_asked():
+    class Measuring(Prefixing):
+        async def getsize(self, key):
+            return await self._store.getsize(key) - 1
+
+    store = Measuring(MemoryStore())
+    put(store, "key", b"123")
+    assert listed(store.list_sizes("")) == [("key", 3)]
+
+
+LINK_FOLLOWERS = {
+    "wrapper": lambda root: Prefixing(LocalStore(root)),
+    "two wrappers": lambda root: Prefixing(LoggingStore(LocalStore(root), log_level="ERROR")),
+    "obstore": lambda root: ObjectStore(obstore.store.LocalStore(root)),
+    "chunk_store": lambda root: zarr.open_group({}, chunk_store=root).store,
+}
+
+
+@pytest.mark.parametrize("prefix", ["", "a", "a/link/"])
+@pytest.mark.parametrize("kind", LINK_FOLLOWERS)
+def test_deleting_a_folder_removes_links_and_not_what_they_lead_to(tmp_path, kind, prefix):
+    put(LocalStore(tmp_path), "elsewhere/key", b"precious")
+    put(LocalStore(tmp_path), "root/a/linked", b"own")
+    (tmp_path / "root/a/link").symlink_to(tmp_path / "elsewhere")
+    sync(LINK_FOLLOWERS[kind](tmp_path / "root").delete_dir(prefix))
+    assert files_in(tmp_path / "elsewhere") == {"key": b"precious"}
+    assert listed(LocalStore(tmp_path / "root").list()) == (["a/linked"] if "link" in prefix else [])

@@ -293,7 +293,18 @@ class Store(ABC):
         if not (self.supports_deletes and self.supports_listing):
             raise NotImplementedError(f"{self} cannot remove a folder: that takes listing and deleting.")
         self._check_writable()
-        await self.delete_many(await collect(self.list_prefix(as_folder(prefix))))
+        await self.delete_many(await self._keys_to_delete(prefix))
+
+    async def _keys_to_delete(self, prefix: str) -> builtins.list[str]:
+        """The keys in a folder. A link stands for itself: what it leads to is listed, but lies elsewhere."""
+        links = await self._linked_folders(prefix)
+        elsewhere = tuple(map(as_folder, links))
+        keys = await collect(self.list_prefix(as_folder(prefix)))
+        return [*links, *(key for key in keys if not key.startswith(elsewhere))]
+
+    async def _linked_folders(self, prefix: str) -> builtins.list[str]:
+        """The symbolic links to folders, at or below `prefix`, that a listing would follow."""
+        return []
 
     async def clear(self) -> None:
         """Remove all keys."""

@@ -107,6 +107,15 @@ class SplitStore(Store):
                 if (key.rpartition("/")[2] in METADATA_FILES) == (part is self._parts[0]):
                     yield key
 
+    async def _linked_folders(self, prefix: str) -> builtins.list[str]:
+        # Deleting a link's name goes to the chunks' store, so a link among the documents stays.
+        return [
+            link.removeprefix(as_folder(part.path))
+            for part in self._parts
+            for link in await part.store._linked_folders(join(part.path, prefix))
+            if link != part.path
+        ]
+
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         names = [name for part in self._parts async for name in part.store.list_dir(join(part.path, prefix))]
         for name in dict.fromkeys(names):

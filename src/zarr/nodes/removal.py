@@ -7,7 +7,7 @@ import os
 from collections import defaultdict
 
 from zarr.abc.store import as_folder
-from zarr.nodes.places import METADATA_FILES, NODE_FILES, NODE_JOB, RECORD, join, local_folder, plain_folder
+from zarr.nodes.places import METADATA_FILES, NODE_FILES, NODE_JOB, RECORD, plain_folder
 from zarr.nodes.stored import Files
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.concurrent import map_concurrently
@@ -92,21 +92,9 @@ def _unlink_files(top: str) -> None:
 
 
 async def _delete_keys(place: StorePath) -> None:
-    if (folder := local_folder(place)) is not None:
-        # A listing follows links, and what they lead to is not part of the node.
-        links = await offload(_linked_folders, folder, bool(place.path))
-        await place.store.delete_many([join(place.path, link) for link in links])
     rounds: defaultdict[tuple[bool, int], list[str]] = defaultdict(list)
-    async for key in place.store.list_prefix(as_folder(place.path)):
+    for key in await place.store._keys_to_delete(place.path):
         marks_node = key.rpartition("/")[2] in _MARKS
         rounds[marks_node, -key.count("/") if marks_node else 0].append(key)
     for turn in sorted(rounds):
         await place.store.delete_many(rounds[turn])
-
-
-def _linked_folders(top: str, top_counts: bool) -> list[str]:
-    """The relative paths of the links to folders below `top`, or "" if that is one itself."""
-    if top_counts and os.path.islink(top):
-        return [""]
-    paths = (os.path.join(parent, name) for parent, folders, _ in os.walk(top) for name in folders)
-    return [os.path.relpath(path, top).replace(os.sep, "/") for path in paths if os.path.islink(path)]

@@ -169,6 +169,17 @@ class LocalStore(BlockingStore):
                 elif entry.is_dir() and (target := os.path.realpath(entry.path)) not in links:
                     folders.append((f"{folder}{entry.name}/", (*links, target)))
 
+    async def _linked_folders(self, prefix: str) -> list[str]:
+        return await offload(self._find_links, prefix.strip("/"))
+
+    def _find_links(self, prefix: str) -> list[str]:
+        top = self._access.path_of(prefix)
+        if prefix and os.path.islink(top):
+            return [prefix] if os.path.isdir(top) else []
+        paths = (os.path.join(parent, name) for parent, folders, _ in os.walk(top) for name in folders)
+        links = (os.path.relpath(path, self._access.folder) for path in paths if os.path.islink(path))
+        return [link.replace(os.sep, "/") for link in links]
+
     async def delete_dir(self, prefix: str) -> None:
         """Remove a folder and all in it. Links are removed, not followed. The root itself stays."""
         self._check_writable()

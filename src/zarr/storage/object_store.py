@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import builtins
 import copy
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
-from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.registry import require
 from zarr.storage import forks, obstore_calls, obstore_relay
 from zarr.storage.faults import Fault, RangeIgnored, RangeRefused, without_secrets
+from zarr.storage.local import LocalStore
 from zarr.storage.remote import Condition, Page, RemoteStore, Stamp
 from zarr.types import BytesLike
 
@@ -158,6 +160,15 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
 
     async def _remove(self, keys: Sequence[str]) -> None:
         await self._call("remove", [*keys])
+
+    async def _linked_folders(self, prefix: str) -> builtins.list[str]:
+        if self._service != "LocalStore":
+            return []
+        return await LocalStore(self._url.removeprefix("file://") or "/")._linked_folders(prefix)
+
+    async def delete_dir(self, prefix: str) -> None:
+        # On disk there may be links, which only the general way looks for.
+        await (Store if self._service == "LocalStore" else RemoteStore).delete_dir(self, prefix)
 
     async def _pages(self, folder: str) -> AsyncIterator[Page]:
         if forks.obstore_is_inherited:

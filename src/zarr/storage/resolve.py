@@ -19,7 +19,6 @@ from zarr.types import AccessModeLiteral
 # A mapping stands for a dict or an fsspec mapper. A UPath is accepted too.
 StoreLike: TypeAlias = Store | StorePath | Path | os.PathLike[str] | str | MutableMapping[str, Any]
 
-_MODES = (None, "r", "r+", "a", "w", "w-")
 # Two letters at least: one is a Windows drive.
 _URL = re.compile(r"([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://|(zip|tar|blockcache|filecache|simplecache)::")
 
@@ -46,8 +45,6 @@ async def make_store_path(
         FileNotFoundError: The folder or archive that the mode needs is absent.
         FileExistsError: The mode is "w-" and the path is not empty.
     """
-    if mode not in _MODES:
-        raise ValueError(f"Invalid mode {mode!r}. Use one of 'r', 'r+', 'a', 'w' and 'w-'.")
     path = normalize_path(path)
     store = _from_location(store_like, mode, dict(storage_options or {}))
     if store is None:

@@ -18,7 +18,9 @@ class WrapperStore(Store, Generic[T_Store]):
     """Passes every call on to `store`. Subclass it and override what should differ.
 
     An overridden `get`, `set`, `delete` or `list_prefix` is called for everything that is built on it,
-    such as `get_many`, `update` and `delete_dir`. Atomic updates hold as they do on `store`.
+    such as `get_many`, `update` and `delete_dir`. Atomic updates hold as they do on `store`. The sizes in a
+    listing are those in `store`, so that no value is fetched for them, unless `getsize` or `list_prefix` is
+    overridden.
 
     Args:
         store: The store that holds the data.
@@ -184,6 +186,9 @@ class WrapperStore(Store, Generic[T_Store]):
     async def delete_dir(self, prefix: str) -> None:
         await self._route("delete", "list_prefix").delete_dir(prefix)
 
+    async def _linked_folders(self, prefix: str) -> builtins.list[str]:
+        return await self._store._linked_folders(prefix)
+
     async def clear(self) -> None:
         await self._route("delete", "delete_dir", "list_prefix").clear()
 
@@ -199,7 +204,7 @@ class WrapperStore(Store, Generic[T_Store]):
         return self._store.list_dir(prefix)
 
     def list_sizes(self, prefix: str) -> AsyncIterator[tuple[str, int]]:
-        return self._route("get", "getsize", "list_prefix").list_sizes(prefix)
+        return self._route("getsize", "list_prefix").list_sizes(prefix)
 
     async def is_empty(self, prefix: str) -> bool:
         return await self._route("list_prefix").is_empty(prefix)
