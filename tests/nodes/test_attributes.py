@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.watched import files_in
+from support.watched import WatchedStore, files_in
 
 import zarr
 
@@ -97,3 +97,19 @@ def test_setdefault_keeps_what_another_handle_has_stored(node):
     assert node.attrs.setdefault("theirs", 2) == reopened(node).attrs["theirs"] == 1
     assert node.attrs.setdefault("history", []) is node.attrs["history"]
     assert reopened(node).attrs["history"] == []
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_an_awaited_change_reads_the_metadata_once_and_still_notices_a_stale_handle(zarr_format):
+    store = WatchedStore(zarr.storage.MemoryStore())
+    array = zarr.create_array(store, data=[1], zarr_format=zarr_format)
+    store.forget()
+    array.attrs["a"] = 1
+    assert store.log["reads"] == (["zarr.json"] if zarr_format == 3 else [".zarray", ".zattrs"])
+    new = zarr.create_array(store, data=[1.5], zarr_format=zarr_format, overwrite=True)
+    with pytest.raises(zarr.errors.StaleArrayError, match="replaced"):
+        array.attrs["b"] = 2
+    assert reopened(new).attrs == {}
+    new.store_path.run(store.clear())
+    with pytest.raises(zarr.errors.StaleArrayError, match="removed"):
+        new.attrs["b"] = 2

@@ -25,7 +25,7 @@ from zarr.errors import StaleArrayError
 from zarr.indexing.selection import basic_selection
 from zarr.metadata import ArrayMetadata, ArrayV3Metadata, GroupMetadata, parse_node
 from zarr.metadata.documents import dump_document, parse_document, resize_document
-from zarr.nodes.stored import node_file
+from zarr.nodes.stored import Document, node_file
 from zarr.storage.path import StorePath
 from zarr.types import BytesLike, Shape
 
@@ -38,22 +38,28 @@ def document_path(engine: Engine) -> StorePath:
     return engine.store_path / node_file(engine.metadata)
 
 
-def engine_as_stored(engine: Engine, data: BytesLike | None) -> Engine:
-    """An engine for the shape in `data`, the stored metadata. Raises StaleArrayError if more has changed."""
-    place, mine = engine.store_path, engine.metadata
-    if data is not None:
-        stored = parse_node(parse_document(data, str(document_path(engine))), str(place))
+def same_array(place: StorePath, mine: ArrayMetadata, document: Document | None) -> ArrayMetadata:
+    """The metadata in the stored `document`. Raises StaleArrayError if it is not that of the same array."""
+    if document is not None:
+        stored = parse_node(document, str(place))
         if not isinstance(stored, GroupMetadata) and mine.same_layout(stored):
-            if not stored.grid.is_regular:
-                assert isinstance(mine, ArrayV3Metadata) and isinstance(stored, ArrayV3Metadata)
-                return _with_metadata(
-                    engine, dataclasses.replace(mine, shape=stored.shape, chunk_grid=stored.chunk_grid)
-                )
-            return engine if stored.shape == mine.shape else _resized(engine, stored.shape)
+            return stored
     raise StaleArrayError(
-        f"The array at {place} was {'removed' if data is None else 'replaced'} after this handle, or the "
+        f"The array at {place} was {'removed' if document is None else 'replaced'} after this handle, or the "
         "consolidated metadata that it came from, was read. Nothing was written. Open it again."
     )
+
+
+def engine_as_stored(engine: Engine, data: BytesLike | None) -> Engine:
+    """An engine for the shape in `data`, the stored metadata. Raises StaleArrayError if more has changed."""
+    mine = engine.metadata
+    document = None if data is None else parse_document(data, str(document_path(engine)))
+    stored = same_array(engine.store_path, mine, document)
+    if not stored.grid.is_regular:
+        assert isinstance(mine, ArrayV3Metadata) and isinstance(stored, ArrayV3Metadata)
+        grown = dataclasses.replace(mine, shape=stored.shape, chunk_grid=stored.chunk_grid)
+        return _with_metadata(engine, grown)
+    return engine if stored.shape == mine.shape else _resized(engine, stored.shape)
 
 
 def _with_metadata(engine: Engine, metadata: ArrayMetadata) -> Engine:

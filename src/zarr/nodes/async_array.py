@@ -255,8 +255,17 @@ class AsyncArray(ArrayBase, Generic[M]):
         return self.metadata.attributes
 
     async def _change_attributes(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-        await self._engine_for_writing()
-        attributes = await change_attributes(self.store_path, self.metadata, change)
+        def check(document: dict[str, Any] | None) -> None:
+            if document is not None or self._was_stored:
+                array_shape.same_array(self.store_path, self.metadata, document)
+
+        if self.metadata.zarr_format == 3 and self.store.direct_access is None:
+            # The update reads the very document that tells whether the handle is stale.
+            attributes = await change_attributes(self.store_path, self.metadata, change, check)
+        else:
+            # With direct access a read is cheap, and unlike a lock it makes no folder for a removed array.
+            await self._engine_for_writing()
+            attributes = await change_attributes(self.store_path, self.metadata, change)
         self.metadata = self.metadata.update_attributes(attributes)  # type: ignore[assignment]
 
     async def update_attributes(self, new_attributes: Mapping[str, Any]) -> Self:

@@ -241,9 +241,14 @@ async def change_document(
 
 
 async def change_attributes(
-    store_path: StorePath, metadata: NodeMetadata, change: Callable[[Document], Document]
+    store_path: StorePath,
+    metadata: NodeMetadata,
+    change: Callable[[Document], Document],
+    check: Callable[[Document | None], object] = lambda _: None,
 ) -> Document:
     """Atomically replace a node's stored attributes by a function of them, and return the new ones.
+
+    In format 3, `check` first gets the node's stored document, or None, and may refuse by raising.
 
     Raises:
         NodeNotFoundError: The node has been removed, or replaced by one of another kind.
@@ -266,6 +271,7 @@ async def change_attributes(
         )
 
     async def change_v3(document: Document | None) -> Document:
+        check(document)
         if document is None or kind_of(document) != kind:
             raise gone()
         return {**document, "attributes": apply(document.get("attributes"))}
