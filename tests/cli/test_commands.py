@@ -148,3 +148,17 @@ def test_as_a_module_it_needs_no_extras_and_is_quiet_in_a_pipe(run):
     )
     result = subprocess.run([sys.executable, "-c", script, "copy", "data", "twin"], capture_output=True)
     assert (result.returncode, result.stderr, result.stdout[:8]) == (0, b"", b"all done")
+
+
+def test_the_options_of_the_destination_may_be_none_and_serve_the_intermediate(run, s3, monkeypatch):
+    zarr.create_array(f"{s3.url}/maps", data=DATA, chunks=(1, 5, 8), storage_options=s3.options)
+    mine = {"AWS_ENDPOINT_URL": s3.endpoint, "AWS_ACCESS_KEY_ID": "mine", "AWS_SECRET_ACCESS_KEY": "dummy"}
+    for name, value in mine.items():
+        monkeypatch.setenv(name, value)
+    s3.take_requests()
+    run(
+        f"rechunk {s3.url}/maps {s3.url}/series --chunks 6,1,1 --max-mem 0.5KiB --temp-store {s3.url}/temp",
+        *("--storage-options", json.dumps(s3.options), "--dest-storage-options", "{}"),
+    )
+    puts = {(r.key.partition("/")[0], r.signer[:4]) for r in s3.take_requests() if r.method == "PUT"}
+    assert puts == {("series", "mine"), ("temp", "mine")}

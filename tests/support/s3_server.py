@@ -57,6 +57,11 @@ class Bucket:
         """Answer requests for a key with an S3 error, which says that the bucket is in eu-north-1."""
         _ask(f"{self.endpoint}/_fail/{self.name}", "PUT", [method, key, status, code, times])
 
+    def mark_folders(self, *folders: str) -> None:
+        """Store an empty object for each name, which ends in a slash, as S3's console does."""
+        for folder in folders:
+            _ask(f"{self.endpoint}/{self.name}/{folder}", "PUT")
+
     def fill(self, keys: list[str]) -> None:
         """Store each key's own name under it, far more quickly than by requests."""
         _ask(f"{self.endpoint}/_fill/{self.name}", "PUT", keys)

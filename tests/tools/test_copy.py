@@ -4,6 +4,7 @@ import io
 import h5py
 import numcodecs
 import numpy as np
+import obstore
 import pytest
 from support.watched import UnlistableStore, WatchedStore, files_in
 
@@ -256,3 +257,31 @@ async def test_the_coroutines(source):
     )
     np.testing.assert_array_equal(await array.getitem(...), DATA)
     assert (await asynchronous.verify(dest)).arrays == 4
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_stale_consolidated_metadata_does_not_cut_a_copy_short(zarr_format, dest):
+    store = WatchedStore(MemoryStore())
+    array = zarr.create_array(store, name="run/t", data=[1, 2], zarr_format=zarr_format)
+    zarr.consolidate_metadata(store, path="run")
+    zarr.consolidate_metadata(store)
+    array.append([3])
+    zarr.create_array(store, name="late", data=[4], zarr_format=zarr_format)
+    zarr.copy_all(store, dest)
+    assert (dest["run/t"][:].tolist(), dest["late"][:].tolist()) == ([1, 2, 3], [4])
+
+
+def test_a_copy_below_new_groups_keeps_its_format(tmp_path):
+    zarr.copy(zarr.create_array({}, data=DATA, zarr_format=2), tmp_path / "new", name="run/t")
+    root = zarr.open_group(tmp_path / "new", mode="r")
+    assert (root.metadata.zarr_format, root["run/t"].metadata.zarr_format) == (2, 2)
+
+
+def test_objects_that_mark_folders_in_a_bucket_are_not_keys(s3):
+    remote = zarr.create_array(s3.url, name="t", data=[1], storage_options=s3.options).store
+    obstore.put(remote.store, "empty", b"")
+    s3.mark_folders("t/", "t/c/", "unused/")
+    copied = {}
+    zarr.copy_store(remote, copied)
+    assert sorted(copied) == ["empty", "t/c/0", "t/zarr.json", "zarr.json"]
+    assert [problem.key for problem in zarr.verify(remote).problems] == ["empty"]

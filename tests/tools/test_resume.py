@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import subprocess
@@ -138,3 +139,21 @@ def test_a_file_resumes_but_memory_starts_again(tmp_path):
         zarr.copy(source, tmp_path / name, **options, executor=(rest := Counting()))
         assert rest.count == remaining
         np.testing.assert_array_equal(zarr.open(tmp_path / name)[...], MAPS)
+
+
+def test_a_source_that_changed_without_a_change_of_size_is_copied_from_the_start(root, tmp_path):
+    os.utime(tmp_path / "source/a/c/0/0/0", (0, 0))  # The clock may not tick during this test.
+    interrupt("bytes", root, tmp_path / "dest")
+    root["a"][0] = -1
+    JOBS["bytes"](root, tmp_path / "dest")
+    np.testing.assert_array_equal(zarr.open(tmp_path / "dest")[...], root["a"][...])
+
+
+@pytest.mark.parametrize("wrap", [lambda store: store, zarr.storage.WrapperStore], ids=["direct", "awaited"])
+def test_a_chunk_that_vanishes_during_a_copy_is_an_error(root, tmp_path, wrap):
+    def remove_a_chunk(_):
+        (tmp_path / "source/a/c/5/0/0").unlink(missing_ok=True)
+
+    with pytest.raises(CopyError, match="a/c/5/0/0' vanished"):
+        zarr.copy(root["a"], wrap(zarr.storage.LocalStore(tmp_path / "dest")), log=remove_a_chunk)
+    assert not (tmp_path / "dest/zarr.json").exists()

@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numcodecs
 import numpy as np
@@ -133,3 +134,10 @@ def test_a_store_that_cannot_list(tmp_path):
     report = zarr.verify(UnlistableStore(LocalStore(tmp_path)))
     assert (found(report), report.chunks) == ({("chunk", "g/a/c/1/0")}, 3)
     assert "cannot be listed" in report.limits[0]
+
+
+def test_a_data_type_without_a_specification_is_verified_without_a_warning():
+    with pytest.warns(zarr.errors.UnstableSpecificationWarning):
+        array = zarr.create_array({}, data=np.array([b"ab"]))
+    with warnings.catch_warnings(action="error"):
+        assert zarr.verify(array).chunks == 1

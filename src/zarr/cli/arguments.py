@@ -63,9 +63,14 @@ def _add_transfer(parser: argparse.ArgumentParser, *, needs_chunks: bool) -> Non
     add("dest", metavar="DST", help=f"{_LOCATION}, which becomes the copy")
     add("--path", default="", help="the node's path inside SRC")
     add("--dest-path", help="the copy's path inside DST")
-    add("--dest-storage-options", type=_json_object, metavar="JSON", help="other options for DST")
+    add(
+        "--dest-storage-options",
+        type=_json_object,
+        metavar="JSON",
+        help="other options for DST and --temp-store",
+    )
     add("--chunks", type=_lengths, default=absent, required=needs_chunks, help="N,N,..., auto or keep")
-    add("--shards", type=_lengths, default=absent, help="N,N,..., auto or none")
+    add("--shards", type=_lengths, default=absent, help="N,N,..., auto, keep or none")
     add(
         "--compressor",
         dest="compressors",

@@ -24,8 +24,8 @@ from zarr.types import ZarrFormat
 _CHANGES = ("chunks", "shards", "compressors", "zarr_format")
 
 
-def _options_for(location: str, arguments: Namespace) -> Any:
-    return arguments.storage_options if "://" in location else None
+def _options_for(location: str, arguments: Namespace, own: Any = None) -> Any:
+    return (arguments.storage_options if own is None else own) if "://" in location else None
 
 
 def _source(arguments: Namespace) -> StorePath:
@@ -57,13 +57,13 @@ def _work(arguments: Namespace) -> Iterator[dict[str, Any]]:
 def _transfer(arguments: Namespace) -> dict[str, Any]:
     """The arguments that `copy` and `rechunk` share."""
     is_npy = arguments.source.lower().endswith(".npy") and "://" not in arguments.source
-    temp = arguments.temp_store
+    temp, own = arguments.temp_store, arguments.dest_storage_options
     return {
         "source": arguments.source if is_npy else _source(arguments),
         "dest": arguments.dest,
         "name": arguments.dest_path,
-        "storage_options": arguments.dest_storage_options or _options_for(arguments.dest, arguments),
-        "temp_store": temp and place_of(temp, "a", _options_for(temp, arguments)),
+        "storage_options": _options_for(arguments.dest, arguments) if own is None else own,
+        "temp_store": temp and place_of(temp, "a", _options_for(temp, arguments, own)),
         **{name: value for name, value in vars(arguments).items() if name in _CHANGES},
     }
 

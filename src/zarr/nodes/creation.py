@@ -21,7 +21,9 @@ from zarr.storage.path import StorePath, normalize_path
 from zarr.types import ZarrFormat
 
 
-async def choose_format(place: StorePath, zarr_format: ZarrFormat | None) -> ZarrFormat:
+async def choose_format(
+    place: StorePath, zarr_format: ZarrFormat | None, default: ZarrFormat | None = None
+) -> ZarrFormat:
     """The format for a new node: the one asked for, else that of the groups above it, else the default."""
     if (asked := check_format(zarr_format)) is not None:
         return asked
@@ -29,8 +31,8 @@ async def choose_format(place: StorePath, zarr_format: ZarrFormat | None) -> Zar
     for files in reversed(await map_concurrently(_node_files, above)):
         if files:
             return 3 if ZARR_JSON in files else 2
-    default: ZarrFormat = setting("default_zarr_format")
-    return default
+    chosen: ZarrFormat = default or setting("default_zarr_format")
+    return chosen
 
 
 async def _node_files(place: StorePath) -> list[str]:

@@ -16,8 +16,10 @@ from zarr.abc.store import Store, as_folder
 from zarr.engine.engine import Engine
 from zarr.indexing.grid import FixedDimension
 from zarr.metadata import ArrayMetadata
+from zarr.metadata.group import NodeMetadata
 from zarr.nodes.places import local_folder
 from zarr.nodes.stored import node_file
+from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import collect
 from zarr.storage.path import StorePath
 from zarr.storage.wrapper import WrapperStore
@@ -25,6 +27,7 @@ from zarr.types import Shape
 
 # What a string or another object is taken to need.
 _OBJECT_BYTES = 128
+_CANNOT_LIST = (NotImplementedError, PermissionError, io.UnsupportedOperation)
 
 
 def item_size(dtype: np.dtype[Any]) -> int:
@@ -48,10 +51,10 @@ class Listing(NamedTuple):
 
 
 def _knows_sizes(store: Store) -> bool:
-    """False for a store that would fetch each value to measure it."""
+    """False for a store that would fetch each value to measure it, or whose `get` may give other lengths."""
     kind = type(store)
     if isinstance(store, WrapperStore):
-        may_change_values = kind.get is not WrapperStore.get and kind.getsize is WrapperStore.getsize
+        may_change_values = store._overrides("get") and not store._overrides("getsize")
         return not may_change_values and _knows_sizes(store._store)
     return kind.getsize is not Store.getsize or kind.list_sizes is not Store.list_sizes
 
@@ -73,13 +76,32 @@ def list_place(place: StorePath, *, measure: bool = False) -> Listing | None:
         return Listing(sizes, digest([*sizes.items(), changed]))
     try:
         if measure or _knows_sizes(store):
-            listed = place.run(collect(store.list_sizes(prefix)))
+            listed = place.run(_measured_keys(store, prefix))
         else:
             listed = tuple((key, 0) for key in place.run(collect(store.list_prefix(prefix))))
-    except (NotImplementedError, PermissionError, io.UnsupportedOperation):
+    except _CANNOT_LIST:
         return None
     sizes = {key[len(prefix) :]: size for key, size in sorted(listed)}
     return Listing(sizes, digest(sizes.items()))
+
+
+async def _measured_keys(store: Store, prefix: str) -> tuple[tuple[str, int], ...]:
+    """Without the empty objects that mark folders in a bucket: obstore lists "a/" as "a", which is no key."""
+    listed = await collect(store.list_sizes(prefix))
+    empty = [key for key, size in listed if not size]
+    markers = {key for key, exists in zip(empty, await map_concurrently(store.exists, empty)) if not exists}
+    return tuple(pair for pair in listed if pair[0] not in markers)
+
+
+def lists_node(place: StorePath, metadata: NodeMetadata) -> bool:
+    """Whether a listing of a node's folder can be believed. A web server may answer with too few names."""
+    try:
+        store = place.store
+        return store.supports_listing and node_file(metadata) in place.run(
+            collect(store.list_dir(place.path))
+        )
+    except _CANNOT_LIST:
+        return False
 
 
 class StoredArray(NamedTuple):

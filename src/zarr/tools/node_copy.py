@@ -199,13 +199,10 @@ class NodeCopy:
 
 def _choose_format(source: Source, place: StorePath, asked: ZarrFormat | None) -> ZarrFormat:
     """The one asked for, else that of the hierarchy that the copy joins, else that of the source."""
-    if check_format(asked) is None:
-        if isinstance(source, SourceGroup) and kind_at(place) == "group":
-            return 3 if place.run(Files(place).node(3)) else 2
-        if not place.path:
-            own = source.group if isinstance(source, SourceGroup) else getattr(source, "metadata", None)
-            asked = getattr(own, "zarr_format", None)
-    return place.run(choose_format(place, asked))
+    if check_format(asked) is None and isinstance(source, SourceGroup) and kind_at(place) == "group":
+        return 3 if place.run(Files(place).node(3)) else 2
+    own = source.group if isinstance(source, SourceGroup) else getattr(source, "metadata", None)
+    return place.run(choose_format(place, asked, getattr(own, "zarr_format", None)))
 
 
 def _has_gaps(place: StorePath, found: str) -> bool:

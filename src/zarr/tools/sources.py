@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -18,7 +19,7 @@ from zarr.nodes.members import find_members
 from zarr.nodes.places import join
 from zarr.nodes.sources import as_source, layout_of, places_read_by
 from zarr.storage.path import StorePath
-from zarr.tools.listing import StoredArray, digest
+from zarr.tools.listing import StoredArray, digest, lists_node
 from zarr.tools.locations import node_at
 from zarr.types import Shape
 
@@ -104,7 +105,10 @@ class SourceGroup:
         """The members by relative path, each group before its own."""
         if self.place is None:
             return dict(_hdf5_members(self.group, "", deep, ()))
-        found = self.place.run(find_members(self.place, self.group, None if deep else 0))
+        # Consolidated metadata may be out of date, and a copy made from it would silently lack rows.
+        listable = lists_node(self.place, self.group)
+        group = dataclasses.replace(self.group, consolidated_metadata=None) if listable else self.group
+        found = self.place.run(find_members(self.place, group, None if deep else 0, not listable))
         return {path: _zarr_source(self.place / path, load()) for path, load in found.items()}
 
 

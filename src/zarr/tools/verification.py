@@ -182,9 +182,7 @@ class _Survey:
     def _array_stage(self, folder: str, metadata: ArrayMetadata, names: list[str], max_mem: int) -> Stage:
         array = StoredArray(metadata, self._place / folder)
         self.report.arrays += 1
-        document = metadata.to_dict()
-        codecs = document.get("codecs") or [*(document["filters"] or ()), document["compressor"]]
-        if not has_checksum(filter(None, codecs)):
+        if not has_checksum(_codecs_as_json(metadata)):
             self.report.limits.append(f"/{array.place.path} has no checksums: a changed value may go unseen.")
         if self._listed:
             places = array.objects(names)
@@ -200,6 +198,14 @@ class _Survey:
         guess = array.object_bytes
         runs, total = runs_of([size or guess for _, _, size in objects], max_mem)
         return Stage(len(runs), lambda number: partial(check_objects, array, objects[runs[number]]), total)
+
+
+def _codecs_as_json(metadata: ArrayMetadata) -> list[Any]:
+    if metadata.zarr_format == 3:
+        # Not the whole document: spelling some data types warns that they are being written.
+        return [codec.to_dict() for codec in metadata.codec_chain]
+    document: dict[str, Any] = metadata.to_dict()
+    return [*filter(None, [*(document["filters"] or ()), document["compressor"]])]
 
 
 def _name(key: str) -> str:
