@@ -8,6 +8,7 @@ import pytest
 import tensorstore
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.stores import in_forks
 from support.watched import WatchedStore, files_in
 
 import zarr
@@ -64,11 +65,16 @@ def test_memory_stays_within_the_bound(tmp_path):
     data = np.random.default_rng(0).integers(0, 256, (128, 512, 512), "u1")
     maps = zarr.create_array(tmp_path / "maps", data=data, chunks=(1, 512, 512))
     zarr.rechunk(maps[:2], {}, chunks=(2, 64, 64))
-    with zarr.config.set({"threading.max_workers": 2}):
+
+    def measure():
+        zarr.config.set({"threading.max_workers": 2})
         tracemalloc.start()
-        series = zarr.rechunk(maps, tmp_path / "series", chunks=(128, 32, 32), max_mem="8MiB")
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
+        zarr.rechunk(maps, tmp_path / "series", chunks=(128, 32, 32), max_mem="8MiB")
+        return tracemalloc.get_traced_memory()[1]
+
+    # In a child, without the threads that earlier tests left in the pool: each keeps its working memory.
+    (peak,) = in_forks(measure)
+    series = zarr.open_array(tmp_path / "series")
     assert peak < 8 << 20
     np.testing.assert_array_equal(series[...], data)
 
