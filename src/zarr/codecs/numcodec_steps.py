@@ -126,7 +126,7 @@ def _decode_nested_lists(codec: Any, data: memoryview, limit: int, count: int | 
 def _decode_pcodec(data: memoryview, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Decode into a buffer of the chunk's size. numcodecs would not say if the data is short or long."""
     values = np.empty(count, "i8" if dtype.kind in "mM" else dtype.newbyteorder("="))
-    progress = importlib.import_module("pcodec").standalone.simple_decompress_into(bytes(data), values)
+    progress = importlib.import_module("pcodec.standalone").simple_decompress_into(bytes(data), values)
     if progress.n_processed != count or not progress.finished:
         raise ValueError(f"the pcodec data does not hold exactly {count} values")
     return values
