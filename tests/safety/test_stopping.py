@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 import signal
+import sys
 import threading
 import time
 
@@ -132,6 +133,9 @@ async def test_a_write_that_waits_for_a_lock_can_be_cancelled(tmp_path, place):
 @pytest.mark.parametrize("place", PLACES)
 def test_ctrl_c_at_any_moment_leaves_no_lock_held(tmp_path, place):
     def child():
+        # A coverage tracer is not made to be interrupted while it holds its own lock.
+        sys.settrace(None)
+        threading.settrace(None)
         store, moments = PLACES[place](tmp_path), random.Random(0)
         plain = zarr.create_array(store, name="plain", shape=(8,), chunks=(4,), dtype="i4")
         sharded = zarr.create_array(store, name="sharded", shape=(8,), chunks=(2,), shards=(8,), dtype="i4")
@@ -143,6 +147,7 @@ def test_ctrl_c_at_any_moment_leaves_no_lock_held(tmp_path, place):
                 for number in range(50):
                     plain[2:] = sharded[3] = number % 2
                     plain.attrs["turn"] = [turn, number]
+                signal.setitimer(signal.ITIMER_REAL, 0)
             signal.setitimer(signal.ITIMER_REAL, 0)
             assert (locks._holders, leftovers(tmp_path)) == ({}, []), turn
 
