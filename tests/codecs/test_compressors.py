@@ -14,7 +14,17 @@ import pytest
 from support.chunks import assert_refused, assert_same, document, first_chunk, noise, read, round_trip, write
 
 import zarr.codecs
-from zarr.codecs import BloscCname, BloscCodec, BloscShuffle, Crc32cCodec, GzipCodec, blosc, deflate, native
+from zarr.codecs import (
+    BloscCname,
+    BloscCodec,
+    BloscShuffle,
+    Crc32cCodec,
+    GzipCodec,
+    blosc,
+    deflate,
+    native,
+    zstd,
+)
 
 DATA = noise(5000)
 
@@ -116,8 +126,8 @@ def test_snappy_without_imagecodecs_names_the_package(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other wheels may hide their C functions.")
 def test_the_wheels_export_what_the_fast_paths_need():
-    assert blosc._library() is not None and deflate._library() is not None
-    assert native.load_functions(numcodecs.blosc, no_such_function="v") is None
+    assert all(codec._library() is not None for codec in (blosc, deflate, zstd))
+    assert native.load_functions("numcodecs.blosc", no_such_function="v") is None
 
 
 @pytest.mark.parametrize("name", ["blosc", "gzip", "zlib"])

@@ -1,17 +1,27 @@
 """Frames as other encoders write them, and frames that are not whole."""
 
+import functools
+
 import numpy as np
 import pytest
 import zstandard
 
 import zarr
 from zarr.buffer import cpu
-from zarr.codecs import BytesCodec, TransposeCodec, ZstdCodec
+from zarr.codecs import BytesCodec, TransposeCodec, ZstdCodec, zstd
 from zarr.errors import CorruptChunkError
 
 compress = zstandard.ZstdCompressor(write_checksum=True).compress
 unsized = zstandard.ZstdCompressor(write_content_size=False).compress
 SKIPPABLE = b"\x53\x2a\x4d\x18\x02\0\0\0hi"
+
+
+@pytest.fixture(autouse=True, params=["numcodecs", "zstandard"])
+def decoder(request, monkeypatch):
+    """Where numcodecs' wheel hides its C functions, zstandard decodes."""
+    if request.param == "zstandard":
+        monkeypatch.setattr(zstd, "_library", lambda: None)
+        monkeypatch.setattr(zstd, "_contexts", functools.cache(zstd._Contexts))
 
 
 def array_with(size, encode):

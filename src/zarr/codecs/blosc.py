@@ -61,7 +61,7 @@ class BloscShuffle(StrEnum):
 def _library() -> SimpleNamespace | None:
     # On the main thread the bindings take a global lock and start threads that compete with the pool.
     return load_functions(
-        import_numcodecs().blosc,
+        "numcodecs.blosc",
         blosc_compress_ctx="iiinnppnsni",
         blosc_decompress_ctx="ippni",
         blosc_getitem="ipiip",

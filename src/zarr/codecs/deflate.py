@@ -31,7 +31,7 @@ def _bindings() -> ModuleType:
 def _library() -> SimpleNamespace | None:
     # The bindings stop after a stream without saying where, so they cannot tell that more follows.
     return load_functions(
-        _bindings(),
+        "deflate._deflate",
         libdeflate_alloc_decompressor="p",
         libdeflate_free_decompressor="vp",
         libdeflate_gzip_decompress_ex="ippnpnpp",

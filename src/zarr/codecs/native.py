@@ -7,7 +7,9 @@ functions do none of that, and ctypes releases the GIL around them. Not every pl
 from __future__ import annotations
 
 import ctypes
-from types import ModuleType, SimpleNamespace
+import importlib.machinery
+import importlib.util
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,16 +24,21 @@ _TYPES: dict[str, Any] = {
 }
 
 
-def load_functions(extension: ModuleType, **signatures: str) -> SimpleNamespace | None:
+def load_functions(extension: str, **signatures: str) -> SimpleNamespace | None:
     """The C functions that an extension module exports, or None if any of them is absent.
 
-    A signature is the result's type and then those of the arguments: `d`ouble, `i`nt, `n` for size_t,
-    `p`ointer, `s`tring or `v`oid.
+    The module, such as "numcodecs.zstd", is not imported, and neither is its package: that can take
+    longer than a first read does. A signature is the result's type and then those of the arguments:
+    `d`ouble, `i`nt, `n` for size_t, `p`ointer, `s`tring or `v`oid.
     """
+    package, _, module = extension.partition(".")
     try:
-        library = ctypes.CDLL(str(extension.__file__))
+        spec: Any = importlib.util.find_spec(package)
+        if module:
+            spec = importlib.machinery.PathFinder.find_spec(module, spec.submodule_search_locations)
+        library = ctypes.CDLL(str(spec.origin))
         functions = {name: library[name] for name in signatures}
-    except (OSError, AttributeError):
+    except (OSError, AttributeError, ValueError):
         return None
     for name, function in functions.items():
         function.restype, *argument_types = (_TYPES[letter] for letter in signatures[name])

@@ -32,7 +32,7 @@ _WORD = 8
 @functools.cache
 def _library() -> SimpleNamespace:
     library = load_functions(
-        require("zfpy", "codecs", "The zfp codec"),
+        require("zfpy", "codecs", "The zfp codec").__name__,
         stream_close="vp",
         stream_open="ppn",
         stream_rseek="vpn",

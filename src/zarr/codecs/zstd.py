@@ -9,11 +9,14 @@ import dataclasses
 import functools
 import struct
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
 from zarr.abc.metadata import parse_named_configuration
 from zarr.codecs.host import HostBytesCodec, check_size
+from zarr.codecs.native import load_functions, pointer
 from zarr.types import BytesLike
 
 if TYPE_CHECKING:
@@ -26,6 +29,38 @@ _HAS_CHECKSUM = 4
 # Up to this size, taking the GIL back after each chunk costs more than one extra copy.
 _SMALL_CHUNK = 128 << 10
 _STREAM_STEP = 1 << 20
+_SHORT = "the frame is shorter than its header says"
+
+
+@functools.cache
+def _library() -> SimpleNamespace | None:
+    # numcodecs builds zstd with its assembly, which decodes a sixth faster than zstandard's build does.
+    return load_functions(
+        "numcodecs.zstd",
+        ZSTD_createDCtx="p",
+        ZSTD_freeDCtx="np",
+        ZSTD_decompressDCtx="nppnpn",
+        ZSTD_isError="in",
+        ZSTD_getErrorName="sn",
+    )
+
+
+class _Decoder:
+    """One thread's state in numcodecs' zstd."""
+
+    def __init__(self, library: SimpleNamespace) -> None:
+        self._library, self._state = library, library.ZSTD_createDCtx()
+        if not self._state:
+            raise MemoryError
+        # Not at exit, when a daemon thread may still be using it.
+        weakref.finalize(self, library.ZSTD_freeDCtx, self._state).atexit = False
+
+    def decode(self, frames: BytesLike, into: memoryview) -> None:
+        library, size = self._library, len(into)
+        result = library.ZSTD_decompressDCtx(self._state, pointer(into), size, pointer(frames), len(frames))
+        if result != size:
+            reason = library.ZSTD_getErrorName(result).decode() if library.ZSTD_isError(result) else _SHORT
+            raise ValueError(f"the zstd data is damaged: {reason}")
 
 
 class _Contexts(threading.local):
@@ -34,9 +69,10 @@ class _Contexts(threading.local):
     def __init__(self) -> None:
         import zstandard
 
+        self.decoder = (library := _library()) and _Decoder(library)
         self.decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
         self.compressor = functools.lru_cache(maxsize=4)(zstandard.ZstdCompressor)
-        self.has_batches = "multi_decompress_to_buffer" in zstandard.backend_features
+        self.has_batches = "multi_compress_to_buffer" in zstandard.backend_features
 
 
 _contexts = functools.cache(_Contexts)
@@ -106,30 +142,33 @@ class ZstdCodec(HostBytesCodec):
         if _measure(data, 0) != (len(data), len(into)):
             return check_size(self.decode_bytes(data, len(into)), len(into))
         # With a complete frame and room for all of it, this is one pass that also checks the checksum.
-        if _contexts().decompressor.stream_reader(data).readinto(into) != len(into):
-            raise ValueError("the zstd frame is shorter than its header says")
+        if decoder := _contexts().decoder:
+            decoder.decode(data, into)
+        else:
+            _decode_start(data, into)
         return into
 
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
-        # Stopping early costs a copy, and would skip the checksum.
-        if stop > 0.8 * len(into) or _measure(data, 0) != (len(data), len(into)) or data[4] & _HAS_CHECKSUM:
+        # Stopping early costs a copy and the faster decoder, and would skip the checksum.
+        if stop > 0.7 * len(into) or _measure(data, 0) != (len(data), len(into)) or data[4] & _HAS_CHECKSUM:
             super().decode_part(data, into, start, stop)
-        elif _contexts().decompressor.stream_reader(data).readinto(into[:stop]) != stop:
-            raise ValueError("the zstd frame is shorter than its header says")
+        else:
+            _decode_start(data, into[:stop])
 
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
-        contexts = _contexts()
-        if size > _SMALL_CHUNK or not contexts.has_batches or not _all_plain(items, size):
+        if size <= _SMALL_CHUNK and (decoder := _contexts().decoder) and _all_plain(items, size):
+            decoder.decode(b"".join(items), into)
+        else:
             super().decode_joined(items, size, into)
-            return
-        sizes = struct.pack("=Q", size) * len(items)
-        chunks: Any = contexts.decompressor.multi_decompress_to_buffer(list(items), decompressed_sizes=sizes)
-        for position in range(len(items)):
-            into[position * size : (position + 1) * size] = chunks[position]
+
+
+def _decode_start(frame: BytesLike, into: memoryview) -> None:
+    if _contexts().decompressor.stream_reader(frame).readinto(into) != len(into):
+        raise ValueError(f"the zstd data is damaged: {_SHORT}")
 
 
 def _all_plain(items: Sequence[BytesLike], size: int) -> bool:
-    """Whether each item is exactly one frame of `size` bytes. The batch decoder ignores what follows one."""
+    """Whether each item is exactly one frame that states `size` bytes, so that none can shift the next."""
     return all([_measure(data, 0) == (len(data), size) for data in items])
 
 
