@@ -60,6 +60,31 @@ def test_plain_and_general_chains_store_the_same_bytes(compressor, shards):
     assert plain == general
 
 
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("compressor", ["raw", "blosc"])
+@pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "chunks"),
+    [((96, 240, 90), (24, 60, 30)), ((170, 90, 350), (170, 50, 30)), ((500_000,), (40_000,))],
+)
+def test_neighbouring_large_chunks_are_read_together(tmp_path, shape, chunks, sharded, compressor, workers):
+    model = np.arange(1, np.prod(shape) + 1, dtype="u4").reshape(shape)
+    model[tuple(map(slice, chunks))] = 0
+    shards = tuple(-(-n // size) * size for n, size in zip(shape, chunks)) if sharded else None
+    a = zarr.create_array(
+        tmp_path, data=model, chunks=chunks, shards=shards, compressors=COMPRESSORS[compressor]
+    )
+    step = chunks[-1] * 2 + 1
+    with zarr.config.set({"threading.max_workers": workers}):
+        for key in np.s_[..., 7::3, (..., slice(31, -5)), (..., slice(40, None, step)), (-1, ...), [80, 2]]:
+            same(a[key], model[key], strict=True)
+        if not sharded:
+            last = tmp_path / list(a.iter_chunk_keys())[-1]
+            last.write_bytes(last.read_bytes()[:-1])
+            with pytest.raises(CorruptChunkError, match=last.relative_to(tmp_path).as_posix()):
+                a[...]
+
+
 def test_a_value_of_a_large_raw_chunk_costs_its_own_bytes(tmp_path, monkeypatch):
     a, sizes = zarr.create_array(tmp_path, data=DATA, chunks=DATA.shape, compressors=None), []
     read_into = local_files.FileSnapshot.read_into

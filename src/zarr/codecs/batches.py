@@ -15,7 +15,7 @@ from zarr.codecs.chain import CodecChain, Corners
 from zarr.errors import PickleCodecDisabledError
 from zarr.indexing.copying import copy_rows
 from zarr.indexing.plan import Batch
-from zarr.runtime.pool import pool_size
+from zarr.runtime.pool import pool_size, spread
 from zarr.runtime.scratch import Scratch
 from zarr.types import BytesLike, Shape
 
@@ -29,6 +29,11 @@ _LARGEST_STACKED = 128 << 10
 # With more than this to do, a thread gets several batches, so that all finish at about the same time.
 _LARGEST_SINGLE_SHARE = 2 << 20
 _MOST_CHUNKS = 1024
+# Each uncompressed chunk of a batch may hold a file open.
+_MOST_OPEN = 8
+# Rows of up to this many bytes are slow to write when each is far from the last.
+_LONGEST_SHORT_ROW = 512
+_MOST_BYTES_IN_ROW = 16 << 20
 _LARGEST_RAW_BATCHED = 128 << 10
 # Codecs work in blocks of about this size, so no part of a smaller chunk can be skipped.
 _LARGEST_DECODED_WHOLE = 256 << 10
@@ -55,6 +60,33 @@ def batches_of(everything: Batch, chain: CodecChain, most_chunks: int = _MOST_CH
         fair_share //= 4
     size = max(min(fair_share, _MOST_BYTES, _MOST_BYTES_IN_ALL // pool_size()), _LEAST_BYTES)
     return everything.cut(min(max(size // chunk_bytes, 1), most_chunks))
+
+
+def batches_to_read(everything: Batch, chain: CodecChain, most_chunks: int = _MOST_CHUNKS) -> Iterator[Batch]:
+    """Like `batches_of`, for threads that fetch their own chunks, and write to one array."""
+    if everything.count == 1:
+        return iter([everything])
+    across = len(everything.runs[-1].chunks) if everything.runs else 1
+    share = everything.count // pool_size()
+    if reads_by_range(chain):
+        most = across if across > 1 else min(share, _MOST_BYTES // chain.nbytes)
+        batches = everything.cut(min(max(most, 1), _MOST_OPEN))
+    elif 1 < across <= share // 4 and _copies_as_row(chain, everything, across):
+        batches = everything.cut(across)
+    else:
+        batches = batches_of(everything, chain, most_chunks)
+    return spread(batches)
+
+
+def _copies_as_row(chain: CodecChain, batch: Batch, across: int) -> bool:
+    """Whether large chunks have such short rows that it pays to copy those of neighbours together."""
+    return (
+        batch.whole
+        and chain.plain
+        and chain.nbytes > _LARGEST_STACKED
+        and chain.shape[-1] * chain.strides[-1] <= _LONGEST_SHORT_ROW
+        and across * chain.nbytes <= min(_MOST_BYTES_IN_ROW, _MOST_BYTES_IN_ALL // pool_size())
+    )
 
 
 def reads_by_range(chain: CodecChain) -> bool:
@@ -105,6 +137,7 @@ def read_batch(
             decode_stack(chain, stored, scratch, in_place)
             return
         one_by_one = batch.count <= _MOST_ONE_BY_ONE or chain.nbytes > _LARGEST_STACKED
+        one_by_one = one_by_one and not (batch.is_row and _copies_as_row(chain, batch, batch.count))
         if one_by_one and batch.count > 1 and chain.plain and batch.runs is not None:
             _read_one_by_one(chain, batch, stored, out, chain.blank(1, scratch))
             return

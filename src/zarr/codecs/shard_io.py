@@ -15,6 +15,7 @@ from zarr.abc.ranges import merge_ranges
 from zarr.codecs.batches import (
     DamageError,
     batches_of,
+    batches_to_read,
     encode_batch,
     place_stack,
     read_batch,
@@ -41,8 +42,9 @@ def read_shard(format: ShardFormat, shard: Snapshot, index: Index, region: Regio
 
     def read(batch: Batch) -> None:
         positions = batch.positions(format.strides)
-        if reads_by_range(chain) and (extent := format.locate(index, positions, shard.size)[0]):
-            read_raw(chain, batch, shard, extent, out)
+        if reads_by_range(chain):
+            sources = [extent and (shard, *extent) for extent in format.locate(index, positions, shard.size)]
+            read_raw(chain, batch, sources, out)
         elif chain.raw and (start := _start_of_row(format, index, positions, shard.size)) is not None:
             with Scratch() as scratch:
                 data = shard.read_into(start, scratch.take(batch.count * chain.nbytes).data)
@@ -50,7 +52,7 @@ def read_shard(format: ShardFormat, shard: Snapshot, index: Index, region: Regio
         else:
             read_inner(format, batch, _fetch(shard, format.locate(index, positions, shard.size)), out)
 
-    for_each(read, batches_of(plan(region, format.dimensions), chain))
+    for_each(read, batches_to_read(plan(region, format.dimensions), chain))
 
 
 def read_inner(

@@ -8,17 +8,24 @@ from typing import Any
 from numpy.typing import NDArray
 
 from zarr.abc.direct import DirectAccess, Snapshot
-from zarr.codecs.batches import DamageError, encode_batch, fill_batch, read_batch, reads_by_range
+from zarr.codecs.batches import (
+    DamageError,
+    batches_to_read,
+    encode_batch,
+    fill_batch,
+    read_batch,
+    reads_by_range,
+)
 from zarr.codecs.raw_io import read_raw
 from zarr.codecs.shard_format import Index, ShardFormat
 from zarr.codecs.shard_io import read_shard
 from zarr.engine.editing import edit_object, replaces_whole
 from zarr.engine.index_cache import indexes
 from zarr.engine.layout import Layout
-from zarr.indexing.plan import Batch
+from zarr.indexing.plan import Batch, plan
 from zarr.indexing.region import Region
 from zarr.runtime.cancel import checkpoint
-from zarr.runtime.pool import for_each
+from zarr.runtime.pool import for_each, spread
 from zarr.runtime.scratch import Scratch
 
 _FILES_PER_BATCH = 128
@@ -37,17 +44,26 @@ def read(layout: Layout, access: DirectAccess, region: Region, out: NDArray[Any]
         except DamageError as damage:
             raise layout.corrupt(keys, damage) from damage.__cause__
 
-    for_each(read_objects, layout.batches(region, _FILES_PER_BATCH))
+    everything = plan(region, layout.dimensions)
+    if layout.sharded:
+        for_each(read_objects, spread(everything.cut(1)))
+    else:
+        for_each(read_objects, batches_to_read(everything, layout.chain(everything), _FILES_PER_BATCH))
 
 
 def _read_chunks(
     layout: Layout, access: DirectAccess, keys: list[str], batch: Batch, out: NDArray[Any]
 ) -> None:
     chain = layout.chain(batch)
-    if reads_by_range(chain) and (chunk := access.open(keys[0])) is not None:
-        with chunk:
-            layout.note_fetched(keys, [chunk])
-            read_raw(chain, batch, chunk, (0, chunk.size), out)
+    if reads_by_range(chain):
+        opened: list[Snapshot | None] = []
+        try:
+            opened.extend(map(access.open, keys))
+            layout.note_fetched(keys, opened)
+            read_raw(chain, batch, [chunk and (chunk, 0, chunk.size) for chunk in opened], out)
+        finally:
+            for chunk in filter(None, opened):
+                chunk.close()
         return
     stored = access.read_many(keys, chain.max_stored_size, chain.nbytes)
     layout.note_fetched(keys, stored)

@@ -39,6 +39,11 @@ class Batch:
         # The spans again, unless one of them is of points.
         self.runs: Sequence[RunSpan] | None = None if has_points else spans  # type: ignore[assignment]
 
+    @property
+    def is_row(self) -> bool:
+        """Whether this is a batch of runs whose chunks lie side by side along the last axis."""
+        return bool(self.runs) and len(self.spans[-1].chunks) == self.count
+
     def edges_apart(self) -> list[Batch]:
         """This batch as several, so that whole chunks do not share one with partly wanted ones."""
         if self.whole or self.count == 1:
@@ -102,11 +107,11 @@ class Batch:
         return positions
 
     def local_region(self) -> Region:
-        """For a batch of one chunk, the region counted from that chunk's corner."""
+        """For one chunk, or a batch of runs, the region counted from the first chunk's corner."""
         return tuple([span.local() for span in self.spans])
 
     def corners(self) -> tuple[list[int], list[int]]:
-        """For a batch of one chunk, the lowest and the highest wanted index in it along each axis."""
+        """The lowest and the highest index of `local_region` along each axis."""
         lows, highs = [0] * len(self.dimensions), [0] * len(self.dimensions)
         for part in self.local_region():
             if isinstance(part, Run):

@@ -25,6 +25,7 @@ R = TypeVar("R")
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _END: Any = object()
+_LANE_LENGTH, _LARGEST_WINDOW = 16, 256
 
 
 def pool_size() -> int:
@@ -205,6 +206,18 @@ def for_each(function: Callable[[T], object], items: Iterable[T]) -> None:
         finally:
             job.error = None
     cancel.checkpoint()
+
+
+def spread(items: Iterable[T]) -> Iterator[T]:
+    """The items, lazily, in an order in which those that run at the same time are not neighbours.
+
+    Threads that touch the same fresh page each clear one, and those that write to one folder queue up.
+    """
+    iterator, lanes = iter(items), pool_size()
+    while window := list(itertools.islice(iterator, min(_LANE_LENGTH * lanes, _LARGEST_WINDOW))):
+        length = -(-len(window) // lanes)
+        for first in range(length):
+            yield from window[first::length]
 
 
 def submit(task: Callable[[], None]) -> None:
