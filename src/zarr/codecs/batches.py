@@ -35,8 +35,6 @@ _MOST_OPEN = 8
 _LONGEST_SHORT_ROW = 512
 _MOST_BYTES_IN_ROW = 16 << 20
 _LARGEST_RAW_BATCHED = 128 << 10
-# Codecs work in blocks of about this size, so no part of a smaller chunk can be skipped.
-_LARGEST_DECODED_WHOLE = 256 << 10
 _NOT_DAMAGE = (ImportError, PickleCodecDisabledError)
 
 
@@ -141,7 +139,7 @@ def read_batch(
         if one_by_one and batch.count > 1 and chain.plain and batch.runs is not None:
             _read_one_by_one(chain, batch, stored, out, chain.blank(1, scratch))
             return
-        in_part = batch.count == 1 and chain.nbytes > _LARGEST_DECODED_WHOLE and not batch.whole
+        in_part = batch.count == 1 and chain.decodes_in_part and not batch.whole
         place_stack(
             batch, decode_stack(chain, stored, scratch, None, batch.corners() if in_part else None), out
         )
@@ -156,17 +154,31 @@ def _read_one_by_one(
 ) -> None:
     """Decode each chunk into the same memory, and copy from it while it is in the cache."""
     memory, chunk = chain.bytes_of(stack), _fields_of(stack, out)[0]
+    in_part = not batch.whole
     for position, (data, (window, inside)) in enumerate(zip(stored, batch.cells())):
         if data is None:
             out[window] = _fields_of(chain.fill.array, out)
             continue
-        try:
-            chain.decompress([data], memory)
-        except _NOT_DAMAGE:
-            raise
-        except Exception as error:
-            raise DamageError(str(error) or type(error).__name__, position) from error
+        decode_into(chain, data, memory, position, inside if in_part else None)
         copy_rows(chunk[inside], out[window])
+
+
+def decode_into(
+    chain: CodecChain, data: BytesLike, memory: memoryview, position: int = 0, inside: Any = None
+) -> None:
+    """Decompress one chunk of a plain chain, or at least what the slices `inside` take of it.
+
+    Raises DamageError, with `position`.
+    """
+    corners = None
+    if inside is not None and chain.decodes_in_part:
+        corners = [part.start for part in inside], [part.stop - 1 for part in inside]
+    try:
+        chain.decompress([data], memory, corners)
+    except _NOT_DAMAGE:
+        raise
+    except Exception as error:
+        raise DamageError(str(error) or type(error).__name__, position) from error
 
 
 def fill_batch(chain: CodecChain, shape: Shape, batch: Batch, out: NDArray[Any]) -> None:
@@ -197,5 +209,4 @@ def encode_batch(
         if old is not None:
             decode_stack(chain, old, scratch, stack)
         batch.scatter(values, _fields_of(stack, values))
-    # Without a fill value, other readers may show anything for an absent chunk.
-    return chain.encode(stack, keep_empty or chain.spec.fill_value is None)
+    return chain.encode(stack, keep_empty)

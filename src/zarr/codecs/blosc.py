@@ -195,18 +195,26 @@ class BloscCodec(Configured, HostBytesCodec):
             self.decode_exact(joined, into)
 
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
-        flags, size = _read_header(data)
-        library, typesize = _library(), max(data[3], 1)
-        first, count = start // typesize, -(-stop // typesize) - start // typesize
-        # Going block by block costs a copy, and only reaches whole items.
-        worth_it = stop - start < size // 2 and (first + count) * typesize <= size == len(into)
-        if not (worth_it and library and flags >> 5 != _SNAPPY_FORMAT):
-            super().decode_part(data, into, start, stop)
-        elif (
-            library.blosc_getitem(pointer(data), first, count, pointer(into[first * typesize :]))
-            != count * typesize
-        ):
-            raise ValueError("the blosc data is damaged")
+        # Going block by block costs a copy, so it must leave most of them out.
+        block_size = int.from_bytes(data[8:12], "little")
+        if stop - start + block_size > 0.6 * len(into) or not _decode_blocks(data, into, start, stop):
+            self.decode_exact(data, into)
+
+
+def _decode_blocks(data: BytesLike, into: memoryview, start: int, stop: int) -> bool:
+    """Decode only the blocks that hold a range, if that is possible, and return whether it was."""
+    flags, size = _read_header(data)
+    library, typesize = _library(), max(data[3], 1)
+    first, count = start // typesize, -(-stop // typesize) - start // typesize
+    # Only whole items can be asked for.
+    if not library or flags >> 5 == _SNAPPY_FORMAT or not (first + count) * typesize <= size == len(into):
+        return False
+    if (
+        library.blosc_getitem(pointer(data), first, count, pointer(into[first * typesize :]))
+        != count * typesize
+    ):
+        raise ValueError("the blosc data is damaged")
+    return True
 
 
 def _as_one_frame(items: Sequence[BytesLike], size: int) -> bytes | None:

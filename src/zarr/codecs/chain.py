@@ -27,6 +27,8 @@ from zarr.types import BytesLike, Shape
 # The lowest and the highest index along each axis of a chunk.
 Corners: TypeAlias = tuple[Sequence[int], Sequence[int]]
 
+# Codecs work in blocks of about this size, so no part of a smaller chunk can be skipped.
+_LARGEST_DECODED_WHOLE = 256 << 10
 _HOOKS = ("_decode_single", "_encode_single", "_decode_sync", "_encode_sync", "decode", "encode")
 
 
@@ -137,6 +139,8 @@ class CodecChain:
             and not has_spare_bits(self.spec.dtype)
             and all(is_stock(codec, TransposeCodec) for codec in filters)
         )
+        # Whether a chunk is so large that decoding only a part of it can pay.
+        self.decodes_in_part = self.plain and self.nbytes > _LARGEST_DECODED_WHOLE
         self.raw = self.plain and not compressors
         # The axes of a chunk in the order in which they are stored.
         self.order: Shape = tuple(range(len(self.shape)))
@@ -274,6 +278,8 @@ class CodecChain:
         """
         count = len(stack)
         memory = None if self.dtype.hasobject or not self.nbytes else self.bytes_of(stack)
+        # Without a fill value, other readers may show anything for an absent chunk.
+        keep_empty = keep_empty or self.spec.fill_value is None
         empty = set() if keep_empty else self.fill.empty_chunks(stack, memory)
         if memory is None or not self.plain:
             return [None if i in empty else self._encode_chunk(stack[i, ...]) for i in range(count)]

@@ -28,6 +28,7 @@ _RUN_LENGTH_BLOCK = 1
 _HAS_CHECKSUM = 4
 # Up to this size, taking the GIL back after each chunk costs more than one extra copy.
 _SMALL_CHUNK = 128 << 10
+_BLOCK = 128 << 10
 _STREAM_STEP = 1 << 20
 _SHORT = "the frame is shorter than its header says"
 
@@ -150,7 +151,8 @@ class ZstdCodec(HostBytesCodec):
 
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
         # Stopping early costs a copy and the faster decoder, and would skip the checksum.
-        if stop > 0.7 * len(into) or _measure(data, 0) != (len(data), len(into)) or data[4] & _HAS_CHECKSUM:
+        saves_little = stop - stop % -_BLOCK > 0.75 * len(into)
+        if saves_little or _measure(data, 0) != (len(data), len(into)) or data[4] & _HAS_CHECKSUM:
             super().decode_part(data, into, start, stop)
         else:
             _decode_start(data, into[:stop])

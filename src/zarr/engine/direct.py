@@ -60,7 +60,9 @@ def _read_chunks(
         try:
             opened.extend(map(access.open, keys))
             layout.note_fetched(keys, opened)
-            read_raw(chain, batch, [chunk and (chunk, 0, chunk.size) for chunk in opened], out)
+            read_raw(
+                chain, batch, [None if chunk is None else (chunk, 0, chunk.size) for chunk in opened], out
+            )
         finally:
             for chunk in filter(None, opened):
                 chunk.close()

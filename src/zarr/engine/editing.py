@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from zarr.abc.direct import Draft
 from zarr.codecs.batches import DamageError, encode_batch, takes_all_fields
+from zarr.codecs.chain import CodecChain
 from zarr.codecs.shard_io import write_shard
 from zarr.engine.layout import Layout
 from zarr.indexing.plan import Batch
 from zarr.indexing.region import covers
 from zarr.runtime.scratch import Scratch
+from zarr.types import BytesLike
 
 D = TypeVar("D", bound=Draft)
 
@@ -66,13 +68,23 @@ def _edit(
         format, region = layout.shard_format(piece), piece.local_region()
         write_shard(format, draft, region, values, ignore_old=ignore_old, keep_empty=keep_empty)
         return
-    chain, old = layout.chain(piece), None if ignore_old else draft.old
-    stored = None if old is None else old.read(0, min(old.size, chain.max_stored_size + 1))
+    chain = layout.chain(piece)
+    stored = None if ignore_old else read_old(chain, draft)
     with Scratch() as scratch:
         keep_empty = keep_empty or layout.config.write_empty_chunks
-        (encoded,) = encode_batch(chain, piece, [stored], values, scratch, keep_empty)
-        if encoded is None:
-            draft.remove()
-        else:
-            draft.append([encoded])
-            draft.commit()
+        store_chunk(draft, encode_batch(chain, piece, [stored], values, scratch, keep_empty)[0])
+
+
+def read_old(chain: CodecChain, draft: Draft) -> BytesLike | None:
+    """The chunk that a draft replaces, cut off just past the most that it can be. None if it is absent."""
+    old = draft.old
+    return None if old is None else old.read(0, min(old.size, chain.max_stored_size + 1))
+
+
+def store_chunk(draft: Draft, encoded: BytesLike | None) -> None:
+    """Finish a draft with an encoded chunk. None removes the key."""
+    if encoded is None:
+        draft.remove()
+    else:
+        draft.append([encoded])
+        draft.commit()

@@ -18,10 +18,13 @@ from zarr.engine import awaited_read, awaited_write, direct, handover
 from zarr.engine.keys import ChunkKeys
 from zarr.engine.layout import Layout
 from zarr.engine.pipeline import BatchedCodecPipeline
-from zarr.engine.quick import QuickReader
+from zarr.engine.quick_boxes import Boxes
+from zarr.engine.quick_read import QuickReader
+from zarr.engine.quick_write import QuickWriter
 from zarr.errors import ChunkNotFoundError
 from zarr.indexing.region import Region
 from zarr.metadata import ArrayMetadata, ChunkKeyEncoding
+from zarr.metadata.group import node_file
 from zarr.runtime.driver import offload
 from zarr.storage.path import StorePath
 from zarr.types import Shape
@@ -73,7 +76,30 @@ class Engine:
 
     @functools.cached_property
     def _quick_reader(self) -> QuickReader:
-        return QuickReader(self.layout(), self.config.read_missing_chunks and len(self.keys.candidates) == 1)
+        layout, settled = self.layout(), len(self.keys.candidates) == 1
+        return QuickReader(layout, Boxes(layout), self.config.read_missing_chunks and settled)
+
+    def write_quickly(self, key: Any, value: Any, document: bytes) -> bool:
+        """Store `value` at a small box, if that can be done at once, and return whether it was.
+
+        It is not, unless the array's stored metadata is still `document`.
+        """
+        access = self.store_path.store.direct_access
+        if access is None or self._hands_over or len(self.keys.candidates) > 1:
+            return False
+        if (box := self._quick_writer.accept(key, value)) is None:
+            return False
+        (stored,) = access.read_many([self.document_path.path], len(document), len(document))
+        return stored == document and self._quick_writer.write(access, box, value)
+
+    @functools.cached_property
+    def _quick_writer(self) -> QuickWriter:
+        return QuickWriter(self.layout(), Boxes(self.layout()))
+
+    @functools.cached_property
+    def document_path(self) -> StorePath:
+        """Where the array's metadata is."""
+        return self.store_path / node_file(self.metadata)
 
     async def read(self, region: Region, out: NDArray[Any], prototype: BufferPrototype) -> None:
         """Put the values of a region in `out`, an array that is aligned with it."""

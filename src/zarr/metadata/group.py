@@ -29,6 +29,13 @@ NodeMetadata: TypeAlias = "ArrayV2Metadata | ArrayV3Metadata | GroupMetadata"
 _KEYS = frozenset(("zarr_format", "node_type", "attributes", "consolidated_metadata"))
 
 
+def node_file(metadata: ArrayMetadata | GroupMetadata) -> str:
+    """The name of the file that makes a folder this node."""
+    if metadata.zarr_format == 3:
+        return ZARR_JSON
+    return ZGROUP if isinstance(metadata, GroupMetadata) else ZARRAY
+
+
 def parse_node(document: dict[str, Any], path: str | None = None) -> NodeMetadata:
     """The array or group that a `zarr.json` describes, or a `.zarray` or `.zgroup` with its "attributes".
 

@@ -25,17 +25,12 @@ from zarr.errors import StaleArrayError
 from zarr.indexing.selection import basic_selection
 from zarr.metadata import ArrayMetadata, ArrayV3Metadata, GroupMetadata, parse_node
 from zarr.metadata.documents import dump_document, parse_document, resize_document
-from zarr.nodes.stored import Document, node_file
+from zarr.nodes.stored import Document
 from zarr.storage.path import StorePath
 from zarr.types import BytesLike, Shape
 
 # Gets the engine of the array as it is stored, and whether its metadata is locked. Gives the new shape.
 _Decision = Callable[[Engine, bool], Awaitable[Shape]]
-
-
-def document_path(engine: Engine) -> StorePath:
-    """Where the array's metadata is."""
-    return engine.store_path / node_file(engine.metadata)
 
 
 def same_array(place: StorePath, mine: ArrayMetadata, document: Document | None) -> ArrayMetadata:
@@ -53,7 +48,7 @@ def same_array(place: StorePath, mine: ArrayMetadata, document: Document | None)
 def engine_as_stored(engine: Engine, data: BytesLike | None) -> Engine:
     """An engine for the shape in `data`, the stored metadata. Raises StaleArrayError if more has changed."""
     mine = engine.metadata
-    document = None if data is None else parse_document(data, str(document_path(engine)))
+    document = None if data is None else parse_document(data, str(engine.document_path))
     stored = same_array(engine.store_path, mine, document)
     if not stored.grid.is_regular:
         assert isinstance(mine, ArrayV3Metadata) and isinstance(stored, ArrayV3Metadata)
@@ -85,7 +80,7 @@ class _Reshaping:
 
     async def run(self, decide: _Decision) -> Engine:
         """Store the shape that `decide` gives, and return the engine for it."""
-        engine, key = self.before, document_path(self.before)
+        engine, key = self.before, self.before.document_path
         has_direct_access = key.store.direct_access is not None
 
         async def change(old: Buffer | None, attempt: Update) -> Buffer | None:

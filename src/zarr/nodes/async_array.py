@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 from zarr.abc.buffer import BufferPrototype, NDBuffer, default_buffer_prototype
 from zarr.abc.codec import CodecPipeline
 from zarr.abc.spec import ArrayConfig, ArrayConfigLike, parse_array_config
-from zarr.buffer import cuda
+from zarr.buffer import cpu, cuda
 from zarr.display.info import ArrayInfo, Stored
 from zarr.engine import device
 from zarr.engine.engine import Engine
@@ -29,7 +29,7 @@ from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
 from zarr.nodes.stored import change_attributes, read_array_metadata
 from zarr.registry import get_pipeline_class
-from zarr.runtime.driver import offload
+from zarr.runtime.driver import is_inline, offload
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import Shape, ShapeLike, ZarrFormat
@@ -118,7 +118,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         """The engine of the array as it is stored right now."""
         self.store._check_writable()
         engine = self._engine
-        data = await array_shape.document_path(engine).get_bytes()
+        data = await engine.document_path.get_bytes()
         if data is None and not self._was_stored:
             return engine
         checked = self._checked
@@ -172,8 +172,18 @@ class AsyncArray(ArrayBase, Generic[M]):
 
     async def setitem(self, selection: Any, value: Any, prototype: BufferPrototype | None = None) -> None:
         """Assign `value`, broadcast and cast as by NumPy, to any selection that NumPy takes."""
+        if prototype is None and is_inline() and self._write_quickly(selection, value):
+            return
         key, fields = select.split_fields(selection)
         await self._write(select.numpy_selection(key, self.shape), value, fields, prototype)
+
+    def _write_quickly(self, selection: Any, value: Any) -> bool:
+        # Only after a first write has found the stored metadata to be this handle's own.
+        engine, checked = self._engine, self._checked
+        if checked is None or checked[1] is not engine or checked[2] is not engine or not cpu.is_default():
+            return False
+        self.store._check_writable()
+        return engine.write_quickly(selection, value, checked[0])
 
     async def get_orthogonal_selection(
         self,

@@ -11,10 +11,10 @@ from zarr.buffer import cpu
 from zarr.errors import BaseZarrError, ContainsArrayError, ContainsGroupError
 from zarr.metadata import ArrayV2Metadata, ArrayV3Metadata, GroupMetadata
 from zarr.metadata.documents import ZARR_JSON, ZATTRS, ZGROUP, parse_document
-from zarr.metadata.group import NodeMetadata
+from zarr.metadata.group import NodeMetadata, node_file
 from zarr.nodes.places import RECORD, check_new_path, is_within, overlap, parents
 from zarr.nodes.removal import check_removable, holds_node, holds_unfinished_copy, remove_node
-from zarr.nodes.stored import Document, Files, change_document, check_format, node_file
+from zarr.nodes.stored import Document, Files, change_document, check_format
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.settings import setting
 from zarr.storage.path import StorePath, normalize_path

@@ -29,7 +29,7 @@ from zarr.metadata.documents import (
     parse_document,
     plain_json,
 )
-from zarr.metadata.group import NodeMetadata
+from zarr.metadata.group import NodeMetadata, node_file
 from zarr.metadata.tolerance import is_array
 from zarr.nodes.notices import warn
 from zarr.nodes.places import NODE_FILES, join, local_folder
@@ -125,13 +125,6 @@ def check_format(zarr_format: ZarrFormat | None) -> ZarrFormat | None:
     if zarr_format not in (2, 3, None):
         raise MetadataValidationError("zarr_format", "2, 3 or None", zarr_format)
     return zarr_format
-
-
-def node_file(metadata: NodeMetadata) -> str:
-    """The name of the file that makes a folder this node."""
-    if metadata.zarr_format == 3:
-        return ZARR_JSON
-    return ZGROUP if isinstance(metadata, GroupMetadata) else ZARRAY
 
 
 async def read_metadata(

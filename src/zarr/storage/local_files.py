@@ -135,7 +135,7 @@ class FileDraft(Draft):
     def try_lock(self) -> bool | None:
         """Steps 1 and 2 of the protocol, once. True if the lock is now held."""
         try:
-            descriptor = self._create_partial()
+            descriptor = _create(self._partial, self._durable)
         except PermissionError:
             # If a file can be made beside it, it is another user's. Wait for it, or remove it.
             probe = self._unique_name()
@@ -164,17 +164,10 @@ class FileDraft(Draft):
         self._fallback_lock = NamedLock(os.path.realpath(self._path))
         self._fallback_lock.__enter__()
         self._partial = self._unique_name()
-        self._descriptor = self._create_partial()
+        self._descriptor = _create(self._partial, self._durable)
 
     def _unique_name(self) -> str:
         return f"{self._path}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
-
-    def _create_partial(self) -> int:
-        try:
-            return os.open(self._partial, _CREATE, 0o666)
-        except FileNotFoundError:
-            _make_folder(os.path.dirname(self._partial), self._durable)
-            return os.open(self._partial, _CREATE, 0o666)
 
     @property
     def old(self) -> FileSnapshot | None:  # type: ignore[override]
@@ -262,7 +255,7 @@ def _replace_at_once(path: str, data: BytesLike) -> bool:
     """The protocol when nothing is in its way, in few steps. If this gives False, a FileDraft takes over."""
     partial = path + PARTIAL_SUFFIX
     try:
-        descriptor = os.open(partial, _CREATE, 0o666)
+        descriptor = _create(partial, False)
         try:
             if not posix.try_lock(descriptor):
                 return False
@@ -278,6 +271,14 @@ def _replace_at_once(path: str, data: BytesLike) -> bool:
     except BaseException:
         remove_if_abandoned(partial)
         raise
+
+
+def _create(path: str, durable: bool) -> int:
+    try:
+        return os.open(path, _CREATE, 0o666)
+    except FileNotFoundError:
+        _make_folder(os.path.dirname(path), durable)
+        return os.open(path, _CREATE, 0o666)
 
 
 def _make_folder(path: str, durable: bool) -> None:

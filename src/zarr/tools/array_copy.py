@@ -14,10 +14,11 @@ from zarr.buffer import cpu
 from zarr.codecs.chain import split_codecs
 from zarr.metadata import ArrayMetadata, ArrayV3Metadata
 from zarr.metadata.chunk_grids import RectilinearChunkGridMetadata
+from zarr.metadata.group import node_file
 from zarr.nodes.consolidated import forget_consolidated
 from zarr.nodes.places import NODE_JOB, RECORD, local_folder
 from zarr.nodes.removal import check_removable, remove_node
-from zarr.nodes.stored import Files, node_file
+from zarr.nodes.stored import Files
 from zarr.storage.local import LocalStore
 from zarr.storage.path import StorePath
 from zarr.tools.blocks import Blocks, common_edges, plan_passes, unravel

@@ -1,0 +1,107 @@
+"""The shortcut for small writes stores what the general path stores, and keeps its promises."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.layouts import quick
+
+import zarr
+from zarr.codecs import BloscCodec, TransposeCodec
+from zarr.engine.quick_write import QuickWriter
+from zarr.errors import CorruptChunkError, StaleArrayError
+
+same = np.testing.assert_array_equal
+ONES = np.ones(4, "i4")
+
+
+@pytest.fixture
+def taken(monkeypatch):
+    """The boxes that took the shortcut."""
+    boxes, write = [], QuickWriter.write
+    monkeypatch.setattr(QuickWriter, "write", lambda *args: boxes.append(args[2]) or write(*args))
+    return boxes
+
+
+def used(store, **options):
+    """A handle that has written once, which is when the shortcut opens."""
+    array = zarr.create_array(store, **{"shape": (10,), "chunks": (4,), "dtype": "i4", **options})
+    array[...] = 7
+    return array
+
+
+def part_of(length):
+    starts = st.integers(0, length - 1)
+    return starts | starts.flatmap(
+        lambda start: st.integers(start + 1, length).map(lambda n: slice(start, n))
+    )
+
+
+@quick(60)
+@given(
+    writes=st.lists(
+        st.tuples(part_of(7), part_of(5), st.integers(0, 2), st.booleans()), min_size=1, max_size=6
+    ),
+    options=st.sampled_from(
+        [
+            {},
+            {"compressors": None},
+            {"compressors": BloscCodec(), "fill_value": 1},
+            {"filters": [TransposeCodec(order=(1, 0))]},
+            {"config": {"write_empty_chunks": True}},
+            {"zarr_format": 2, "fill_value": None},
+        ]
+    ),
+)
+def test_the_same_bytes_are_stored(taken, writes, options):
+    stores, layout = ({}, {}), {"shape": (7, 5), "chunks": (3, 3), **options}
+    fast, general = (used(store, **layout) for store in stores)
+    taken.clear()
+    for *key, top, flipped in writes:
+        shape = np.empty((7, 5))[tuple(key)].shape
+        value = np.asarray(np.arange(np.prod(shape, dtype=int), dtype="i4").reshape(shape) % (top + 1))
+        value = np.asarray(np.flip(value)) if flipped else value
+        fast[tuple(key)] = value
+        general.set_basic_selection(tuple(key), value)
+    assert len(taken) == len(writes)
+    assert stores[0] == stores[1]
+
+
+def test_a_replaced_removed_or_shrunk_array_is_noticed(tmp_path, taken):
+    array = used(tmp_path)
+    array[4:8] = ONES
+    zarr.open_array(tmp_path).resize((5,))
+    with pytest.raises(StaleArrayError, match="shrunk"):
+        array[4:8] = ONES
+    array = used(tmp_path, overwrite=True)
+    zarr.create_array(tmp_path, shape=(10,), dtype="f8", overwrite=True)
+    with pytest.raises(StaleArrayError, match="replaced"):
+        array[4:8] = ONES
+    array = used(tmp_path, overwrite=True)
+    (tmp_path / "zarr.json").unlink()
+    with pytest.raises(StaleArrayError, match="removed"):
+        array[4:8] = ONES
+    assert len(taken) == 1
+
+
+def test_a_damaged_chunk_is_reported_unless_all_of_it_is_replaced(tmp_path, taken):
+    array = used(tmp_path)
+    for key in "12":
+        (tmp_path / "c" / key).write_bytes(b"junk")
+    with pytest.raises(CorruptChunkError, match="c/1"):
+        array[4:6] = ONES[:2]
+    assert (tmp_path / "c/1").read_bytes() == b"junk"
+    array[4:8], array[8:] = ONES, ONES[:2]
+    same(array[...], [7] * 4 + [1] * 6)
+    assert len(taken) == 3
+
+
+def test_threads_that_share_chunks_keep_each_others_values(tmp_path, taken):
+    array = used(tmp_path, shape=(40, 8192), chunks=(20, 4096))
+    model = np.arange(40 * 8192, dtype="i4").reshape(40, 8192)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda row: array.__setitem__(row, model[row]), range(40)))
+    same(array[...], model)
+    assert len(taken) == 40
