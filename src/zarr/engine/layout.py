@@ -19,6 +19,7 @@ from zarr.indexing.plan import Batch, plan
 from zarr.indexing.region import Region
 from zarr.metadata import ArrayMetadata
 from zarr.metadata.chunk_keys import ChunkKeyEncoding, DefaultChunkKeyEncoding, V2ChunkKeyEncoding
+from zarr.runtime.pool import spread
 from zarr.storage.path import StorePath
 from zarr.types import Shape
 
@@ -81,7 +82,7 @@ class Layout:
             return everything.cut(1)
         chain = self.chain(everything)
         parts = everything.edges_apart() if edges_apart else [everything]
-        return itertools.chain.from_iterable([batches_of(part, chain, most_chunks) for part in parts])
+        return itertools.chain.from_iterable([spread(batches_of(part, chain, most_chunks)) for part in parts])
 
     def keys(self, batch: Batch) -> list[str]:
         """The keys of a batch's stored objects, in the order of its stack."""

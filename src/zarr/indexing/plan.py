@@ -45,11 +45,12 @@ class Batch:
         return bool(self.runs) and len(self.spans[-1].chunks) == self.count
 
     def edges_apart(self) -> list[Batch]:
-        """This batch as several, so that whole chunks do not share one with partly wanted ones."""
+        """This batch as several, so that whole chunks come first, and apart from partly wanted ones."""
         if self.whole or self.count == 1:
             return [self]
         choices: list[Sequence[Span]] = [span.ends_apart() for span in self.spans]
-        return [Batch(spans, self.dimensions) for spans in itertools.product(*choices)]
+        parts = [Batch(spans, self.dimensions) for spans in itertools.product(*choices)]
+        return sorted(parts, key=lambda part: not part.whole)
 
     def cut(self, most: int) -> Iterator[Batch]:
         """Batches of at most `most` chunks of one shape, lazily, in C order."""

@@ -18,11 +18,11 @@ from zarr.abc.store import ByteRequest, as_folder
 from zarr.runtime.driver import offload
 from zarr.storage import local_posix
 from zarr.storage.blocking import BlockingStore
+from zarr.storage.local_access import FolderAccess
 from zarr.storage.local_files import (
     ABSENT,
     PARTIAL_SUFFIX,
     FileDraft,
-    FolderAccess,
     remove_if_abandoned,
 )
 from zarr.types import AccessModeLiteral

@@ -21,31 +21,26 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import shutil
 import stat
-import threading
 import time
 from collections.abc import Sequence
 from typing import Self
 
-from zarr.abc.direct import DirectAccess, Draft, Snapshot
+from zarr.abc.direct import Draft, Snapshot
 from zarr.runtime import pool
 from zarr.runtime.cancel import checkpoint, current
 from zarr.runtime.locks import NamedLock, wait_for
-from zarr.settings import setting
 from zarr.storage import local_posix as posix
-from zarr.storage.path import check_key
 from zarr.types import BytesLike
 
 PARTIAL_SUFFIX = ".zarr-partial"
 
 _BINARY = getattr(os, "O_BINARY", 0)
-_READ = os.O_RDONLY | _BINARY | getattr(os, "O_NONBLOCK", 0)  # so that a named pipe cannot hang a reader
+READ = os.O_RDONLY | _BINARY | getattr(os, "O_NONBLOCK", 0)  # so that a named pipe cannot hang a reader
 _CREATE = os.O_RDWR | os.O_CREAT | _BINARY | getattr(os, "O_NOFOLLOW", 0)
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG})
-# Chunks up to the first size are read by a guess at their stored size. The allocator is slow past the second.
-_LARGEST_GUESSED, _LARGEST_GUESS = 512 << 10, 120 << 10
 _LARGEST_FREED_AT_ONCE = 1 << 20
-_LONGEST_TURN = 0.005
 _COPY_STEP = 8 << 20
 # Timestamps can be this coarse, and inodes are reused, so a younger file's `stat` may equal its successor's.
 _SETTLED_NS = 3 * 10**9
@@ -97,7 +92,7 @@ class FileSnapshot(Snapshot):
 def open_file(path: str) -> FileSnapshot | None:
     """A snapshot of a file, or None if there is none."""
     try:
-        descriptor = os.open(path, _READ)
+        descriptor = os.open(path, READ)
     except OSError as error:
         if error.errno in ABSENT or os.path.isdir(path):
             return None
@@ -114,7 +109,7 @@ class FileDraft(Draft):
 
     def __init__(self, path: str, durable: bool) -> None:
         self._path, self._durable = path, durable
-        self._partial = path + PARTIAL_SUFFIX
+        self.partial = path + PARTIAL_SUFFIX
         self._descriptor = -1
         self._fallback_lock: NamedLock | None = None
         self._thread_locks = current.locks
@@ -128,27 +123,29 @@ class FileDraft(Draft):
                 self._lock_in_process()
         except BaseException:
             self.__exit__()
-            remove_if_abandoned(self._partial)
+            remove_if_abandoned(self.partial)
             raise
         return self
 
     def try_lock(self) -> bool | None:
         """Steps 1 and 2 of the protocol, once. True if the lock is now held."""
         try:
-            descriptor = _create(self._partial, self._durable)
+            descriptor = _create(self.partial, self._durable)
+        except BlockingIOError:
+            return None
         except PermissionError:
             # If a file can be made beside it, it is another user's. Wait for it, or remove it.
             probe = self._unique_name()
             os.close(os.open(probe, _CREATE, 0o666))
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(probe)
-            _remove_unless_held(self._partial)
+            _remove_unless_held(self.partial)
             return None
         try:
             if posix.try_lock(descriptor):
                 status = os.fstat(descriptor)
                 with contextlib.suppress(FileNotFoundError):
-                    if os.path.samestat(status, os.stat(self._partial)):
+                    if os.path.samestat(status, os.stat(self.partial)):
                         self._descriptor, descriptor = descriptor, -1
                         if status.st_size:
                             os.ftruncate(self._descriptor, 0)
@@ -160,11 +157,11 @@ class FileDraft(Draft):
 
     def _lock_in_process(self) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(self._partial)
+            os.unlink(self.partial)
         self._fallback_lock = NamedLock(os.path.realpath(self._path))
         self._fallback_lock.__enter__()
-        self._partial = self._unique_name()
-        self._descriptor = _create(self._partial, self._durable)
+        self.partial = self._unique_name()
+        self._descriptor = _create(self.partial, self._durable)
 
     def _unique_name(self) -> str:
         return f"{self._path}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
@@ -204,9 +201,9 @@ class FileDraft(Draft):
             self._close_old()
             posix.close(descriptor)
         try:
-            os.replace(self._partial, self._path)
+            os.replace(self.partial, self._path)
         except OSError:
-            os.unlink(self._partial)
+            os.unlink(self.partial)
             raise
         finally:
             if self._fallback_lock is None:
@@ -237,7 +234,7 @@ class FileDraft(Draft):
         if descriptor >= 0 and self._fallback_lock is None:
             # No call comes before the unlink, so Ctrl-C cannot leave the name locked.
             try:
-                os.unlink(self._partial)
+                os.unlink(self.partial)
             except OSError:
                 pass
             finally:
@@ -246,12 +243,12 @@ class FileDraft(Draft):
             if descriptor >= 0:
                 posix.close(descriptor)
                 with contextlib.suppress(OSError):
-                    os.unlink(self._partial)
+                    os.unlink(self.partial)
             self._fallback_lock.__exit__()
         self._thread_locks.discard(self)
 
 
-def _replace_at_once(path: str, data: BytesLike) -> bool:
+def replace_at_once(path: str, data: BytesLike) -> bool:
     """The protocol when nothing is in its way, in few steps. If this gives False, a FileDraft takes over."""
     partial = path + PARTIAL_SUFFIX
     try:
@@ -274,11 +271,18 @@ def _replace_at_once(path: str, data: BytesLike) -> bool:
 
 
 def _create(path: str, durable: bool) -> int:
-    try:
-        return os.open(path, _CREATE, 0o666)
-    except FileNotFoundError:
-        _make_folder(os.path.dirname(path), durable)
-        return os.open(path, _CREATE, 0o666)
+    # Twice, because an empty folder can be replaced by a full one just as the file is made in it.
+    for _ in range(2):
+        try:
+            return os.open(path, _CREATE, 0o666)
+        except FileNotFoundError:
+            folder = os.path.dirname(path)
+            temporary = folder_under_lock(folder + PARTIAL_SUFFIX)
+            # Making the folder now would be safe, but would waste the work of the one who is filling it.
+            if os.access(temporary, os.F_OK) and remove_if_abandoned(temporary):
+                raise BlockingIOError(errno.EAGAIN, "Its folder is being written", path) from None
+            _make_folder(folder, durable)
+    return os.open(path, _CREATE, 0o666)
 
 
 def _make_folder(path: str, durable: bool) -> None:
@@ -296,122 +300,40 @@ def _make_folder(path: str, durable: bool) -> None:
         posix.sync_folder(os.path.dirname(path))
 
 
-def remove_if_abandoned(partial_path: str) -> None:
-    """Remove a temporary file, unless a living writer holds it."""
+def folder_under_lock(partial_path: str) -> str:
+    """The temporary folder that belongs to whoever holds a temporary file. See `local_folders`."""
+    return partial_path + PARTIAL_SUFFIX
+
+
+def remove_if_abandoned(partial_path: str) -> bool:
+    """Remove a temporary file and its folder, unless a living writer holds it. Returns whether one does."""
     with contextlib.suppress(OSError):
+        if partial_path.endswith(folder_under_lock(PARTIAL_SUFFIX)) and os.path.isdir(partial_path):
+            # The folder itself, which may have lost its file.
+            partial_path = partial_path.removesuffix(PARTIAL_SUFFIX)
+            os.close(os.open(partial_path, _CREATE, 0o666))
         try:
-            _remove_unless_held(partial_path)
+            return _remove_unless_held(partial_path)
         except posix.NoLocksError:
             if time.time() - os.stat(partial_path).st_mtime > _ABANDONED_SECONDS:
-                os.unlink(partial_path)
+                _remove_partial(partial_path)
+    return False
 
 
-def _remove_unless_held(partial_path: str) -> None:
+def _remove_unless_held(partial_path: str) -> bool:
     with contextlib.suppress(FileNotFoundError):
         # NFS locks only what is open for writing, but another user's file may only be readable.
-        descriptor = os.open(partial_path, _READ | (os.O_RDWR if os.access(partial_path, os.W_OK) else 0))
+        descriptor = os.open(partial_path, READ | (os.O_RDWR if os.access(partial_path, os.W_OK) else 0))
         try:
-            if posix.try_lock(descriptor) and os.path.samestat(os.fstat(descriptor), os.stat(partial_path)):
-                os.unlink(partial_path)
+            if not posix.try_lock(descriptor):
+                return True
+            if os.path.samestat(os.fstat(descriptor), os.stat(partial_path)):
+                _remove_partial(partial_path)
         finally:
             posix.close(descriptor)
+    return False
 
 
-class FolderAccess(DirectAccess):
-    """Direct access to the files below a folder."""
-
-    _reading = threading.Lock()
-
-    def __init__(self, folder: str, fsync: bool | None) -> None:
-        self.folder = self.lock_scope = folder
-        self._start = os.path.join(folder, "")
-        self._fsync = fsync
-
-    def path_of(self, key: str) -> str:
-        """Where a key is on disk. Raises ValueError if that is outside the folder."""
-        return self._start + check_key(key)
-
-    def open(self, key: str) -> FileSnapshot | None:
-        return open_file(self.path_of(key))
-
-    def read(self, key: str) -> BytesLike | None:
-        snapshot = self.open(key)
-        if snapshot is None:
-            return None
-        with snapshot:
-            return snapshot.read(0, snapshot.size)
-
-    def read_many(self, keys: Sequence[str], most: int, typical: int) -> list[BytesLike | None]:
-        if typical > _LARGEST_GUESSED:
-            return [self._read_start(key, most + 1) for key in keys]
-        guess = min(typical + 4096, _LARGEST_GUESS)
-        # Threads that both make many short calls keep putting each other to sleep over the GIL, so they
-        # take turns. The wait is short, so that they still overlap on a slow file system.
-        my_turn = len(keys) > 16 and self._reading.acquire(timeout=_LONGEST_TURN)
-        try:
-            return self._read_by_guess(keys, guess, most)
-        finally:
-            if my_turn:
-                self._reading.release()
-
-    def _read_by_guess(self, keys: Sequence[str], guess: int, most: int) -> list[BytesLike | None]:
-        # Without asking for each size first: the calls cost more than the bytes do.
-        start = self._start
-        values: list[BytesLike | None] = []
-        for key in keys:
-            try:
-                descriptor = os.open(start + check_key(key), _READ)
-                try:
-                    data: BytesLike = os.read(descriptor, guess)
-                    if len(data) == guess:
-                        larger = FileSnapshot(descriptor, os.fstat(descriptor))
-                        data = larger.read(0, min(larger.size, most + 1))
-                finally:
-                    os.close(descriptor)
-                values.append(data)
-            except FileNotFoundError:
-                values.append(None)
-            except OSError:
-                values.append(self._read_start(key, most + 1))
-        return values
-
-    def _read_start(self, key: str, size: int) -> BytesLike | None:
-        snapshot = self.open(key)
-        if snapshot is None:
-            return None
-        with snapshot:
-            return snapshot.read(0, min(snapshot.size, size))
-
-    def _writable_path(self, key: str) -> str:
-        if key.endswith((PARTIAL_SUFFIX, "/")) or not key:
-            raise ValueError(f"The key {key!r} cannot be a file in {self.folder}. Choose another name.")
-        return self._start + check_key(key)
-
-    @property
-    def _durable(self) -> bool:
-        return setting("storage", "fsync") if self._fsync is None else self._fsync
-
-    def edit(self, key: str) -> FileDraft:
-        return FileDraft(self._writable_path(key), self._durable)
-
-    def put(self, key: str, data: BytesLike) -> None:
-        with self.edit(key) as draft:
-            draft.append([data])
-            draft.commit()
-
-    def discard(self, key: str) -> None:
-        path = self.path_of(key)
-        if os.path.lexists(path) and (os.path.islink(path) or not os.path.isdir(path)):
-            with self.edit(key) as draft:
-                draft.remove()
-
-    def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
-        quickly = posix.available and not self._durable
-        for key, data in zip(keys, values):
-            checkpoint()
-            if data is None or not quickly or not _replace_at_once(self._writable_path(key), data):
-                self._put_or_discard(key, data)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(FolderAccess, "_reading", threading.Lock()))
+def _remove_partial(partial_path: str) -> None:
+    shutil.rmtree(folder_under_lock(partial_path), ignore_errors=True)
+    os.unlink(partial_path)

@@ -1,0 +1,134 @@
+"""Direct access to the files below a folder: which key is where, and the way to read or write many."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Sequence
+
+from zarr.abc.direct import DirectAccess
+from zarr.runtime.cancel import checkpoint
+from zarr.settings import setting
+from zarr.storage import local_posix as posix
+from zarr.storage.local_files import PARTIAL_SUFFIX, READ, FileDraft, FileSnapshot, open_file, replace_at_once
+from zarr.storage.local_folders import write_new_folder
+from zarr.storage.path import check_key
+from zarr.types import BytesLike
+
+# Chunks up to the first size are read by a guess at their stored size. The allocator is slow past the second.
+_LARGEST_GUESSED, _LARGEST_GUESS = 512 << 10, 120 << 10
+_LONGEST_TURN = 0.005
+# Locking a folder costs about as much as locking this many files.
+_FEWEST_IN_NEW_FOLDER = 6
+
+
+class FolderAccess(DirectAccess):
+    """Direct access to the files below a folder."""
+
+    _reading = threading.Lock()
+
+    def __init__(self, folder: str, fsync: bool | None) -> None:
+        self.folder = self.lock_scope = folder
+        self._start = os.path.join(folder, "")
+        self._fsync = fsync
+
+    def path_of(self, key: str) -> str:
+        """Where a key is on disk. Raises ValueError if that is outside the folder."""
+        return self._start + check_key(key)
+
+    def open(self, key: str) -> FileSnapshot | None:
+        return open_file(self.path_of(key))
+
+    def read(self, key: str) -> BytesLike | None:
+        snapshot = self.open(key)
+        if snapshot is None:
+            return None
+        with snapshot:
+            return snapshot.read(0, snapshot.size)
+
+    def read_many(self, keys: Sequence[str], most: int, typical: int) -> list[BytesLike | None]:
+        if typical > _LARGEST_GUESSED:
+            return [self._read_start(key, most + 1) for key in keys]
+        guess = min(typical + 4096, _LARGEST_GUESS)
+        # Threads that both make many short calls keep putting each other to sleep over the GIL, so they
+        # take turns. The wait is short, so that they still overlap on a slow file system.
+        my_turn = len(keys) > 16 and self._reading.acquire(timeout=_LONGEST_TURN)
+        try:
+            return self._read_by_guess(keys, guess, most)
+        finally:
+            if my_turn:
+                self._reading.release()
+
+    def _read_by_guess(self, keys: Sequence[str], guess: int, most: int) -> list[BytesLike | None]:
+        # Without asking for each size first: the calls cost more than the bytes do.
+        start = self._start
+        values: list[BytesLike | None] = []
+        for key in keys:
+            try:
+                descriptor = os.open(start + check_key(key), READ)
+                try:
+                    data: BytesLike = os.read(descriptor, guess)
+                    if len(data) == guess:
+                        larger = FileSnapshot(descriptor, os.fstat(descriptor))
+                        data = larger.read(0, min(larger.size, most + 1))
+                finally:
+                    os.close(descriptor)
+                values.append(data)
+            except FileNotFoundError:
+                values.append(None)
+            except OSError:
+                values.append(self._read_start(key, most + 1))
+        return values
+
+    def _read_start(self, key: str, size: int) -> BytesLike | None:
+        snapshot = self.open(key)
+        if snapshot is None:
+            return None
+        with snapshot:
+            return snapshot.read(0, min(snapshot.size, size))
+
+    def _writable_path(self, key: str) -> str:
+        if key.endswith((PARTIAL_SUFFIX, "/")) or not key:
+            raise ValueError(f"The key {key!r} cannot be a file in {self.folder}. Choose another name.")
+        return self._start + check_key(key)
+
+    @property
+    def _durable(self) -> bool:
+        return setting("storage", "fsync") if self._fsync is None else self._fsync
+
+    def edit(self, key: str) -> FileDraft:
+        return FileDraft(self._writable_path(key), self._durable)
+
+    def put(self, key: str, data: BytesLike) -> None:
+        with self.edit(key) as draft:
+            draft.append([data])
+            draft.commit()
+
+    def discard(self, key: str) -> None:
+        path = self.path_of(key)
+        if os.path.lexists(path) and (os.path.islink(path) or not os.path.isdir(path)):
+            with self.edit(key) as draft:
+                draft.remove()
+
+    def _is_new(self, folder: str) -> bool:
+        # Not the store's own folder, whose temporary one would lie outside it.
+        return folder.startswith(self._start) and not os.path.lexists(folder)
+
+    def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
+        quickly = posix.available and not self._durable
+        items = zip(list(map(self._writable_path, keys)), keys, values)
+        for folder, group in itertools.groupby(items, lambda item: item[0].rpartition("/")[0]):
+            neighbours = list(group)
+            if quickly and len(neighbours) >= _FEWEST_IN_NEW_FOLDER and self._is_new(folder):
+                files = {path[len(folder) + 1 :]: data for path, _, data in neighbours if data is not None}
+                if not files or write_new_folder(folder, files):
+                    continue
+            for path, key, data in neighbours:
+                checkpoint()
+                if data is None or not quickly or not replace_at_once(path, data):
+                    self._put_or_discard(key, data)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(FolderAccess, "_reading", threading.Lock()))

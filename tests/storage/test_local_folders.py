@@ -1,0 +1,121 @@
+"""Many chunks in a folder that is not there yet are stored by one rename."""
+
+import errno
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from support.faults import eventually, in_threads, leftovers
+from support.watched import files_in
+
+import zarr
+from zarr.runtime import locks
+from zarr.runtime.driver import collect, sync
+from zarr.storage import LocalStore, local_folders, local_posix
+
+pytestmark = pytest.mark.skipif(not local_posix.available, reason="needs flock")
+
+same = np.testing.assert_array_equal
+DATA = np.arange(1, 6 * 43 + 1, dtype="i4").reshape(6, 43)
+
+
+@pytest.fixture(autouse=True)
+def in_order():
+    """With more workers, a chunk at the edge may get there first, and make the folder."""
+    with zarr.config.set({"threading.max_workers": 1}):
+        yield
+
+
+def empty(store):
+    return zarr.create_array(store, shape=DATA.shape, dtype="i4", chunks=(2, 4))
+
+
+def before_renaming_a_folder(monkeypatch, action):
+    rename = os.rename
+    monkeypatch.setattr(local_folders.os, "rename", lambda *paths: (action(*paths), rename(*paths)))
+
+
+def test_the_same_files_are_stored_as_one_by_one(tmp_path, monkeypatch):
+    renamed, data = [], DATA.copy()
+    data[:2, 4:8] = data[4:] = 0
+    before_renaming_a_folder(monkeypatch, lambda _, folder: renamed.append(os.path.basename(folder)))
+    empty(tmp_path / "fast")[...] = data
+    empty(LocalStore(tmp_path / "general", fsync=True))[...] = data
+    assert sorted(renamed) == ["0", "1"]
+    assert files_in(tmp_path / "fast") == files_in(tmp_path / "general")
+    assert not leftovers(tmp_path) and not (tmp_path / "fast/c/2").exists()
+    for name in ("c/0", "c/0/0"):
+        assert (tmp_path / "fast" / name).stat().st_mode == (tmp_path / "general" / name).stat().st_mode
+
+
+def test_a_writer_that_gets_in_between_keeps_its_values(tmp_path, monkeypatch):
+    array, model = empty(tmp_path), DATA.copy()
+
+    def get_in_between(_, folder):
+        os.mkdir(folder)
+        zarr.open_array(tmp_path)[0, 42] = -1
+
+    before_renaming_a_folder(monkeypatch, get_in_between)
+    array[:2, :40] = DATA[:2, :40]
+    model[2:] = model[:, 40:] = 0
+    model[0, 42] = -1
+    same(array[...], model)
+    assert not leftovers(tmp_path)
+
+
+def test_a_writer_that_comes_later_waits_for_the_folder(tmp_path, monkeypatch):
+    array, waiting, model = empty(tmp_path), threading.Event(), DATA[:2].copy()
+    monkeypatch.setattr(locks, "pauses", lambda: waiting.set() or itertools.repeat(0.001))
+    later = threading.Thread(target=array.__setitem__, args=((0, 0), -1))
+    before_renaming_a_folder(monkeypatch, lambda *_: (later.start(), eventually(waiting.is_set)))
+    array[:2, :40] = DATA[:2, :40]
+    later.join()
+    model[0, 0] = -1
+    same(array[:2, :40], model[:, :40])
+
+
+def test_threads_that_write_to_the_same_new_folders_lose_nothing(tmp_path):
+    array = zarr.create_array(tmp_path, shape=(30, 98), dtype="i4", chunks=(1, 4))
+    columns = [slice(0, 48), slice(48, 96), slice(96, 97), slice(97, 98)]
+    model = np.arange(1, 30 * 98 + 1, dtype="i4").reshape(30, 98)
+    for row in range(30):
+        keys = [(row, part) for part in columns]
+        in_threads(4, lambda number, keys=keys: array.__setitem__(keys[number], model[keys[number]]))
+    same(array[...], model)
+    assert not leftovers(tmp_path)
+
+
+def test_a_full_disk_is_reported_and_leaves_nothing(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    array = empty(tmp_path)
+    monkeypatch.setattr(os, "write", refuse)
+    monkeypatch.setattr(os, "writev", refuse)
+    with pytest.raises(OSError, match="No space left.*c/0/0"):
+        array[:2] = DATA[:2]
+    monkeypatch.undo()
+    assert list(tmp_path.rglob("c/**/*.*")) == [] and not array[...].any()
+
+
+@pytest.mark.parametrize("remedy", ["listing", "listing without the lock", "one value", "the same write"])
+def test_what_a_killed_writer_left_is_hidden_and_then_removed(tmp_path, remedy):
+    array = empty(tmp_path)
+    code = "import os, zarr; os.rename = lambda *_: os.kill(os.getpid(), 9); zarr.open('.')[:2, :40] = 5"
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL
+    assert sync(collect(LocalStore(tmp_path, read_only=True).list())) == ("zarr.json",)
+    assert len(leftovers(tmp_path)) == 2 and not array[...].any()
+    if remedy == "listing without the lock":
+        (tmp_path / "c/0.zarr-partial").unlink()
+    if remedy.startswith("listing"):
+        assert array.nchunks_initialized == 0
+    else:
+        key = (0, 0) if remedy == "one value" else slice(2)
+        array[key] = DATA[key]
+        assert array[...].sum() == DATA[key].sum()
+    assert not leftovers(tmp_path)
