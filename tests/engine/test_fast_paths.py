@@ -123,6 +123,19 @@ def test_reads_within_one_chunk(tmp_path, layout, dtype):
         a[13, 0, 0]
 
 
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("key", [np.s_[1], np.s_[:, 4], np.s_[::2, 1::3], (np.arange(40), np.arange(40))])
+def test_parts_of_many_chunks_of_which_only_some_are_stored(tmp_path, on_disk, key):
+    model = np.full((40, 41), 3, "u4")
+    a = zarr.create_array(
+        tmp_path if on_disk else {}, shape=(40, 41), dtype="u4", chunks=(3, 3), fill_value=3
+    )
+    for stored in np.s_[(0, 30), (31, 5), (20, 19)]:
+        a[stored] = model[stored] = 99
+    a[key] = model[key] = DATA[:40, :41, 0][key]
+    same(a[...], model)
+
+
 def test_a_cached_index_is_dropped_when_the_shard_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(local_files, "_SETTLED_NS", -1)
     reader = zarr.create_array(tmp_path, data=np.arange(1, 65), chunks=(8,), shards=(64,))

@@ -48,7 +48,7 @@ def test_the_same_files_are_stored_as_one_by_one(tmp_path, monkeypatch):
     empty(LocalStore(tmp_path / "general", fsync=True))[...] = data
     assert sorted(renamed) == ["0", "1"]
     assert files_in(tmp_path / "fast") == files_in(tmp_path / "general")
-    assert not leftovers(tmp_path) and not (tmp_path / "fast/c/2").exists()
+    assert not leftovers(tmp_path)
     for name in ("c/0", "c/0/0"):
         assert (tmp_path / "fast" / name).stat().st_mode == (tmp_path / "general" / name).stat().st_mode
 

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Self
 
+from zarr.runtime.cancel import checkpoint
 from zarr.runtime.locks import NamedLock
 from zarr.types import BytesLike
 
@@ -138,6 +139,19 @@ class DirectAccess(ABC):
         for key, data in zip(keys, values):
             with NamedLock((self.lock_scope, key)):
                 self._put_or_discard(key, data)
+
+    def add_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> list[str]:
+        """Like `replace_many`, but only where the key is absent. Returns the keys that are not."""
+        present = []
+        for key, data in zip(keys, values):
+            checkpoint()
+            with self.edit(key) as draft:
+                if draft.old is not None:
+                    present.append(key)
+                elif data is not None:
+                    draft.append([data])
+                    draft.commit()
+        return present
 
     def edit(self, key: str) -> AbstractContextManager[Draft]:
         """Lock a key against other writers, and draft its next value."""

@@ -29,6 +29,7 @@ from zarr.runtime.pool import for_each, spread
 from zarr.runtime.scratch import Scratch
 
 _FILES_PER_BATCH = 128
+_FEWEST_ADDED = 4
 
 
 def read(layout: Layout, access: DirectAccess, region: Region, out: NDArray[Any]) -> None:
@@ -99,14 +100,35 @@ def write(layout: Layout, access: DirectAccess, region: Region, values: NDArray[
     """Store `values` in a region."""
 
     def write_objects(batch: Batch) -> None:
-        if not layout.sharded and replaces_whole(layout, batch, values):
-            with Scratch() as scratch:
-                keep_empty = layout.config.write_empty_chunks
-                encoded = encode_batch(layout.chain(batch), batch, None, values, scratch, keep_empty)
-                access.replace_many(layout.keys(batch), encoded)
-            return
-        for piece in batch.cut(1):
-            checkpoint()
-            edit_object(layout, piece, values, functools.partial(access.edit, layout.key(piece.first())))
+        to_edit = keys = layout.keys(batch)
+        if not layout.sharded:
+            to_edit = _write_at_once(layout, access, keys, batch, values)
+        for key, piece in zip(keys, batch.cut(1)) if to_edit else ():
+            if key in to_edit:
+                checkpoint()
+                edit_object(layout, piece, values, functools.partial(access.edit, key))
 
     for_each(write_objects, layout.batches(region, _FILES_PER_BATCH, edges_apart=True))
+
+
+def _write_at_once(
+    layout: Layout, access: DirectAccess, keys: list[str], batch: Batch, values: NDArray[Any]
+) -> list[str]:
+    """Store the chunks that have no old values to keep, and return the keys of the others."""
+    whole = replaces_whole(layout, batch, values)
+    # The edges of a new array, most likely, if the first chunk is absent.
+    if not whole and (batch.count < _FEWEST_ADDED or not _is_absent(access, keys[0])):
+        return keys
+    old, keep_empty = None if whole else [None] * batch.count, layout.config.write_empty_chunks
+    with Scratch() as scratch:
+        encoded = encode_batch(layout.chain(batch), batch, old, values, scratch, keep_empty)
+        if not whole:
+            return access.add_many(keys, encoded)
+        access.replace_many(keys, encoded)
+    return []
+
+
+def _is_absent(access: DirectAccess, key: str) -> bool:
+    if (snapshot := access.open(key)) is not None:
+        snapshot.close()
+    return snapshot is None

@@ -22,6 +22,9 @@ _LONGEST_TURN = 0.005
 # Locking a folder costs about as much as locking this many files.
 _FEWEST_IN_NEW_FOLDER = 6
 
+# A path, its key, and the value for it.
+_Item = tuple[str, str, BytesLike | None]
+
 
 class FolderAccess(DirectAccess):
     """Direct access to the files below a folder."""
@@ -111,23 +114,35 @@ class FolderAccess(DirectAccess):
             with self.edit(key) as draft:
                 draft.remove()
 
-    def _is_new(self, folder: str) -> bool:
-        # Not the store's own folder, whose temporary one would lie outside it.
-        return folder.startswith(self._start) and not os.path.lexists(folder)
-
     def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
         quickly = posix.available and not self._durable
-        items = zip(list(map(self._writable_path, keys)), keys, values)
+        for path, key, data in self._after_new_folders(keys, values):
+            checkpoint()
+            if data is None or not quickly or not replace_at_once(path, data):
+                self._put_or_discard(key, data)
+
+    def add_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> list[str]:
+        rest = self._after_new_folders(keys, values)
+        return super().add_many([key for _, key, _ in rest], [data for _, _, data in rest])
+
+    def _after_new_folders(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> list[_Item]:
+        """Store the values that fill new folders, and return the others."""
+        items = list(zip(map(self._writable_path, keys), keys, values))
+        if len(items) < _FEWEST_IN_NEW_FOLDER or not posix.available or self._durable:
+            return items
+        rest = []
         for folder, group in itertools.groupby(items, lambda item: item[0].rpartition("/")[0]):
             neighbours = list(group)
-            if quickly and len(neighbours) >= _FEWEST_IN_NEW_FOLDER and self._is_new(folder):
+            if len(neighbours) >= _FEWEST_IN_NEW_FOLDER and self._is_new(folder):
                 files = {path[len(folder) + 1 :]: data for path, _, data in neighbours if data is not None}
                 if not files or write_new_folder(folder, files):
                     continue
-            for path, key, data in neighbours:
-                checkpoint()
-                if data is None or not quickly or not replace_at_once(path, data):
-                    self._put_or_discard(key, data)
+            rest += neighbours
+        return rest
+
+    def _is_new(self, folder: str) -> bool:
+        # Not the store's own folder, whose temporary one would lie outside it.
+        return folder.startswith(self._start) and not os.path.lexists(folder)
 
 
 if hasattr(os, "register_at_fork"):
