@@ -25,8 +25,8 @@ def decoder(request, monkeypatch):
 
 
 def array_with(size, encode):
-    """Five chunks, of which `encode` made the third."""
-    store, data = {}, (np.arange(5 * size) // 1000 + 1).astype("u1")
+    """Several chunks, of which `encode` made the third. Small ones are so many that they make a batch."""
+    store, data = {}, (np.arange((5 if size > 1000 else 50) * size) // 70 + 1).astype("u1")
     array = zarr.create_array(store, data=data, chunks=(size,))
     store["c/2"] = cpu.Buffer.from_bytes(encode(data[2 * size : 3 * size].tobytes()))
     return array, data
@@ -60,6 +60,7 @@ def test_valid_streams(size, encode):
         lambda raw: compress(raw)[:7],
         lambda raw: compress(raw) + b"junk",
         lambda raw: compress(raw) * 2,
+        lambda raw: compress(raw) + compress(raw)[:5],
         lambda raw: compress(raw[:-1]),
         lambda raw: unsized(raw[:-1]),
         lambda raw: unsized(raw + b"x"),

@@ -92,7 +92,7 @@ class ShardFormat:
 
     def locate(self, index: Index, positions: list[int], shard_size: int | None) -> list[Extent | None]:
         """The (start, stop) of each chunk, or None if it is absent. Raises DamageError."""
-        rows = [index[positions[0]].tolist()] if len(positions) == 1 else index[positions].tolist()
+        rows = [index[positions[0]].tolist()] if len(positions) == 1 else index.take(positions, 0).tolist()
         low, high = self.data_range(shard_size)
         most = self.chain.max_stored_size
         extents: list[Extent | None] = []

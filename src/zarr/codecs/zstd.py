@@ -14,6 +14,8 @@ from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from zarr.abc.metadata import parse_named_configuration
 from zarr.codecs.host import HostBytesCodec, check_size
 from zarr.codecs.native import load_functions, pointer
@@ -23,14 +25,19 @@ if TYPE_CHECKING:
     import zstandard
 
 _MAGIC = 0xFD2FB528
+_MAGIC_BYTES = _MAGIC.to_bytes(4, "little")
 _SKIPPABLE_MAGIC = 0x184D2A5
 _RUN_LENGTH_BLOCK = 1
 _HAS_CHECKSUM = 4
+# The low bits in the header of a compressed block that ends its frame.
+_LAST_COMPRESSED = 0b101
+# For fewer frames, setting NumPy up costs more than walking through each.
+_FEWEST_COMPARED = 32
 # Up to this size, taking the GIL back after each chunk costs more than one extra copy.
 _SMALL_CHUNK = 128 << 10
 _BLOCK = 128 << 10
 _STREAM_STEP = 1 << 20
-_SHORT = "the frame is shorter than its header says"
+_SHORT = "it decodes to fewer bytes than the chunk has"
 
 
 @functools.cache
@@ -140,13 +147,14 @@ class ZstdCodec(HostBytesCodec):
         return b"".join(parts)
 
     def decode_exact(self, data: BytesLike, into: memoryview) -> BytesLike:
-        if _measure(data, 0) != (len(data), len(into)):
-            return check_size(self.decode_bytes(data, len(into)), len(into))
-        # With a complete frame and room for all of it, this is one pass that also checks the checksum.
-        if decoder := _contexts().decoder:
+        # This decoder is strict by itself: it takes whole frames only, and checks their sizes and checksums.
+        if (decoder := _contexts().decoder) and data[:4] == _MAGIC_BYTES:
             decoder.decode(data, into)
-        else:
+        elif _measure(data, 0) == (len(data), len(into)):
+            # With a complete frame and room for all of it, this is one pass that also checks the checksum.
             _decode_start(data, into)
+        else:
+            return check_size(self.decode_bytes(data, len(into)), len(into))
         return into
 
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
@@ -158,8 +166,9 @@ class ZstdCodec(HostBytesCodec):
             _decode_start(data, into[:stop])
 
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
-        if size <= _SMALL_CHUNK and (decoder := _contexts().decoder) and _all_plain(items, size):
-            decoder.decode(b"".join(items), into)
+        decoder = _contexts().decoder if size <= _SMALL_CHUNK else None
+        if decoder and _all_plain(items, joined := b"".join(items), size):
+            decoder.decode(joined, into)
         else:
             super().decode_joined(items, size, into)
 
@@ -169,9 +178,31 @@ def _decode_start(frame: BytesLike, into: memoryview) -> None:
         raise ValueError(f"the zstd data is damaged: {_SHORT}")
 
 
-def _all_plain(items: Sequence[BytesLike], size: int) -> bool:
+def _all_plain(items: Sequence[BytesLike], joined: bytes, size: int) -> bool:
     """Whether each item is exactly one frame that states `size` bytes, so that none can shift the next."""
+    if len(items) >= _FEWEST_COMPARED and _measure(items[0], 0) == (len(items[0]), size):
+        # Most small chunks have the first one's header, and then a single compressed block.
+        width, flags = _header_size(joined[4]), joined[4]
+        lengths = np.fromiter(map(len, items), np.int64, len(items))
+        block_sizes = lengths - (width + 3 + (4 if flags & _HAS_CHECKSUM else 0))
+        if block_sizes.min() > 0:
+            places = (np.cumsum(lengths) - lengths)[:, np.newaxis] + np.arange(width + 3)
+            heads = np.frombuffer(joined, np.uint8)[places]
+            blocks = heads[:, width:] @ np.array([1, 1 << 8, 1 << 16])
+            if (heads[:, :width] == heads[0, :width]).all() and (
+                blocks == block_sizes * 8 + _LAST_COMPRESSED
+            ).all():
+                return True
     return all([_measure(data, 0) == (len(data), size) for data in items])
+
+
+def _header_size(flags: int) -> int:
+    return 6 - (flags >> 5 & 1) + (0, 1, 2, 4)[flags & 3] + _size_width(flags)
+
+
+def _size_width(flags: int) -> int:
+    """How many bytes at the end of a frame's header state its decoded size."""
+    return (flags >> 5 & 1, 2, 4, 8)[flags >> 6]
 
 
 def _frames(data: BytesLike) -> Iterator[tuple[memoryview, int | None]]:
@@ -199,11 +230,8 @@ def _measure(data: BytesLike, start: int) -> tuple[int, int | None]:
         magic, flags = struct.unpack_from("<IB", data, start)
         if magic != _MAGIC:
             return start, None
-        one_segment = flags >> 5 & 1
-        at = start + 6 - one_segment + (0, 1, 2, 4)[flags & 3]
-        width = (one_segment, 2, 4, 8)[flags >> 6]
-        size = int.from_bytes(data[at : at + width], "little") + 256 * (width == 2) if width else None
-        at += width
+        at, width = start + _header_size(flags), _size_width(flags)
+        size = int.from_bytes(data[at - width : at], "little") + 256 * (width == 2) if width else None
         while True:
             header = data[at] | data[at + 1] << 8 | data[at + 2] << 16
             at += 4 if header >> 1 & 3 == _RUN_LENGTH_BLOCK else 3 + (header >> 3)

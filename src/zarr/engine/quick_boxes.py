@@ -7,7 +7,7 @@ path then does the work, or raises the error.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,12 @@ import numpy as np
 from zarr.engine.layout import Layout
 from zarr.indexing.plan import plan
 from zarr.indexing.region import box
+from zarr.runtime.pool import for_each
 from zarr.types import Shape
 
 _LARGEST_CHUNK = 512 << 10
 # A smaller chunk is not worth waking another thread for.
-SMALLEST_SHARED = 16 << 10
+_SMALLEST_SHARED = 16 << 10
 _ALL = slice(None)
 
 
@@ -74,15 +75,29 @@ class Boxes:
             reach.append(slice(start - chunk * size, stop - chunk * size))
         return tuple.__new__(Box, (tuple(first), tuple(reach), chunks, tuple(shape)))
 
-    def cells(self, box: Box) -> Iterator[tuple[Shape, Any, Any]]:
-        """Each chunk's place, its window in an array of the box with all axes, and the part of it wanted."""
-        places, windows, insides = zip(*map(_cut, box.first, box.reach, self.chain.shape))
-        return zip(itertools.product(*places), itertools.product(*windows), itertools.product(*insides))
+    def places(self, box: Box) -> list[range]:
+        """Along each axis, the chunks that a box touches."""
+        axes = zip(box.first, box.reach, self.chain.shape)
+        return [range(first, first - -reach.stop // size) for first, reach, size in axes]
+
+    def cells(self, box: Box) -> tuple[Iterator[Any], Iterator[Any]]:
+        """In C order, each chunk's window in an array of the box with all axes, and the part of it wanted."""
+        windows, insides = zip(*map(_cut, box.reach, self.chain.shape))
+        return itertools.product(*windows), itertools.product(*insides)
+
+    def for_each(self, function: Callable[[Any], None], cells: Iterable[Any]) -> None:
+        """Call `function` on each cell, with the pool's help if that pays."""
+        if self.chain.nbytes >= _SMALLEST_SHARED:
+            for_each(function, cells)
+        else:
+            for cell in cells:
+                function(cell)
 
 
-def _cut(first: int, reach: slice, size: int) -> tuple[range, list[slice], list[slice]]:
+def _cut(reach: slice, size: int) -> tuple[list[slice], list[slice]]:
     start, stop = reach.start, reach.stop
-    corners = range(0, stop, size)
-    windows = [slice(max(corner - start, 0), corner + size - start) for corner in corners]
-    insides = [slice(max(start - corner, 0), stop - corner) for corner in corners]
-    return range(first, first + len(corners)), windows, insides
+    windows, insides = [slice(size - start)], [reach]
+    for corner in range(size, stop, size):
+        windows.append(slice(corner - start, corner + size - start))
+        insides.append(slice(stop - corner))
+    return windows, insides

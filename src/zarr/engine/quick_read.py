@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 import threading
 from typing import Any
 
@@ -10,18 +12,20 @@ from numpy.typing import NDArray
 
 from zarr.abc.direct import DirectAccess, Snapshot
 from zarr.codecs.batches import decode_into, reads_by_range
-from zarr.codecs.shard_format import Extent, Index
+from zarr.codecs.shard_format import Extent, Index, ShardFormat
 from zarr.engine.direct import index_of
 from zarr.engine.layout import Layout
-from zarr.engine.quick_boxes import SMALLEST_SHARED, Box, Boxes
-from zarr.runtime.pool import for_each
+from zarr.engine.quick_boxes import Box, Boxes
 from zarr.types import BytesLike, Shape
 
 # For more chunks than this, batches are faster.
 _MOST_CHUNKS = 32
 
-# The shards that one read has opened, by key. None for one that is absent.
-_Opened = dict[str, tuple[Snapshot, Index] | None]
+_Shard = tuple[Snapshot, Index]
+# The shards that one read has opened, by their place. None for one that is absent.
+_Opened = dict[Shape, _Shard | None]
+# A chunk's key, or its shard and its extent in that. None if it is known to be absent.
+_Source = str | tuple[Snapshot, Extent] | None
 
 
 class QuickReader:
@@ -47,8 +51,16 @@ class QuickReader:
                     shard[0].close()
 
     def _read_one(self, access: DirectAccess, opened: _Opened, box: Box) -> NDArray[Any]:
-        chain, data = self._boxes.chain, self._fetch(access, self._locate(access, opened, box.first))
-        if data is None:
+        chain = self._boxes.chain
+        source: _Source = None
+        if (format := self._boxes.shards) is None:
+            source = self._key(box.first)
+        elif shard := self._open(
+            access, opened, format, tuple(map(operator.floordiv, box.first, format.counts))
+        ):
+            position = sum(map(operator.mul, map(operator.mod, box.first, format.counts), format.strides))
+            source = _locate(format, shard, [position])[0]
+        if (data := self._fetch(access, source)) is None:
             return np.full(box.shape, chain.fill.array)
         memory = np.empty(chain.nbytes, np.uint8)
         decode_into(chain, data, memory.data, 0, box.reach)
@@ -56,12 +68,11 @@ class QuickReader:
         return values if values.nbytes == chain.nbytes and values.flags.c_contiguous else values.copy()
 
     def _read_several(self, access: DirectAccess, opened: _Opened, box: Box) -> NDArray[Any]:
-        chain = self._boxes.chain
+        boxes, chain = self._boxes, self._boxes.chain
         out = np.empty([part.stop - part.start for part in box.reach], chain.dtype)
-        cells = [(self._locate(access, opened, place), *rest) for place, *rest in self._boxes.cells(box)]
         rooms: dict[int, tuple[memoryview, NDArray[Any]]] = {}
 
-        def read_cell(cell: tuple[Any, ...]) -> None:
+        def read_cell(cell: tuple[_Source, Any, Any]) -> None:
             source, window, inside = cell
             if (data := self._fetch(access, source)) is None:
                 out[window] = chain.fill.array
@@ -72,38 +83,38 @@ class QuickReader:
             chain.decompress([data], room[0])
             out[window] = room[1][inside]
 
-        if chain.nbytes >= SMALLEST_SHARED:
-            for_each(read_cell, cells)
-        else:
-            for cell in cells:
-                read_cell(cell)
+        boxes.for_each(read_cell, zip(self._sources(access, opened, boxes.places(box)), *boxes.cells(box)))
         return out
 
-    def _locate(
-        self, access: DirectAccess, opened: _Opened, place: Shape
-    ) -> str | tuple[Snapshot, Extent] | None:
-        """A chunk's key, or its shard and its extent in that. None if it is known to be absent."""
+    def _sources(self, access: DirectAccess, opened: _Opened, places: list[range]) -> list[_Source]:
         if (format := self._boxes.shards) is None:
-            return self._key(place)
-        position, shard_place = 0, []
-        for chunk, count in zip(place, format.counts):
-            shard_place.append(chunk // count)
-            position = position * count + chunk % count
-        key = self._key(tuple(shard_place))
-        if key not in opened:
-            opened[key] = None
+            return list(map(self._key, itertools.product(*places)))
+        axes = list(zip(places, format.counts, format.strides))
+        shards = itertools.product(*[[chunk // count for chunk in chunks] for chunks, count, _ in axes])
+        steps = itertools.product(
+            *[[chunk % count * step for chunk in chunks] for chunks, count, step in axes]
+        )
+        sources: list[_Source] = []
+        for place, neighbours in itertools.groupby(shards):
+            positions = [sum(next(steps)) for _ in neighbours]
+            shard = self._open(access, opened, format, place)
+            sources += _locate(format, shard, positions) if shard else [None] * len(positions)
+        return sources
+
+    def _open(
+        self, access: DirectAccess, opened: _Opened, format: ShardFormat, place: Shape
+    ) -> _Shard | None:
+        if place not in opened:
+            key, opened[place] = self._key(place), None
             if (snapshot := access.open(key)) is not None:
                 try:
-                    opened[key] = snapshot, index_of(format, key, snapshot)
+                    opened[place] = snapshot, index_of(format, key, snapshot)
                 except BaseException:
                     snapshot.close()
                     raise
-        if (shard := opened[key]) is None:
-            return None
-        (extent,) = format.locate(shard[1], [position], shard[0].size)
-        return None if extent is None else (shard[0], extent)
+        return opened[place]
 
-    def _fetch(self, access: DirectAccess, source: str | tuple[Snapshot, Extent] | None) -> BytesLike | None:
+    def _fetch(self, access: DirectAccess, source: _Source) -> BytesLike | None:
         if isinstance(source, tuple):
             return source[0].read(*source[1])
         chain = self._boxes.chain
@@ -111,3 +122,8 @@ class QuickReader:
         if data is None and not self._fills_absent:
             raise LookupError("an absent chunk is for the general path to judge")
         return data
+
+
+def _locate(format: ShardFormat, shard: _Shard, positions: list[int]) -> list[_Source]:
+    snapshot, index = shard
+    return [extent and (snapshot, extent) for extent in format.locate(index, positions, snapshot.size)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,7 @@ from zarr.abc.direct import DirectAccess
 from zarr.codecs.batches import DamageError, decode_into
 from zarr.engine.editing import read_old, store_chunk
 from zarr.engine.layout import Layout
-from zarr.engine.quick_boxes import SMALLEST_SHARED, Box, Boxes
-from zarr.runtime.pool import for_each
+from zarr.engine.quick_boxes import Box, Boxes
 from zarr.types import Shape
 
 # For more chunks than this, batches are faster.
@@ -35,7 +35,7 @@ class QuickWriter:
 
     def write(self, access: DirectAccess, box: Box, value: NDArray[Any]) -> bool:
         """Store `value`. False if a chunk is damaged, which is for the general path to judge."""
-        values = value.reshape([part.stop - part.start for part in box.reach])
+        boxes, values = self._boxes, value.reshape([part.stop - part.start for part in box.reach])
 
         def write_cell(cell: tuple[Shape, Any, Any]) -> None:
             self._write_chunk(access, cell[0], cell[2], values[cell[1]])
@@ -43,11 +43,8 @@ class QuickWriter:
         try:
             if box.chunks == 1:
                 self._write_chunk(access, box.first, box.reach, values)
-            elif self._boxes.chain.nbytes >= SMALLEST_SHARED:
-                for_each(write_cell, self._boxes.cells(box))
             else:
-                for cell in self._boxes.cells(box):
-                    write_cell(cell)
+                boxes.for_each(write_cell, zip(itertools.product(*boxes.places(box)), *boxes.cells(box)))
         except DamageError:
             return False
         return True
