@@ -21,6 +21,7 @@ from zarr.indexing.region import Region
 from zarr.runtime.concurrent import ByteBudget, concurrency, for_each_concurrently, map_concurrently
 from zarr.runtime.driver import offload
 from zarr.runtime.pool import for_each
+from zarr.settings import setting
 from zarr.types import BytesLike
 
 _CHUNKS_PER_BATCH = 16
@@ -51,6 +52,10 @@ class _Reader:
         self.layout, self.out = layout, out
         self.requests = asyncio.Semaphore(concurrency())
         self.budget = ByteBudget()
+        # However small, only twice as many chunks as requests get in: a semaphore with a long queue is slow.
+        self.least_share = setting("async", "max_bytes_in_flight") // (
+            2 * max(concurrency(), _CHUNKS_PER_BATCH)
+        )
 
     async def get(self, key: str, byte_range: ByteRequest | None = None) -> BytesLike | None:
         async with self.requests:
@@ -76,7 +81,7 @@ class _Reader:
 
     async def read_chunks(self, keys: list[str], batch: Batch) -> None:
         chain = self.layout.chain(batch)
-        async with self.budget.hold(batch.count * chain.nbytes):
+        async with self.budget.hold(batch.count * max(chain.nbytes, self.least_share)):
             stored = await map_concurrently(self.get, keys)
             self.layout.note_fetched(keys, stored)
             await offload(read_batch, chain, batch, stored, self.out)
