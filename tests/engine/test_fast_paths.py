@@ -136,6 +136,17 @@ def test_parts_of_many_chunks_of_which_only_some_are_stored(tmp_path, on_disk, k
     same(a[...], model)
 
 
+@pytest.mark.parametrize("compressor", COMPRESSORS)
+def test_inner_chunks_in_order_and_out_of_it(tmp_path, compressor):
+    model = DATA[:40, :40, :40].copy()
+    options = {"chunks": (5, 5, 10), "shards": (40, 40, 40), "compressors": COMPRESSORS[compressor]}
+    a = zarr.create_array(tmp_path, data=model, **options)
+    for change, value in [(np.s_[:0], 0), (np.s_[7, 7, 7], 99), (np.s_[30:35, :5, :10], 0)]:
+        a[change] = model[change] = value
+        for key in np.s_[..., 3:17, (slice(None), slice(20)), ::3]:
+            same(a[key], model[key], strict=True)
+
+
 def test_a_cached_index_is_dropped_when_the_shard_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(local_files, "_SETTLED_NS", -1)
     reader = zarr.create_array(tmp_path, data=np.arange(1, 65), chunks=(8,), shards=(64,))

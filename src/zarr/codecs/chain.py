@@ -16,7 +16,7 @@ from zarr.abc.metadata import parse_named_configuration
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.bytes import BytesCodec, has_spare_bits
 from zarr.codecs.fill import FillValue
-from zarr.codecs.host import HostBytesCodec, check_size
+from zarr.codecs.host import Adjacent, HostBytesCodec, check_size
 from zarr.codecs.transpose import TransposeCodec
 from zarr.registry import get_codec_class
 from zarr.runtime.driver import sync
@@ -206,7 +206,7 @@ class CodecChain:
         lies outside the box between them may be left undecoded.
         """
         count = len(stored)
-        present: list[Any] = [data for data in stored if data is not None]
+        present = stored if isinstance(stored, Adjacent) else [data for data in stored if data is not None]
         if not present and into is None:
             return np.broadcast_to(self.fill.array, (count, *self.shape))
         self._check_limit()

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec
 from zarr.abc.spec import ArraySpec
 from zarr.settings import MAX_CHUNK_BYTES
 from zarr.types import BytesLike
+
+
+class Adjacent(list[Any]):
+    """Items that lie one after the other in `joined`, so that a codec need not join them."""
+
+    def __init__(self, joined: memoryview, bounds: Iterable[int]) -> None:
+        super().__init__([joined[start:stop] for start, stop in itertools.pairwise(bounds)])
+        self.joined = joined
 
 
 class HostBytesCodec(BytesBytesCodec):

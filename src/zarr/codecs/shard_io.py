@@ -22,6 +22,7 @@ from zarr.codecs.batches import (
     reads_by_range,
     takes_all_fields,
 )
+from zarr.codecs.host import Adjacent
 from zarr.codecs.raw_io import read_raw
 from zarr.codecs.shard_format import ABSENT, Extent, Index, ShardFormat
 from zarr.indexing.plan import Batch, plan
@@ -34,6 +35,8 @@ from zarr.types import BytesLike
 # Reading this many unwanted bytes from the page cache costs about as much as one more system call.
 _MAX_GAP = 16 << 10
 _MAX_READ = 16 << 20
+# For fewer chunks, setting NumPy up costs more than looking at each.
+_FEWEST_ADJACENT = 8
 
 
 def read_shard(format: ShardFormat, shard: Snapshot, index: Index, region: Region, out: NDArray[Any]) -> None:
@@ -45,12 +48,16 @@ def read_shard(format: ShardFormat, shard: Snapshot, index: Index, region: Regio
         if reads_by_range(chain):
             sources = [extent and (shard, *extent) for extent in format.locate(index, positions, shard.size)]
             read_raw(chain, batch, sources, out)
-        elif chain.raw and (start := _start_of_row(format, index, positions, shard.size)) is not None:
-            with Scratch() as scratch:
-                data = shard.read_into(start, scratch.take(batch.count * chain.nbytes).data)
-                place_stack(batch, chain.view(data, batch.count), out)
-        else:
+        elif (bounds := _bounds_if_adjacent(format, index, positions, shard.size)) is None:
             read_inner(format, batch, _fetch(shard, format.locate(index, positions, shard.size)), out)
+        else:
+            with Scratch() as scratch:
+                start, size = int(bounds[0]), int(bounds[-1] - bounds[0])
+                data = shard.read_into(start, scratch.take(size).data)
+                if chain.raw and (bounds[1:] - bounds[:-1] == chain.nbytes).all():
+                    place_stack(batch, chain.view(data, batch.count), out)
+                else:
+                    read_inner(format, batch, Adjacent(memoryview(data), (bounds - start).tolist()), out)
 
     for_each(read, batches_to_read(plan(region, format.dimensions), chain))
 
@@ -65,17 +72,18 @@ def read_inner(
         raise format.damage_in(batch.positions(format.strides)[damage.position], damage) from damage.__cause__
 
 
-def _start_of_row(format: ShardFormat, index: Index, positions: list[int], shard_size: int) -> int | None:
-    """Where uncompressed chunks start, if they are stored one after the other, and so are a stack already."""
-    rows, size = index[positions], format.chain.nbytes
-    start, (low, high) = int(rows[0, 0]), format.data_range(shard_size)
-    if not low <= start <= high - len(rows) * size or (rows[:, 1] != size).any():
+def _bounds_if_adjacent(format: ShardFormat, index: Index, positions: list[int], shard_size: int) -> Any:
+    """Where each chunk starts, and the last stops, if there are several and each follows the one before."""
+    if len(positions) < _FEWEST_ADJACENT or not format.chain.plain:
         return None
-    return (
-        start
-        if (rows[:, 0] == np.arange(start, start + len(rows) * size, size, dtype=np.uint64)).all()
-        else None
-    )
+    starts, sizes = index.take(positions, 0).T
+    low, high = format.data_range(shard_size)
+    if not low <= int(starts[0]) <= high or sizes.max() > format.chain.max_stored_size:
+        return None
+    bounds = np.concatenate([starts[:1], starts + sizes])
+    if int(bounds[-1]) > high or bounds[-1] - bounds[0] > _MAX_READ or (bounds[:-1] != starts).any():
+        return None
+    return bounds
 
 
 def _fetch(shard: Snapshot, extents: list[Extent | None]) -> list[BytesLike | None]:

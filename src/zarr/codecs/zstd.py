@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from zarr.abc.metadata import parse_named_configuration
-from zarr.codecs.host import HostBytesCodec, check_size
+from zarr.codecs.host import Adjacent, HostBytesCodec, check_size
 from zarr.codecs.native import load_functions, pointer
 from zarr.types import BytesLike
 
@@ -166,11 +166,12 @@ class ZstdCodec(HostBytesCodec):
             _decode_start(data, into[:stop])
 
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
-        decoder = _contexts().decoder if size <= _SMALL_CHUNK else None
-        if decoder and _all_plain(items, joined := b"".join(items), size):
-            decoder.decode(joined, into)
-        else:
-            super().decode_joined(items, size, into)
+        if size <= _SMALL_CHUNK and (decoder := _contexts().decoder):
+            joined = items.joined if isinstance(items, Adjacent) else b"".join(items)
+            if _all_plain(items, joined, size):
+                decoder.decode(joined, into)
+                return
+        super().decode_joined(items, size, into)
 
 
 def _decode_start(frame: BytesLike, into: memoryview) -> None:
@@ -178,7 +179,7 @@ def _decode_start(frame: BytesLike, into: memoryview) -> None:
         raise ValueError(f"the zstd data is damaged: {_SHORT}")
 
 
-def _all_plain(items: Sequence[BytesLike], joined: bytes, size: int) -> bool:
+def _all_plain(items: Sequence[BytesLike], joined: BytesLike, size: int) -> bool:
     """Whether each item is exactly one frame that states `size` bytes, so that none can shift the next."""
     if len(items) >= _FEWEST_COMPARED and _measure(items[0], 0) == (len(items[0]), size):
         # Most small chunks have the first one's header, and then a single compressed block.
