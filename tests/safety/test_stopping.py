@@ -16,7 +16,7 @@ from support.stores import in_forks, listed
 from support.watched import files_in
 
 import zarr
-from zarr.runtime import locks
+from zarr.runtime import cancel, locks
 from zarr.storage import LocalStore, MemoryStore
 
 LAYOUTS = {"chunks": {}, "shards": {"shards": (8,)}}
@@ -139,16 +139,19 @@ def test_ctrl_c_at_any_moment_leaves_no_lock_held(tmp_path, place):
         store, moments = PLACES[place](tmp_path), random.Random(0)
         plain = zarr.create_array(store, name="plain", shape=(8,), chunks=(4,), dtype="i4")
         sharded = zarr.create_array(store, name="sharded", shape=(8,), chunks=(2,), shards=(8,), dtype="i4")
+        # Its chunks are large enough to be shared out among the pool's threads.
+        shared = zarr.create_array(store, name="shared", shape=(3, 8192), chunks=(1, 8192), dtype="i4")
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         for turn in range(scaled(60)):
             with contextlib.suppress(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3))
+                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 3e-3))
                 # Python drops an interrupt that arrives in a finaliser, so this must end by itself too.
                 for number in range(50):
                     plain[2:] = sharded[3] = number % 2
                     plain.attrs["turn"] = [turn, number]
+                    shared[:, :2] = shared[:, 1:3] + 1
                 signal.setitimer(signal.ITIMER_REAL, 0)
             signal.setitimer(signal.ITIMER_REAL, 0)
-            assert (locks._holders, leftovers(tmp_path)) == ({}, []), turn
+            assert (locks._holders, leftovers(tmp_path), cancel.current.scope) == ({}, [], None), turn
 
     assert in_forks(child) == [None]

@@ -20,7 +20,7 @@ starts again if the versions that the bottom store reported differ.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -57,7 +57,9 @@ def observed_by(observer: Update | VersionWatch | None) -> Iterator[None]:
     try:
         yield
     finally:
-        _observer.reset(token)
+        # After Ctrl-C, the garbage collector may end this block, in another context.
+        with suppress(ValueError):
+            _observer.reset(token)
 
 
 def current_update() -> Update | None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ from zarr.codecs.shard_format import ABSENT, Extent, Index, ShardFormat
 from zarr.indexing.plan import Batch, plan
 from zarr.indexing.region import Region, covers
 from zarr.runtime.cancel import checkpoint
-from zarr.runtime.pool import for_each
+from zarr.runtime.pool import closed_gate, for_each
 from zarr.runtime.scratch import Scratch
 from zarr.types import BytesLike
 
@@ -157,8 +156,7 @@ def _write_chunks(
                 )
             except DamageError as damage:
                 raise format.damage_in(positions[damage.position], damage) from damage.__cause__
-            with writer.turn(turn):
-                writer.add(positions, encoded)
+            writer.add_in_turn(turn, positions, encoded)
 
     for_each(write, enumerate(batches_of(everything, chain)))
     return writer.index
@@ -174,25 +172,20 @@ class _ShardWriter:
         self._format, self._draft = format, draft
         self.index = format.blank_index()
         self._size = 0
-        self._turn = 0
-        # Entered directly: Ctrl-C in the Condition's own `with` can leave it locked.
-        self._lock = threading.Lock()
-        self._turn_changed = threading.Condition(self._lock)
+        self._gates: dict[int, threading.Lock] = {}
         if format.index_at_start:
             draft.append([bytes(format.index_size)])
             self._size = format.index_size
 
-    @contextmanager
-    def turn(self, number: int) -> Iterator[None]:
+    def add_in_turn(self, number: int, positions: list[int], encoded: list[BytesLike | None]) -> None:
         # Batches start in order, so the one whose turn it is, is running, unless the write has stopped.
-        with self._lock:
-            while self._turn != number:
+        if number:
+            gate = self._gates.setdefault(number, closed_gate())
+            while not gate.acquire(timeout=0.02):
                 checkpoint()
-                self._turn_changed.wait(0.02)
-        yield
-        with self._lock:
-            self._turn += 1
-            self._turn_changed.notify_all()
+            del self._gates[number]
+        self.add(positions, encoded)
+        self._gates.setdefault(number + 1, closed_gate()).release()
 
     def add(self, positions: list[int], encoded: list[BytesLike | None]) -> None:
         parts = [data for data in encoded if data is not None]

@@ -36,8 +36,11 @@ class IndexCache:
                 self._size -= old[1].nbytes + _ENTRY_OVERHEAD
             self._entries[name] = version, index
             self._size += index.nbytes + _ENTRY_OVERHEAD
-            while self._size > _MOST_BYTES:
-                self._size -= self._entries.popitem(last=False)[1][1].nbytes + _ENTRY_OVERHEAD
+            self._evict()
+
+    def _evict(self) -> None:
+        while self._size > _MOST_BYTES and self._entries:
+            self._size -= self._entries.popitem(last=False)[1][1].nbytes + _ENTRY_OVERHEAD
 
 
 indexes = IndexCache()

@@ -151,8 +151,7 @@ class _Done:
     """An event for one waiter. Ctrl-C in `threading.Event.wait` can leave it locked against `set`."""
 
     def __init__(self) -> None:
-        self._is_set, self._gate = False, threading.Lock()
-        self._gate.acquire()
+        self._is_set, self._gate = False, pool.closed_gate()
 
     def set(self, _: object = None) -> None:
         self._is_set = True

@@ -33,10 +33,17 @@ def pool_size() -> int:
     return setting("threading", "max_workers") or setting("codec_pipeline", "max_workers") or _CORES
 
 
+def closed_gate() -> threading.Lock:
+    """A lock for one thread to wait at, and another to open. Ctrl-C can break a Condition or an Event."""
+    gate = threading.Lock()
+    gate.acquire()
+    return gate
+
+
 class _Job(cancel.Scope):
     """One call of `for_each`."""
 
-    __slots__ = ("context", "error", "function", "helpers", "items", "items_lock", "open")
+    __slots__ = ("context", "error", "function", "gate", "helpers", "items", "items_lock", "open")
 
     def __init__(self, function: Callable[[Any], object], items: Iterator[Any]) -> None:
         super().__init__(cancel.current.scope)
@@ -45,6 +52,8 @@ class _Job(cancel.Scope):
         self.context = contextvars.copy_context()
         self.error: BaseException | None = None
         self.helpers = 0
+        # Opened by the last helper to leave, if the caller is waiting by then.
+        self.gate = closed_gate()
         self.open = True
 
     def work(self, leave_if: object = None) -> None:
@@ -52,19 +61,23 @@ class _Job(cancel.Scope):
         outer = cancel.current.scope
         try:
             cancel.current.scope = self
-            while not self.stopped:
-                if leave_if:
-                    return
-                with self.items_lock:
-                    item = next(self.items, _END)
-                if item is _END:
-                    break
-                self.function(item)
-            self.open = False
+            self._take_items(leave_if)
         except BaseException as error:
             self.fail(error)
         finally:
             cancel.current.scope = outer
+
+    def _take_items(self, leave_if: object) -> None:
+        # Not in `work`: in Python 3.13.0, Ctrl-C at the end of a `while` skips the `try` or `with` around it.
+        while not self.stopped:
+            if leave_if:
+                return
+            with self.items_lock:
+                item = next(self.items, _END)
+            if item is _END:
+                break
+            self.function(item)
+        self.open = False
 
     def fail(self, error: BaseException) -> None:
         # The error first, or the Stopped that it causes on another thread could take its place.
@@ -77,7 +90,6 @@ class _Pool:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.work_arrived = threading.Condition(self.lock)
-        self.helper_left = threading.Condition(self.lock)
         self.jobs: list[_Job] = []
         self.submitted: deque[Callable[[], None]] = deque()
         # Sets of thread ids, not counters, so that Ctrl-C at any moment cannot leave them wrong.
@@ -141,7 +153,8 @@ class _Pool:
         work.context.copy().run(work.work, self.submitted)
         with self.lock:
             work.helpers -= 1
-            self.helper_left.notify_all()
+            if not work.helpers and work not in self.jobs:
+                work.gate.release()
 
     def run(self, job: _Job) -> None:
         me = threading.get_ident()
@@ -168,9 +181,10 @@ class _Pool:
             if job.helpers or not was_busy:
                 self.busy.discard(me)
                 self.wake_one()
-            while job.helpers:
-                self.helper_left.wait()
-            if was_busy:
+        while job.helpers:
+            job.gate.acquire()
+        if was_busy:
+            with self.lock:
                 self.busy.add(me)
 
 
