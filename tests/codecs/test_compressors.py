@@ -23,7 +23,7 @@ from zarr.codecs import (
     blosc,
     deflate,
     native,
-    zstd,
+    zstd_library,
 )
 
 DATA = noise(5000)
@@ -126,7 +126,7 @@ def test_snappy_without_imagecodecs_names_the_package(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other wheels may hide their C functions.")
 def test_the_wheels_export_what_the_fast_paths_need():
-    assert all(codec._library() is not None for codec in (blosc, deflate, zstd))
+    assert blosc._library() and deflate._library() and zstd_library.functions()
     assert native.load_functions("numcodecs.blosc", no_such_function="v") is None
 
 

@@ -8,7 +8,7 @@ import zstandard
 
 import zarr
 from zarr.buffer import cpu
-from zarr.codecs import BytesCodec, TransposeCodec, ZstdCodec, zstd
+from zarr.codecs import BytesCodec, TransposeCodec, ZstdCodec, zstd, zstd_library
 from zarr.errors import CorruptChunkError
 
 compress = zstandard.ZstdCompressor(write_checksum=True).compress
@@ -20,8 +20,22 @@ SKIPPABLE = b"\x53\x2a\x4d\x18\x02\0\0\0hi"
 def decoder(request, monkeypatch):
     """Where numcodecs' wheel hides its C functions, zstandard decodes."""
     if request.param == "zstandard":
-        monkeypatch.setattr(zstd, "_library", lambda: None)
+        monkeypatch.setattr(zstd_library, "functions", lambda: None)
         monkeypatch.setattr(zstd, "_contexts", functools.cache(zstd._Contexts))
+
+
+@pytest.mark.parametrize("size", [1000, 400_000])
+@pytest.mark.parametrize("checksum", [False, True])
+def test_the_options_reach_the_encoder(size, checksum):
+    data, lengths = (np.random.default_rng(0).random(size) ** 4 * 9 + 1).astype("u1"), []
+    for level in (-50, 1, 19, -50):
+        options = {"chunks": (size,), "compressors": ZstdCodec(level=level, checksum=checksum)}
+        zarr.create_array(store := {}, data=data, **options)
+        frame = store["c/0"].to_bytes()
+        assert zstandard.get_frame_parameters(frame).has_checksum == checksum
+        assert zstandard.decompress(frame) == data.tobytes()
+        lengths.append(len(frame))
+    assert lengths[3] == lengths[0] > lengths[1] > lengths[2]
 
 
 def array_with(size, encode):

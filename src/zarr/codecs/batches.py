@@ -198,7 +198,7 @@ def encode_batch(
     values: NDArray[Any],
     scratch: Scratch,
     keep_empty: bool,
-) -> list[BytesLike | None]:
+) -> Sequence[BytesLike | None]:
     """The stored form of a batch after `values` are written over `old`, which is None if all is replaced.
 
     The result may be memory of `scratch` or `values`. Raises DamageError.

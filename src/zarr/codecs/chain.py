@@ -239,7 +239,9 @@ class CodecChain:
         low, high = (sum(map(operator.mul, corner, self.strides)) for corner in corners)
         return low, high + self.dtype.itemsize
 
-    def decompress(self, items: list[BytesLike], into: memoryview, corners: Corners | None = None) -> None:
+    def decompress(
+        self, items: Sequence[BytesLike], into: memoryview, corners: Corners | None = None
+    ) -> None:
         """For a plain chain, put the decompressed bytes of the chunks in `into`. See `decode`."""
         size = self.nbytes
         if not self._compressors:
@@ -271,7 +273,7 @@ class CodecChain:
             values = values.reshape(self.shape)
         return values
 
-    def encode(self, stack: NDArray[Any], keep_empty: bool) -> list[BytesLike | None]:
+    def encode(self, stack: NDArray[Any], keep_empty: bool) -> Sequence[BytesLike | None]:
         """The stored form of each chunk, which may share memory with the stack.
 
         A chunk that holds only the fill value gives None, unless `keep_empty`.
@@ -284,6 +286,8 @@ class CodecChain:
         if memory is None or not self.plain:
             return [None if i in empty else self._encode_chunk(stack[i, ...]) for i in range(count)]
         size = self.nbytes
+        if self.raw and not empty and count > 1:
+            return Adjacent(memory, np.arange(0, len(memory) + 1, size))
         if self._compressors and not empty:
             items: list[Any] = self._compressors[0].encode_joined(memory, size)
             remaining = self._compressors[1:]

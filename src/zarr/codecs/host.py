@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec
@@ -14,12 +17,28 @@ from zarr.settings import MAX_CHUNK_BYTES
 from zarr.types import BytesLike
 
 
-class Adjacent(list[Any]):
-    """Items that lie one after the other in `joined`, so that a codec need not join them."""
+class Adjacent(Sequence[Any]):
+    """Items that lie one after the other in `joined`. Whoever can use that needs no object for each."""
 
-    def __init__(self, joined: memoryview, bounds: Iterable[int]) -> None:
-        super().__init__([joined[start:stop] for start, stop in itertools.pairwise(bounds)])
-        self.joined = joined
+    def __init__(self, joined: memoryview, bounds: NDArray[np.integer[Any]]) -> None:
+        self.joined, self.bounds = joined, bounds
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, position: Any) -> Any:
+        position = range(len(self))[position]
+        return self.joined[self.bounds[position] : self.bounds[position + 1]]
+
+    def __iter__(self) -> Iterator[memoryview]:
+        return iter([self.joined[start:stop] for start, stop in itertools.pairwise(self.bounds.tolist())])
+
+
+def lengths_of(items: Sequence[Any]) -> NDArray[np.int64]:
+    """The size of each item."""
+    if isinstance(items, Adjacent):
+        return np.diff(items.bounds).astype(np.int64)
+    return np.fromiter(map(len, items), np.int64, len(items))
 
 
 class HostBytesCodec(BytesBytesCodec):

@@ -21,7 +21,7 @@ from zarr.codecs.batches import (
     reads_by_range,
     takes_all_fields,
 )
-from zarr.codecs.host import Adjacent
+from zarr.codecs.host import Adjacent, lengths_of
 from zarr.codecs.raw_io import read_raw
 from zarr.codecs.shard_format import ABSENT, Extent, Index, ShardFormat
 from zarr.indexing.plan import Batch, plan
@@ -56,7 +56,7 @@ def read_shard(format: ShardFormat, shard: Snapshot, index: Index, region: Regio
                 if chain.raw and (bounds[1:] - bounds[:-1] == chain.nbytes).all():
                     place_stack(batch, chain.view(data, batch.count), out)
                 else:
-                    read_inner(format, batch, Adjacent(memoryview(data), (bounds - start).tolist()), out)
+                    read_inner(format, batch, Adjacent(memoryview(data), bounds - bounds[0]), out)
 
     for_each(read, batches_to_read(plan(region, format.dimensions), chain))
 
@@ -80,7 +80,7 @@ def _bounds_if_adjacent(format: ShardFormat, index: Index, positions: list[int],
     if not low <= int(starts[0]) <= high or sizes.max() > format.chain.max_stored_size:
         return None
     bounds = np.concatenate([starts[:1], starts + sizes])
-    if int(bounds[-1]) > high or bounds[-1] - bounds[0] > _MAX_READ or (bounds[:-1] != starts).any():
+    if (bounds[:-1] != starts).any() or int(bounds[-1]) > min(high, int(bounds[0]) + _MAX_READ):
         return None
     return bounds
 
@@ -177,7 +177,7 @@ class _ShardWriter:
             draft.append([bytes(format.index_size)])
             self._size = format.index_size
 
-    def add_in_turn(self, number: int, positions: list[int], encoded: list[BytesLike | None]) -> None:
+    def add_in_turn(self, number: int, positions: list[int], encoded: Sequence[BytesLike | None]) -> None:
         # Batches start in order, so the one whose turn it is, is running, unless the write has stopped.
         if number:
             gate = self._gates.setdefault(number, closed_gate())
@@ -187,18 +187,19 @@ class _ShardWriter:
         self.add(positions, encoded)
         self._gates.setdefault(number + 1, closed_gate()).release()
 
-    def add(self, positions: list[int], encoded: list[BytesLike | None]) -> None:
-        parts = [data for data in encoded if data is not None]
-        if not parts:
-            return
-        if len(parts) < len(encoded):
-            positions = [position for position, data in zip(positions, encoded) if data is not None]
-        self._draft.append(parts)
-        self._note(positions, np.fromiter(map(len, parts), np.uint64, len(parts)))
+    def add(self, positions: list[int], encoded: Sequence[BytesLike | None]) -> None:
+        if isinstance(encoded, Adjacent):
+            self._draft.append([encoded.joined])
+            self._note(positions, lengths_of(encoded).astype(np.uint64))
+        elif parts := [data for data in encoded if data is not None]:
+            if len(parts) < len(encoded):
+                positions = [position for position, data in zip(positions, encoded) if data is not None]
+            self._draft.append(parts)
+            self._note(positions, lengths_of(parts).astype(np.uint64))
 
     def _note(self, positions: Any, sizes: NDArray[np.uint64]) -> None:
         stops = np.cumsum(sizes) + np.uint64(self._size)
-        self.index[positions] = np.stack([stops - sizes, sizes], axis=1)
+        self.index[np.asarray(positions)] = np.stack([stops - sizes, sizes], axis=1)
         self._size = int(stops[-1])
 
     def keep_others(self, old_index: Index, touched: list[int], old: Snapshot) -> None:

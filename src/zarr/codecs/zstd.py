@@ -9,16 +9,14 @@ import dataclasses
 import functools
 import struct
 import threading
-import weakref
 from collections.abc import Iterator, Sequence
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from zarr.abc.metadata import parse_named_configuration
-from zarr.codecs.host import Adjacent, HostBytesCodec, check_size
-from zarr.codecs.native import load_functions, pointer
+from zarr.codecs import zstd_library
+from zarr.codecs.host import Adjacent, HostBytesCodec, check_size, lengths_of
 from zarr.types import BytesLike
 
 if TYPE_CHECKING:
@@ -37,38 +35,6 @@ _FEWEST_COMPARED = 32
 _SMALL_CHUNK = 128 << 10
 _BLOCK = 128 << 10
 _STREAM_STEP = 1 << 20
-_SHORT = "it decodes to fewer bytes than the chunk has"
-
-
-@functools.cache
-def _library() -> SimpleNamespace | None:
-    # numcodecs builds zstd with its assembly, which decodes a sixth faster than zstandard's build does.
-    return load_functions(
-        "numcodecs.zstd",
-        ZSTD_createDCtx="p",
-        ZSTD_freeDCtx="np",
-        ZSTD_decompressDCtx="nppnpn",
-        ZSTD_isError="in",
-        ZSTD_getErrorName="sn",
-    )
-
-
-class _Decoder:
-    """One thread's state in numcodecs' zstd."""
-
-    def __init__(self, library: SimpleNamespace) -> None:
-        self._library, self._state = library, library.ZSTD_createDCtx()
-        if not self._state:
-            raise MemoryError
-        # Not at exit, when a daemon thread may still be using it.
-        weakref.finalize(self, library.ZSTD_freeDCtx, self._state).atexit = False
-
-    def decode(self, frames: BytesLike, into: memoryview) -> None:
-        library, size = self._library, len(into)
-        result = library.ZSTD_decompressDCtx(self._state, pointer(into), size, pointer(frames), len(frames))
-        if result != size:
-            reason = library.ZSTD_getErrorName(result).decode() if library.ZSTD_isError(result) else _SHORT
-            raise ValueError(f"the zstd data is damaged: {reason}")
 
 
 class _Contexts(threading.local):
@@ -77,7 +43,7 @@ class _Contexts(threading.local):
     def __init__(self) -> None:
         import zstandard
 
-        self.decoder = (library := _library()) and _Decoder(library)
+        self.coder = (library := zstd_library.functions()) and zstd_library.Coder(library)
         self.decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
         self.compressor = functools.lru_cache(maxsize=4)(zstandard.ZstdCompressor)
         self.has_batches = "multi_compress_to_buffer" in zstandard.backend_features
@@ -119,6 +85,8 @@ class ZstdCodec(HostBytesCodec):
         return _contexts().compressor(level=self.level, write_checksum=self.checksum)
 
     def encode_bytes(self, data: BytesLike) -> BytesLike:
+        if len(data) > _SMALL_CHUNK and (coder := _contexts().coder):
+            return coder.encode(data, self.level, self.checksum)
         return self._compressor().compress(data)
 
     def encode_joined(self, data: memoryview, size: int) -> list[BytesLike]:
@@ -148,8 +116,8 @@ class ZstdCodec(HostBytesCodec):
 
     def decode_exact(self, data: BytesLike, into: memoryview) -> BytesLike:
         # This decoder is strict by itself: it takes whole frames only, and checks their sizes and checksums.
-        if (decoder := _contexts().decoder) and data[:4] == _MAGIC_BYTES:
-            decoder.decode(data, into)
+        if (coder := _contexts().coder) and data[:4] == _MAGIC_BYTES:
+            coder.decode(data, into)
         elif _measure(data, 0) == (len(data), len(into)):
             # With a complete frame and room for all of it, this is one pass that also checks the checksum.
             _decode_start(data, into)
@@ -166,17 +134,17 @@ class ZstdCodec(HostBytesCodec):
             _decode_start(data, into[:stop])
 
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
-        if size <= _SMALL_CHUNK and (decoder := _contexts().decoder):
+        if size <= _SMALL_CHUNK and (coder := _contexts().coder):
             joined = items.joined if isinstance(items, Adjacent) else b"".join(items)
             if _all_plain(items, joined, size):
-                decoder.decode(joined, into)
+                coder.decode(joined, into)
                 return
         super().decode_joined(items, size, into)
 
 
 def _decode_start(frame: BytesLike, into: memoryview) -> None:
     if _contexts().decompressor.stream_reader(frame).readinto(into) != len(into):
-        raise ValueError(f"the zstd data is damaged: {_SHORT}")
+        raise ValueError("the zstd frame is shorter than its header says")
 
 
 def _all_plain(items: Sequence[BytesLike], joined: BytesLike, size: int) -> bool:
@@ -184,7 +152,7 @@ def _all_plain(items: Sequence[BytesLike], joined: BytesLike, size: int) -> bool
     if len(items) >= _FEWEST_COMPARED and _measure(items[0], 0) == (len(items[0]), size):
         # Most small chunks have the first one's header, and then a single compressed block.
         width, flags = _header_size(joined[4]), joined[4]
-        lengths = np.fromiter(map(len, items), np.int64, len(items))
+        lengths = lengths_of(items)
         block_sizes = lengths - (width + 3 + (4 if flags & _HAS_CHECKSUM else 0))
         if block_sizes.min() > 0:
             places = (np.cumsum(lengths) - lengths)[:, np.newaxis] + np.arange(width + 3)

@@ -23,6 +23,8 @@ from zarr.runtime.pool import spread
 from zarr.storage.path import StorePath
 from zarr.types import Shape
 
+_LARGEST_SPREAD = 1 << 20
+
 
 class Layout:
     """All that is worked out once for an array, rather than for each call. Threads share it.
@@ -82,7 +84,9 @@ class Layout:
             return everything.cut(1)
         chain = self.chain(everything)
         parts = everything.edges_apart() if edges_apart else [everything]
-        return itertools.chain.from_iterable([spread(batches_of(part, chain, most_chunks)) for part in parts])
+        # Small chunks keep a folder busy, so threads are kept apart. Large ones gain from being neighbours.
+        order = spread if chain.nbytes <= _LARGEST_SPREAD else iter
+        return itertools.chain.from_iterable([order(batches_of(part, chain, most_chunks)) for part in parts])
 
     def keys(self, batch: Batch) -> list[str]:
         """The keys of a batch's stored objects, in the order of its stack."""
