@@ -5,7 +5,15 @@ import pytest
 from support.layouts import AwaitedStore, SlowBytes
 
 import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
+from zarr.codecs import (
+    BloscCodec,
+    BytesCodec,
+    Crc32cCodec,
+    GzipCodec,
+    ShardingCodec,
+    TransposeCodec,
+    ZstdCodec,
+)
 from zarr.errors import BoundsCheckError, CorruptChunkError
 from zarr.storage import local_files
 
@@ -145,6 +153,26 @@ def test_inner_chunks_in_order_and_out_of_it(tmp_path, compressor):
         a[change] = model[change] = value
         for key in np.s_[..., 3:17, (slice(None), slice(20)), ::3]:
             same(a[key], model[key], strict=True)
+
+
+@pytest.mark.parametrize("compressor", COMPRESSORS)
+def test_a_read_only_out_is_refused(compressor):
+    a = zarr.create_array({}, data=DATA[0, 0], compressors=COMPRESSORS[compressor])
+    frozen = bytes(a.nbytes)
+    with pytest.raises(ValueError, match="out is read-only"):
+        a.read(out=np.frombuffer(frozen, a.dtype))
+    assert not any(frozen)
+
+
+def test_a_large_raw_inner_chunk_of_the_wrong_size_is_named(tmp_path):
+    codec = ShardingCodec(chunk_shape=(40_000,), index_codecs=[BytesCodec()])
+    data = DATA.reshape(-1)[:640_000]
+    a = zarr.create_array(tmp_path, data=data, chunks=data.shape, serializer=codec, compressors=None)
+    stored = np.fromfile(tmp_path / "c/0", "<u8")
+    stored[-1] -= 4
+    stored.tofile(tmp_path / "c/0")
+    with pytest.raises(CorruptChunkError, match=r"'c/0'.*inner chunk \(15,\): expected 160000"):
+        a[...]
 
 
 def test_a_cached_index_is_dropped_when_the_shard_changes(tmp_path, monkeypatch):

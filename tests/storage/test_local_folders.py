@@ -16,9 +16,9 @@ from support.watched import files_in
 import zarr
 from zarr.runtime import locks
 from zarr.runtime.driver import collect, sync
-from zarr.storage import LocalStore, local_folders, local_posix
+from zarr.storage import LocalStore, local_posix
 
-pytestmark = pytest.mark.skipif(not local_posix.available, reason="needs flock")
+pytestmark = pytest.mark.skipif(not local_posix.can_rename_to_new(), reason="needs renameat2")
 
 same = np.testing.assert_array_equal
 DATA = np.arange(1, 6 * 43 + 1, dtype="i4").reshape(6, 43)
@@ -36,8 +36,8 @@ def empty(store):
 
 
 def before_renaming_a_folder(monkeypatch, action):
-    rename = os.rename
-    monkeypatch.setattr(local_folders.os, "rename", lambda *paths: (action(*paths), rename(*paths)))
+    rename = local_posix.rename_to_new
+    monkeypatch.setattr(local_posix, "rename_to_new", lambda *paths: (action(*paths), rename(*paths)))
 
 
 def test_the_same_files_are_stored_as_one_by_one(tmp_path, monkeypatch):
@@ -66,6 +66,36 @@ def test_a_writer_that_gets_in_between_keeps_its_values(tmp_path, monkeypatch):
     model[0, 42] = -1
     same(array[...], model)
     assert not leftovers(tmp_path)
+
+
+def test_a_folder_that_another_has_just_made_is_not_replaced(tmp_path, monkeypatch):
+    inodes = []
+    before_renaming_a_folder(monkeypatch, lambda _, f: (os.mkdir(f), inodes.append(os.stat(f).st_ino)))
+    (array := empty(tmp_path))[:2] = DATA[:2]
+    assert inodes == [(tmp_path / "c/0").stat().st_ino]
+    same(array[:2], DATA[:2])
+
+
+def test_a_file_system_that_refuses_is_asked_once(tmp_path, monkeypatch):
+    def refuse(*_):
+        asked.append(1)
+        raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+
+    asked = []
+    before_renaming_a_folder(monkeypatch, refuse)
+    (array := empty(tmp_path))[...] = DATA
+    same(array[...], DATA)
+    assert (asked, leftovers(tmp_path)) == ([1], [])
+
+
+def test_a_listing_removes_no_folder_of_the_user(tmp_path):
+    group, names = zarr.create_group(tmp_path), ["a.zarr-partial", "a.zarr-partial.zarr-partial"]
+    arrays = [group.create_array(name, data=DATA) for name in names]
+    list(group.keys())
+    for array in arrays:
+        same(array[...], DATA)
+    with pytest.raises(ValueError, match="Choose another name"):
+        group.create_array("a.zarr-partial.unfinished-folder.zarr-partial", data=DATA)
 
 
 def test_a_writer_that_comes_later_waits_for_the_folder(tmp_path, monkeypatch):
@@ -106,7 +136,11 @@ def test_a_full_disk_is_reported_and_leaves_nothing(tmp_path, monkeypatch):
 @pytest.mark.parametrize("remedy", ["listing", "listing without the lock", "one value", "the same write"])
 def test_what_a_killed_writer_left_is_hidden_and_then_removed(tmp_path, remedy):
     array = empty(tmp_path)
-    code = "import os, zarr; os.rename = lambda *_: os.kill(os.getpid(), 9); zarr.open('.')[:2, :40] = 5"
+    code = """if True:
+        import os, zarr
+        zarr.storage.local_posix.rename_to_new = lambda *_: os.kill(os.getpid(), 9)
+        zarr.open(".")[:2, :40] = 5
+    """
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL
     assert sync(collect(LocalStore(tmp_path, read_only=True).list())) == ("zarr.json",)
     assert len(leftovers(tmp_path)) == 2 and not array[...].any()

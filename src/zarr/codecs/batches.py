@@ -29,8 +29,8 @@ _LARGEST_STACKED = 128 << 10
 # With more than this to do, a thread gets several batches, so that all finish at about the same time.
 _LARGEST_SINGLE_SHARE = 2 << 20
 _MOST_CHUNKS = 1024
-# Each uncompressed chunk of a batch may hold a file open.
-_MOST_OPEN = 8
+# Each uncompressed chunk of a batch holds a file open, or in a zip file its inflated bytes.
+_MOST_OPEN, _MOST_OPEN_IN_ALL = 8, 48
 # Rows of up to this many bytes are slow to write when each is far from the last.
 _LONGEST_SHORT_ROW = 512
 _MOST_BYTES_IN_ROW = 16 << 20
@@ -68,7 +68,8 @@ def batches_to_read(everything: Batch, chain: CodecChain, most_chunks: int = _MO
     share = everything.count // pool_size()
     if reads_by_range(chain):
         most = across if across > 1 else min(share, _MOST_BYTES // chain.nbytes)
-        batches = everything.cut(min(max(most, 1), _MOST_OPEN))
+        most = min(most, _MOST_OPEN, _MOST_OPEN_IN_ALL // pool_size(), _row_bytes() // chain.nbytes)
+        batches = everything.cut(max(most, 1))
     elif 1 < across <= share // 4 and _copies_as_row(chain, everything, across):
         batches = everything.cut(across)
     else:
@@ -83,8 +84,12 @@ def _copies_as_row(chain: CodecChain, batch: Batch, across: int) -> bool:
         and chain.plain
         and chain.nbytes > _LARGEST_STACKED
         and chain.shape[-1] * chain.strides[-1] <= _LONGEST_SHORT_ROW
-        and across * chain.nbytes <= min(_MOST_BYTES_IN_ROW, _MOST_BYTES_IN_ALL // pool_size())
+        and across * chain.nbytes <= _row_bytes()
     )
+
+
+def _row_bytes() -> int:
+    return min(_MOST_BYTES_IN_ROW, _MOST_BYTES_IN_ALL // pool_size())
 
 
 def reads_by_range(chain: CodecChain) -> bool:

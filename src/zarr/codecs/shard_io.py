@@ -46,7 +46,10 @@ def read_shard(format: ShardFormat, shard: Snapshot, index: Index, region: Regio
         positions = batch.positions(format.strides)
         if reads_by_range(chain):
             sources = [extent and (shard, *extent) for extent in format.locate(index, positions, shard.size)]
-            read_raw(chain, batch, sources, out)
+            try:
+                read_raw(chain, batch, sources, out)
+            except DamageError as damage:
+                raise format.damage_in(positions[damage.position], damage) from None
         elif (bounds := _bounds_if_adjacent(format, index, positions, shard.size)) is None:
             read_inner(format, batch, _fetch(shard, format.locate(index, positions, shard.size)), out)
         else:

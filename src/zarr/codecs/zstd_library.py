@@ -58,7 +58,9 @@ class Coder:
         self._check(library.ZSTD_CCtx_setParameter(state, _CHECKSUM, checksum))
         room = empty_bytes(self._check(library.ZSTD_compressBound(len(data))))
         size = library.ZSTD_compress2(state, pointer(room), len(room), pointer(data), len(data))
-        return room[: self._check(size)]
+        frame = room[: self._check(size)]
+        # A store may keep what it is given, and with it all the room.
+        return frame if 2 * size > len(room) else bytes(frame)
 
     def decode(self, frames: BytesLike, into: memoryview) -> None:
         """Fill `into`. Raises ValueError unless the frames are whole and sound, and give just that much."""

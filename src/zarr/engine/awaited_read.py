@@ -24,7 +24,7 @@ from zarr.runtime.pool import for_each
 from zarr.settings import setting
 from zarr.types import BytesLike
 
-_CHUNKS_PER_BATCH = 16
+_CHUNKS_PER_BATCH = 32
 # A shard of up to this size is fetched in one request, without its index, when nearly all is wanted.
 _LARGEST_WHOLE_SHARD = 16 << 20
 # Larger ones come in pieces of this size, so that one is decoded while the next arrives.
@@ -58,11 +58,13 @@ class _Reader:
         )
 
     async def get(self, key: str, byte_range: ByteRequest | None = None) -> BytesLike | None:
-        async with self.requests:
-            with self.layout.naming(key):
-                value = await self.layout.store.get(
-                    key, prototype=self.layout.prototype, byte_range=byte_range
-                )
+        layout = self.layout
+        try:
+            async with self.requests:
+                value = await layout.store.get(key, prototype=layout.prototype, byte_range=byte_range)
+        except Exception as error:
+            layout.add_note(error, key)
+            raise
         return None if value is None else value.as_buffer_like()
 
     async def get_range(self, key: str, byte_range: ByteRequest) -> tuple[BytesLike | None, VersionWatch]:

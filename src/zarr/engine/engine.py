@@ -77,7 +77,7 @@ class Engine:
     @functools.cached_property
     def _quick_reader(self) -> QuickReader:
         layout, settled = self.layout(), len(self.keys.candidates) == 1
-        return QuickReader(layout, Boxes(layout), self.config.read_missing_chunks and settled)
+        return QuickReader(layout, self._boxes, self.config.read_missing_chunks and settled)
 
     def write_quickly(self, key: Any, value: Any, document: bytes) -> bool:
         """Store `value` at a small box, if that can be done at once, and return whether it was.
@@ -94,7 +94,11 @@ class Engine:
 
     @functools.cached_property
     def _quick_writer(self) -> QuickWriter:
-        return QuickWriter(self.layout(), Boxes(self.layout()))
+        return QuickWriter(self.layout(), self._boxes)
+
+    @functools.cached_property
+    def _boxes(self) -> Boxes:
+        return Boxes(self.layout())
 
     @functools.cached_property
     def document_path(self) -> StorePath:

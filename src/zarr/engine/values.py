@@ -113,6 +113,9 @@ async def _read_to_host(
     dtype = _dtype_of(engine.dtype, fields)
     if target is not None:
         _check_out(target, _result_type(engine, selection, fields)[0])
+        # The C decoders would write to it all the same.
+        if isinstance(target, np.ndarray) and not target.flags.writeable:
+            raise ValueError("out is read-only. Pass an array that can be changed.")
         if isinstance(target, np.ndarray) and not fields and (target.dtype == dtype or not dtype.names):
             aligned = selection.align(np.asarray(target))
             if np.may_share_memory(aligned, target):

@@ -11,8 +11,16 @@ from zarr.abc.direct import DirectAccess
 from zarr.runtime.cancel import checkpoint
 from zarr.settings import setting
 from zarr.storage import local_posix as posix
-from zarr.storage.local_files import PARTIAL_SUFFIX, READ, FileDraft, FileSnapshot, open_file, replace_at_once
-from zarr.storage.local_folders import write_new_folder
+from zarr.storage.local_files import (
+    FOLDER_SUFFIX,
+    PARTIAL_SUFFIX,
+    READ,
+    FileDraft,
+    FileSnapshot,
+    open_file,
+    replace_at_once,
+)
+from zarr.storage.local_folders import NewFolders
 from zarr.storage.path import check_key
 from zarr.types import BytesLike
 
@@ -34,7 +42,7 @@ class FolderAccess(DirectAccess):
     def __init__(self, folder: str, fsync: bool | None) -> None:
         self.folder = self.lock_scope = folder
         self._start = os.path.join(folder, "")
-        self._fsync = fsync
+        self._fsync, self._new_folders = fsync, NewFolders(self._start)
 
     def path_of(self, key: str) -> str:
         """Where a key is on disk. Raises ValueError if that is outside the folder."""
@@ -92,7 +100,7 @@ class FolderAccess(DirectAccess):
             return snapshot.read(0, min(snapshot.size, size))
 
     def _writable_path(self, key: str) -> str:
-        if key.endswith((PARTIAL_SUFFIX, "/")) or not key:
+        if key.endswith((PARTIAL_SUFFIX, "/")) or not key or FOLDER_SUFFIX in key:
             raise ValueError(f"The key {key!r} cannot be a file in {self.folder}. Choose another name.")
         return self._start + check_key(key)
 
@@ -128,21 +136,17 @@ class FolderAccess(DirectAccess):
     def _after_new_folders(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> list[_Item]:
         """Store the values that fill new folders, and return the others."""
         items = list(zip(map(self._writable_path, keys), keys, values))
-        if len(items) < _FEWEST_IN_NEW_FOLDER or not posix.available or self._durable:
+        if len(items) < _FEWEST_IN_NEW_FOLDER or self._durable:
             return items
         rest = []
         for folder, group in itertools.groupby(items, lambda item: item[0].rpartition("/")[0]):
             neighbours = list(group)
-            if len(neighbours) >= _FEWEST_IN_NEW_FOLDER and self._is_new(folder):
+            if len(neighbours) >= _FEWEST_IN_NEW_FOLDER and self._new_folders.can_write(folder):
                 files = {path[len(folder) + 1 :]: data for path, _, data in neighbours if data is not None}
-                if not files or write_new_folder(folder, files):
+                if not files or self._new_folders.write(folder, files):
                     continue
             rest += neighbours
         return rest
-
-    def _is_new(self, folder: str) -> bool:
-        # Not the store's own folder, whose temporary one would lie outside it.
-        return folder.startswith(self._start) and not os.path.lexists(folder)
 
 
 if hasattr(os, "register_at_fork"):

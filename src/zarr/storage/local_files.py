@@ -35,6 +35,8 @@ from zarr.storage import local_posix as posix
 from zarr.types import BytesLike
 
 PARTIAL_SUFFIX = ".zarr-partial"
+# Added to the name of a temporary file, for the folder that goes with it. See `local_folders`.
+FOLDER_SUFFIX = ".unfinished-folder" + PARTIAL_SUFFIX
 
 _BINARY = getattr(os, "O_BINARY", 0)
 READ = os.O_RDONLY | _BINARY | getattr(os, "O_NONBLOCK", 0)  # so that a named pipe cannot hang a reader
@@ -271,17 +273,15 @@ def replace_at_once(path: str, data: BytesLike) -> bool:
 
 
 def _create(path: str, durable: bool) -> int:
-    # Twice, because an empty folder can be replaced by a full one just as the file is made in it.
-    for _ in range(2):
-        try:
-            return os.open(path, _CREATE, 0o666)
-        except FileNotFoundError:
-            folder = os.path.dirname(path)
-            temporary = folder_under_lock(folder + PARTIAL_SUFFIX)
-            # Making the folder now would be safe, but would waste the work of the one who is filling it.
-            if os.access(temporary, os.F_OK) and remove_if_abandoned(temporary):
-                raise BlockingIOError(errno.EAGAIN, "Its folder is being written", path) from None
-            _make_folder(folder, durable)
+    try:
+        return os.open(path, _CREATE, 0o666)
+    except FileNotFoundError:
+        folder = os.path.dirname(path)
+    temporary = folder + PARTIAL_SUFFIX + FOLDER_SUFFIX
+    # Making the folder now would be safe, but would waste the work of the one who is filling it.
+    if os.access(temporary, os.F_OK) and remove_if_abandoned(temporary):
+        raise BlockingIOError(errno.EAGAIN, "Its folder is being written", path)
+    _make_folder(folder, durable)
     return os.open(path, _CREATE, 0o666)
 
 
@@ -300,17 +300,12 @@ def _make_folder(path: str, durable: bool) -> None:
         posix.sync_folder(os.path.dirname(path))
 
 
-def folder_under_lock(partial_path: str) -> str:
-    """The temporary folder that belongs to whoever holds a temporary file. See `local_folders`."""
-    return partial_path + PARTIAL_SUFFIX
-
-
 def remove_if_abandoned(partial_path: str) -> bool:
     """Remove a temporary file and its folder, unless a living writer holds it. Returns whether one does."""
     with contextlib.suppress(OSError):
-        if partial_path.endswith(folder_under_lock(PARTIAL_SUFFIX)) and os.path.isdir(partial_path):
+        if partial_path.endswith(PARTIAL_SUFFIX + FOLDER_SUFFIX) and os.path.isdir(partial_path):
             # The folder itself, which may have lost its file.
-            partial_path = partial_path.removesuffix(PARTIAL_SUFFIX)
+            partial_path = partial_path.removesuffix(FOLDER_SUFFIX)
             os.close(os.open(partial_path, _CREATE, 0o666))
         try:
             return _remove_unless_held(partial_path)
@@ -335,5 +330,5 @@ def _remove_unless_held(partial_path: str) -> bool:
 
 
 def _remove_partial(partial_path: str) -> None:
-    shutil.rmtree(folder_under_lock(partial_path), ignore_errors=True)
+    shutil.rmtree(partial_path + FOLDER_SUFFIX, ignore_errors=True)
     os.unlink(partial_path)

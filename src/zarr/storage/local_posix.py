@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
+import functools
 import os
 import sys
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 from zarr.types import BytesLike
 
@@ -16,6 +19,7 @@ if sys.platform != "win32":
     import fcntl
 
 _MOST_PARTS = 1024  # IOV_MAX
+_AT_FDCWD, _RENAME_NOREPLACE = -100, 1
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
 _seek_lock = threading.Lock()
 _locked: set[int] = set()
@@ -96,6 +100,22 @@ def copy_range(source: int, start: int, size: int, destination: int) -> int:
     except OSError:
         # If the fault is real, the ordinary copy meets it too.
         return 0
+
+
+@functools.cache
+def _renameat2() -> Any:
+    return getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None) if sys.platform == "linux" else None
+
+
+def can_rename_to_new() -> bool:
+    """Whether the system has `rename_to_new`. A file system may still refuse it."""
+    return available and _renameat2() is not None
+
+
+def rename_to_new(source: str, destination: str) -> None:
+    """Rename, unless there is anything at `destination`, even an empty folder. Raises OSError."""
+    if _renameat2()(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(destination), _RENAME_NOREPLACE):
+        raise OSError(code := ctypes.get_errno(), os.strerror(code), source, None, destination)
 
 
 def sync_folder(path: str) -> None:
