@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -153,3 +154,11 @@ def test_what_a_killed_writer_left_is_hidden_and_then_removed(tmp_path, remedy):
         array[key] = DATA[key]
         assert array[...].sum() == DATA[key].sum()
     assert not leftovers(tmp_path)
+
+
+def test_a_pickle_that_names_the_access_where_it_first_was_still_works(tmp_path):
+    pickled = pickle.dumps(empty(tmp_path), protocol=0)
+    assert pickled.count(b"local_access") == 1
+    array = pickle.loads(pickled.replace(b"local_access", b"local_files"))
+    array[...] = DATA
+    same(array[...], DATA)

@@ -6,6 +6,7 @@ import itertools
 import os
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 from zarr.abc.direct import DirectAccess
 from zarr.runtime.cancel import checkpoint
@@ -43,6 +44,12 @@ class FolderAccess(DirectAccess):
         self.folder = self.lock_scope = folder
         self._start = os.path.join(folder, "")
         self._fsync, self._new_folders = fsync, NewFolders(self._start)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"folder": self.folder, "_fsync": self._fsync}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        FolderAccess.__init__(self, state["folder"], state["_fsync"])
 
     def path_of(self, key: str) -> str:
         """Where a key is on disk. Raises ValueError if that is outside the folder."""

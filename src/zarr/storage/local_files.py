@@ -20,6 +20,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import importlib
 import os
 import shutil
 import stat
@@ -332,3 +333,10 @@ def _remove_unless_held(partial_path: str) -> bool:
 def _remove_partial(partial_path: str) -> None:
     shutil.rmtree(partial_path + FOLDER_SUFFIX, ignore_errors=True)
     os.unlink(partial_path)
+
+
+def __getattr__(name: str) -> object:
+    # Stores and arrays that the first release pickled name this class here.
+    if name == "FolderAccess":
+        return importlib.import_module("zarr.storage.local_access").FolderAccess
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
