@@ -175,6 +175,17 @@ def test_a_large_raw_inner_chunk_of_the_wrong_size_is_named(tmp_path):
         a[...]
 
 
+def test_stored_chunks_that_outgrow_their_room(tmp_path):
+    data = np.random.default_rng(0).integers(0, 2**32, (40, 30_000), dtype="u4")
+    a = zarr.create_array(tmp_path, data=data, chunks=(1, 30_000))
+    skipped = b"\x50\x2a\x4d\x18" + (9000).to_bytes(4, "little") + bytes(9000)
+    with (tmp_path / "c/2/0").open("ab") as file:
+        file.write(skipped)
+    (tmp_path / "c/3/0").unlink()
+    data[3] = 0
+    same(a[:, 5:], data[:, 5:])
+
+
 def test_a_cached_index_is_dropped_when_the_shard_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(local_files, "_SETTLED_NS", -1)
     reader = zarr.create_array(tmp_path, data=np.arange(1, 65), chunks=(8,), shards=(64,))

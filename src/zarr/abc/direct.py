@@ -129,6 +129,10 @@ class DirectAccess(ABC):
         """The values of several keys, of about `typical` bytes. One of more than `most` may be cut off."""
         return [self.read(key) for key in keys]
 
+    def read_many_into(self, keys: Sequence[str], most: int, room: memoryview) -> list[BytesLike | None]:
+        """Like `read_many`, but a value may be put in `room`, which has an equal share for each."""
+        return self.read_many(keys, most, len(room) // len(keys))
+
     def open(self, key: str) -> Snapshot | None:
         """The current version of a key, or None if it is absent."""
         data = self.read(key)

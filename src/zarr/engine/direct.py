@@ -30,6 +30,10 @@ from zarr.runtime.scratch import Scratch
 
 _FILES_PER_BATCH = 128
 _FEWEST_ADDED = 4
+# The allocator would give the stored bytes of such chunks back, and fault them in again for each batch.
+_SMALLEST_IN_SCRATCH, _LARGEST_IN_SCRATCH = 96 << 10, 8 << 20
+# What compressors and checksums may add to a chunk that does not shrink.
+_SLACK = 4096
 
 
 def read(layout: Layout, access: DirectAccess, region: Region, out: NDArray[Any]) -> None:
@@ -68,9 +72,14 @@ def _read_chunks(
             for chunk in filter(None, opened):
                 chunk.close()
         return
-    stored = access.read_many(keys, chain.max_stored_size, chain.nbytes)
-    layout.note_fetched(keys, stored)
-    read_batch(chain, batch, stored, out)
+    with Scratch() as scratch:
+        if chain.plain and _SMALLEST_IN_SCRATCH <= chain.nbytes <= _LARGEST_IN_SCRATCH:
+            room = scratch.take(batch.count * (chain.nbytes + _SLACK)).data
+            stored = access.read_many_into(keys, chain.max_stored_size, room)
+        else:
+            stored = access.read_many(keys, chain.max_stored_size, chain.nbytes)
+        layout.note_fetched(keys, stored)
+        read_batch(chain, batch, stored, out)
 
 
 def _read_shard(layout: Layout, access: DirectAccess, key: str, piece: Batch, out: NDArray[Any]) -> None:

@@ -99,6 +99,21 @@ class FolderAccess(DirectAccess):
                 values.append(self._read_start(key, most + 1))
         return values
 
+    def read_many_into(self, keys: Sequence[str], most: int, room: memoryview) -> list[BytesLike | None]:
+        share, at = len(room) // len(keys), 0
+        values: list[BytesLike | None] = []
+        for key in keys:
+            try:
+                descriptor = os.open(self._start + check_key(key), READ)
+                try:
+                    size = posix.read_into(descriptor, 0, room[at : at + share])
+                finally:
+                    os.close(descriptor)
+            except OSError:
+                size = share
+            values.append(room[at : (at := at + size)] if size < share else self._read_start(key, most + 1))
+        return values
+
     def _read_start(self, key: str, size: int) -> BytesLike | None:
         snapshot = self.open(key)
         if snapshot is None:
