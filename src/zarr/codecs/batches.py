@@ -35,6 +35,8 @@ _MOST_OPEN, _MOST_OPEN_IN_ALL = 8, 48
 _LONGEST_SHORT_ROW = 512
 _MOST_BYTES_IN_ROW = 16 << 20
 _LARGEST_RAW_BATCHED = 128 << 10
+# Up to this size, a blosc chunk tends to be one block, of which nothing can be skipped.
+_LARGEST_IN_ONE_BLOCK = 512 << 10
 _NOT_DAMAGE = (ImportError, PickleCodecDisabledError)
 
 
@@ -159,12 +161,18 @@ def _read_one_by_one(
 ) -> None:
     """Decode each chunk into the same memory, and copy from it while it is in the cache."""
     memory, chunk = chain.bytes_of(stack), _fields_of(stack, out)[0]
-    in_part = not batch.whole
+    in_part, decode = not batch.whole and chain.nbytes > _LARGEST_IN_ONE_BLOCK, chain.decoder_into(memory)
     for position, (data, (window, inside)) in enumerate(zip(stored, batch.cells())):
         if data is None:
             out[window] = _fields_of(chain.fill.array, out)
             continue
-        decode_into(chain, data, memory, position, inside if in_part else None)
+        if in_part:
+            decode_into(chain, data, memory, position, inside)
+        else:
+            try:
+                decode(data)
+            except Exception:
+                decode_into(chain, data, memory, position)  # It says what is wrong.
         copy_rows(chunk[inside], out[window])
 
 

@@ -257,6 +257,12 @@ class CodecChain:
         elif (decoded := self._compressors[0].decode_exact(items[0], into)) is not into:
             into[:] = decoded
 
+    def decoder_into(self, into: memoryview) -> Callable[[BytesLike], None]:
+        """`decompress` for one chunk after another, with what they share worked out once."""
+        if len(self._compressors) == 1:
+            return self._compressors[0].decoder_into(into)  # type: ignore[no-any-return]
+        return lambda data: self.decompress([data], into)
+
     def _decode_chunk(self, data: BytesLike) -> NDArray[Any]:
         for codec, limit in zip(reversed(self._compressors), reversed(self._limits)):
             data = codec.decode_bytes(data, limit)

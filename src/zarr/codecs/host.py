@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,15 @@ class HostBytesCodec(BytesBytesCodec):
     def decode_exact(self, data: BytesLike, into: memoryview) -> BytesLike:
         """Decode `data`, which must give exactly `len(into)` bytes: in `into` if that saves an allocation."""
         return check_size(self.decode_bytes(data, len(into)), len(into))
+
+    def decoder_into(self, into: memoryview) -> Callable[[BytesLike], None]:
+        """`decode_exact` for one item after another, always into `into`."""
+
+        def decode(data: BytesLike) -> None:
+            if (decoded := self.decode_exact(data, into)) is not into:
+                into[:] = decoded
+
+        return decode
 
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
         """Like `decode_exact`, always into `into`, of which only the bytes from `start` to `stop` matter."""
