@@ -1,7 +1,9 @@
 """What crosses the bus, when and on which stream. Only the stand-in can tell."""
 
+import asyncio
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -9,8 +11,9 @@ from support import fake_cupy
 from support.layouts import AwaitedStore
 
 import zarr
-from zarr.engine import device
-from zarr.errors import CorruptChunkError
+from zarr.buffer import cuda
+from zarr.codecs import ZstdCodec
+from zarr.errors import ChunkNotFoundError, CorruptChunkError
 from zarr.storage import MemoryStore
 
 DATA = np.arange(64 * 64, dtype="i4").reshape(64, 64)
@@ -18,7 +21,9 @@ DATA = np.arange(64 * 64, dtype="i4").reshape(64, 64)
 
 @pytest.fixture
 def staged(machine):
-    with zarr.config.set({"gpu.staged_reads": True, "gpu.staging_bytes": DATA.nbytes // 4}):
+    with zarr.config.set(
+        {"gpu.staged_reads": True, "gpu.staging_bytes": DATA.nbytes // 4, "threading.max_workers": 2}
+    ):
         yield
 
 
@@ -29,42 +34,135 @@ def filled(store=None, chunks=(4, 4), **options):
         )
 
 
-def test_by_default_there_is_one_copy_each_way(machine):
+def test_a_small_array_takes_one_copy_each_way(machine):
     array = filled(shards=(16, 16))
-    result = array.read(device="cuda")
+    with zarr.config.set({"gpu.staged_reads": True}):
+        result = array.read(device="cuda")
     assert not fake_cupy.unfinished()
     array[...] = result
     assert [t[:2] for t in machine.transfers] == [("up", DATA.nbytes), ("down", DATA.nbytes)]
+    assert not machine.pinned
+
+
+def test_a_larger_one_is_staged_if_that_is_switched_on(machine):
+    array = zarr.ones((1024, 256), chunks=(256, 256), dtype="i4")
+    with zarr.config.set({"gpu.staged_reads": True}):
+        array.read(device="cuda")
+    array.read(device="cuda")
+    assert [t[:3] for t in machine.transfers] == [("up", 1 << 20, True), ("up", 1 << 20, False)]
 
 
 @pytest.mark.parametrize(
     "layout", [{}, {"shards": (64, 64)}, {"chunks": (64, 2)}, {"chunks": [[1, 3] * 16, [3, 5] * 8]}]
 )
-def test_staging_makes_a_few_large_copies_from_two_pinned_buffers(machine, staged, layout):
+def test_staging_makes_a_few_large_copies_from_pinned_buffers(machine, staged, layout):
     result = filled(**layout).read(device="cuda")
     assert not fake_cupy.unfinished()
     assert [t[:3] for t in machine.transfers] == [("up", DATA.nbytes // 4, True)] * 4
-    assert [block.size for block in machine.pinned] == [DATA.nbytes // 4] * 2
+    assert sum(block.size for block in machine.pinned) <= DATA.nbytes // 2
     np.testing.assert_array_equal(result.get(), DATA)
 
 
-def test_chunks_are_fetched_once_and_while_the_last_copy_is_under_way(machine, staged):
+@pytest.mark.parametrize("workers", [1, 3, 8])
+@pytest.mark.parametrize("chunks", [(1, 16), (16, 64), (64, 64)])
+def test_pinned_memory_is_bounded_whatever_the_workers_and_the_chunks(machine, staged, workers, chunks):
+    with zarr.config.set({"threading.max_workers": workers}):
+        np.testing.assert_array_equal(filled(chunks=chunks).read(device="cuda").get(), DATA)
+    assert sum(block.size for block in machine.pinned) <= DATA.nbytes // 2
+
+
+@pytest.mark.parametrize(("rows", "chunks"), [(64, (16, 64)), (8, (4, 64))], ids=["large chunks", "one slab"])
+def test_all_workers_decode_at_once(machine, staged, monkeypatch, rows, chunks):
+    # Chunks of 256 KiB and more, so that none shares a task with another.
+    data = np.repeat(DATA[:rows], 256, axis=1)
+    array = zarr.create_array({}, data=data, chunks=(chunks[0], data.shape[1]))
+    workers = rows // chunks[0]
+    together, decode = threading.Barrier(workers, timeout=20), ZstdCodec.decode_exact
+    monkeypatch.setattr(ZstdCodec, "decode_exact", lambda *given: (together.wait(), decode(*given))[1])
+    with zarr.config.set({"threading.max_workers": workers, "gpu.staging_bytes": 512 << 10}):
+        np.testing.assert_array_equal(array.read(device="cuda").get(), data)
+    assert len(machine.pinned) == 1 and not together.broken
+
+
+def test_an_awaited_store_has_two_lanes_and_chunks_are_fetched_once(machine, staged):
     class Watched(MemoryStore):
         async def get(self, key, prototype=None, byte_range=None):
-            seen.append((key, fake_cupy.unfinished()))
+            seen.append(key)
+            if key == "c/0/0":
+                await asyncio.wait_for(last_asked.wait(), 20)
+            elif key == "c/12/1":
+                last_asked.set()
             return await super().get(key, prototype, byte_range)
 
-    seen = []
-    array = filled(Watched(), chunks=(5, 32))
+    seen, last_asked = [], asyncio.Event()
+    filled(values := {}, chunks=(5, 32))
+    array = zarr.open_array(Watched(values))
     seen.clear()
     np.testing.assert_array_equal(array.read(np.s_[3:], device="cuda").get(), DATA[3:])
-    assert sorted(key for key, _ in seen) == sorted(array.iter_chunk_keys())
-    assert all(copies == 1 for key, copies in seen if int(key.split("/")[1]) >= 3)
+    assert sorted(seen) == sorted(array.iter_chunk_keys())
+    assert len(machine.pinned) == 2
+
+
+@pytest.mark.parametrize("store", [MemoryStore, AwaitedStore])
+def test_a_shard_that_is_replaced_during_a_read_is_not_mixed(staged, monkeypatch, store):
+    array, copy = filled(store(values := {}), shards=(64, 64)), cuda.Queue.copy
+    filled(newer := {}, shards=(64, 64))[...] = -DATA
+    monkeypatch.setattr(cuda.Queue, "copy", lambda *given: (copy(*given), values.update(newer)))
+    np.testing.assert_array_equal(array.read(device="cuda").get(), DATA)
+    np.testing.assert_array_equal(array[...], -DATA)
+
+
+def test_a_large_shard_may_be_damaged_or_absent(staged):
+    array = filled(values := {}, shards=(64, 64), fill_value=7)
+    values["c/0/0"] = values["c/0/0"][:-3]
+    with pytest.raises(CorruptChunkError, match="c/0/0"):
+        array.read(device="cuda")
+    del values["c/0/0"]
+    np.testing.assert_array_equal(array.read(device="cuda").get(), np.full_like(DATA, 7))
+    with pytest.raises(ChunkNotFoundError, match="c/0/0"):
+        array.with_config({"read_missing_chunks": False}).read(device="cuda")
 
 
 def test_the_stand_in_notices_a_buffer_that_is_reused_too_early(staged, monkeypatch):
-    monkeypatch.setattr(device._Stage, "wait", lambda _: None)
+    monkeypatch.setattr(cuda.Queue, "copy", cuda.Queue.start_copy)
     assert not np.array_equal(filled().read(device="cuda").get(), DATA)
+
+
+def test_no_copy_outlives_ctrl_c(machine, staged, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fake_cupy.Stream, "record", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        filled().read(device="cuda")
+    assert machine.transfers and not fake_cupy.unfinished()
+
+
+@pytest.mark.parametrize("store", [MemoryStore, AwaitedStore])
+async def test_no_copy_outlives_a_cancelled_read(machine, staged, monkeypatch, store):
+    def start_and_cancel(*given):
+        event = start(*given)
+        loop.call_soon_threadsafe(task.cancel)
+        # The second callback runs after the task has seen the cancellation.
+        loop.call_soon_threadsafe(loop.call_later, 0.01, cancelled.set)
+        assert cancelled.wait(20)
+        return event
+
+    array, start = filled(store()), cuda.Queue.start_copy
+    loop, cancelled = asyncio.get_running_loop(), threading.Event()
+    monkeypatch.setattr(cuda.Queue, "start_copy", start_and_cancel)
+    task = asyncio.ensure_future(array.async_array.read(device="cuda"))
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert 0 < len(machine.transfers) < 4 and not fake_cupy.unfinished()
+
+
+def test_work_on_a_per_thread_default_stream_is_waited_for(machine):
+    with fake_cupy.Stream() as stream:
+        stream.ptr = 2
+        fake_cupy.empty((1,), "i4").fill(1)
+        cuda.Queue()
+    assert not fake_cupy.unfinished()
 
 
 def test_no_copy_outlives_a_failed_read(machine, staged):

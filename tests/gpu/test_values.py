@@ -115,9 +115,12 @@ async def test_each_store_serves_both_kinds_of_memory(cp, either_path, tmp_path,
             assert [value.to_bytes() for value in found] == [b"abcdef", b"abcdef", b"bc"]
 
 
-def test_remote_stores(cp, either_path, http, s3):
+def test_http(cp, either_path, http):
     filled(http.root, shards=(6, 8))
     check(cp, zarr.open_array(http.url, mode="r").read(device="cuda"), DATA)
+
+
+def test_s3(cp, either_path, s3):
     array = zarr.create_array(s3.url, data=cp.asarray(DATA), chunks=(6, 10), storage_options=s3.options)
     check(cp, array.read(device="cuda"), DATA)
 

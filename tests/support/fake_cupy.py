@@ -57,6 +57,7 @@ class Stream:
     def __init__(self, non_blocking=False, device_id=None):
         self.device_id, self.pending, self.finished = Device(device_id).id, collections.deque(), 0
         machine.streams.append(self)
+        self.ptr = id(self)
 
     def __enter__(self):
         _check_current(self.device_id)

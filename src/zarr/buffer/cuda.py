@@ -19,6 +19,8 @@ from zarr.registry import require
 _TYPE_CODES = "?bhilqBHILQefdFD"
 # DLPack's numbers for host memory, plain and pinned.
 _DLPACK_HOST = (1, 3)
+# CUDA's handle for the default stream of whichever thread uses it.
+_PER_THREAD_STREAM = 2
 
 
 def cupy() -> Any:
@@ -73,6 +75,10 @@ class Queue:
     def __init__(self, number: int | None = None) -> None:
         self._number: int = device(number).id
         self._stream = cupy().cuda.get_current_stream(self._number)
+        if self._stream.ptr == _PER_THREAD_STREAM:
+            # Copies from other threads would not queue up behind this thread's work.
+            with self.current():
+                self._stream.synchronize()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -104,7 +110,13 @@ class Queue:
         """Copy `values` to a device array of their shape, cast to its type, and wait for that."""
         if values.size:
             values = np.asarray(values, window.dtype, "F" if values.flags.f_contiguous else "C")
-            self.start_copy(values, window).synchronize()
+            try:
+                self.start_copy(values, window).synchronize()
+            except BaseException:
+                # The copy may have started, and the caller is about to let go of its source.
+                with self.current():
+                    self._stream.synchronize()
+                raise
 
 
 def is_cupy(value: Any) -> bool:

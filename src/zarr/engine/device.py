@@ -1,23 +1,42 @@
-"""Reading into the memory of a GPU in stages: a slab crosses the bus while the next one is decoded."""
+"""Reading into the memory of a GPU in lanes: each decodes a slab into its own buffer, and copies it."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.buffer import BufferPrototype
+from zarr.abc.direct import BytesSnapshot, Snapshot
 from zarr.buffer import cpu, cuda, gpu
+from zarr.codecs.batches import DamageError
+from zarr.codecs.shard_format import Index, ShardFormat
+from zarr.codecs.shard_io import read_shard
+from zarr.engine.direct import index_of
 from zarr.engine.engine import Engine
-from zarr.indexing.grid import ChunkGrid, Dimension
-from zarr.indexing.region import Run
+from zarr.engine.handover import OWN_PIPELINES
+from zarr.engine.layout import Layout
+from zarr.indexing.grid import Dimension
+from zarr.indexing.plan import Batch, plan
+from zarr.indexing.region import Region, Run
 from zarr.indexing.selection import Selection
+from zarr.runtime import driver
+from zarr.runtime.concurrent import for_each_concurrently
 from zarr.runtime.driver import offload
+from zarr.runtime.pool import for_each, pool_size
 from zarr.settings import BadConfigError, setting
+
+# A lane on an event loop has many requests in flight, and the whole pool decodes for it.
+_AWAITED_LANES = 2
+# Up to this size, getting pinned memory costs more than the faster copy saves.
+_LARGEST_UNSTAGED = 256 << 10
 
 
 @contextlib.contextmanager
@@ -39,58 +58,125 @@ def chosen(device: Any) -> Iterator[BufferPrototype | None]:
         yield gpu.buffer_prototype
 
 
-def can_stage(selection: Selection) -> bool:
-    """Whether staging is switched on, and whole chunks make up boxes of the result."""
-    return bool(
-        setting("gpu", "staged_reads")
-        and selection.is_outer
+def _staging_bytes() -> int:
+    nbytes = setting("gpu", "staging_bytes")
+    if not isinstance(nbytes, int) or nbytes < 1:
+        raise BadConfigError(f"The setting gpu.staging_bytes must be a positive integer, got {nbytes!r}.")
+    return nbytes
+
+
+def is_box(selection: Selection) -> bool:
+    """Whether whole chunks make up boxes of the result."""
+    return (
+        selection.is_outer
         and math.prod(selection.shape) > 1
         and all(isinstance(part, Run) for part in selection.region)
     )
 
 
-class _Stage:
-    """A pinned buffer, and the event that tells when the device has finished reading it."""
-
-    memory: NDArray[Any] | None = None
-    copied: Any = None
-
-    def wait(self) -> None:
-        if self.copied is not None:
-            self.copied.synchronize()
-
-    def reuse(self, queue: cuda.Queue, like: Any) -> NDArray[Any]:
-        self.wait()
-        if self.memory is None or self.memory.size < like.nbytes:
-            self.memory = queue.pinned(like.nbytes)
-        values: NDArray[Any] = self.memory[: like.nbytes].view(like.dtype).reshape(like.shape)
-        return values
-
-    def send(self, queue: cuda.Queue, values: NDArray[Any], window: Any) -> None:
-        self.copied = queue.start_copy(values, window)
+def should_stage(nbytes: int) -> bool:
+    """Whether staging is switched on, and pays for a result of this size."""
+    return setting("gpu", "staged_reads") and nbytes > min(_LARGEST_UNSTAGED, _staging_bytes())
 
 
-async def read_staged(engine: Engine, selection: Selection, queue: cuda.Queue, result: Any) -> None:
-    """Fill a device array of the selection's shape, through two pinned buffers that take turns."""
-    nbytes = setting("gpu", "staging_bytes")
-    if not isinstance(nbytes, int) or nbytes < 1:
-        raise BadConfigError(f"The setting gpu.staging_bytes must be a positive integer, got {nbytes!r}.")
-    metadata = engine.metadata
-    grid = ChunkGrid.from_sizes(metadata.shape, metadata.chunks) if engine.layout().sharded else metadata.grid
-    aligned, stages = selection.align(result), (_Stage(), _Stage())
-    runs: Any = selection.region
-    try:
-        for turn, slab in enumerate(_slabs(runs, grid.dimensions, nbytes // result.dtype.itemsize)):
-            stage, window = stages[turn % 2], aligned[tuple(slice(r.at, r.at + r.size) for r in slab)]
-            values = await offload(stage.reuse, queue, window)
-            await engine.read(tuple(run._replace(at=0) for run in slab), values, cpu.buffer_prototype)
-            await offload(stage.send, queue, values, window)
-        for stage in stages:
-            await offload(stage.wait)
-    finally:
-        # After an error too: a buffer that is let go is handed out again at once.
-        for stage in stages:
-            stage.wait()
+def works_on_pool(engine: Engine) -> bool:
+    """Whether a thread of the pool can read the array without an event loop."""
+    return engine.store_path.store.direct_access is not None and engine.pipeline_class in OWN_PIPELINES
+
+
+class Lanes:
+    """The host buffers of one read of `nbytes`, for about `count` slabs at a time.
+
+    Together they pin at most twice `gpu.staging_bytes`. Any more are ordinary memory, so that a large
+    chunk, which cannot be cut, costs a slower copy and not an idle core.
+    """
+
+    def __init__(self, queue: cuda.Queue, count: int, nbytes: int) -> None:
+        self._queue, self._lock = queue, threading.Lock()
+        self._may_pin = 2 * _staging_bytes()
+        self._free: list[NDArray[np.uint8]] = []
+        # CuPy pins powers of two.
+        share = 1 << (self._may_pin // max(count, 2) or 1).bit_length() - 1
+        self.slab_bytes = min(share, nbytes)
+
+    @contextlib.contextmanager
+    def buffer(self, nbytes: int) -> Iterator[NDArray[np.uint8]]:
+        """Memory for one slab. Its copy must be complete at the end of the block."""
+        with self._lock:
+            memory = self._free.pop() if self._free else None
+        if memory is None or memory.size < nbytes:
+            memory = self._allocate(max(nbytes, self.slab_bytes))
+        yield memory[:nbytes]
+        self._free.append(memory)
+
+    def _allocate(self, nbytes: int) -> NDArray[np.uint8]:
+        rounded = 1 << (nbytes - 1).bit_length()
+        with self._lock:
+            if pinned := rounded <= self._may_pin:
+                self._may_pin -= rounded
+        return self._queue.pinned(rounded) if pinned else np.empty(nbytes, np.uint8)
+
+
+def window_of(aligned: Any, runs: Sequence[Run]) -> Any:
+    """The part of an aligned array in which these runs go."""
+    return aligned[tuple([slice(run.at, run.at + run.size) for run in runs])]
+
+
+@contextlib.contextmanager
+def open_shard(layout: Layout, piece: Batch) -> Iterator[tuple[ShardFormat, Snapshot, Index]]:
+    """One version of a shard, in a store with direct access. An absent one has no chunks."""
+    access, key, format = layout.store.direct_access, layout.key(piece.first()), layout.shard_format(piece)
+    assert access is not None
+    if (shard := access.open(key)) is None:
+        layout.note_absent(key)
+        yield format, BytesSnapshot(b""), format.blank_index()
+        return
+    with shard:
+        yield format, shard, index_of(format, key, shard)
+
+
+async def read_staged(engine: Engine, runs: Sequence[Run], queue: cuda.Queue, aligned: Any) -> None:
+    """Put the values of a box in a device array that is aligned with it."""
+    layout, on_pool, itemsize = engine.layout(), works_on_pool(engine), aligned.dtype.itemsize
+    lanes = Lanes(queue, pool_size() if on_pool else _AWAITED_LANES, _size(runs) * itemsize)
+    most = lanes.slab_bytes // itemsize
+    order: Any = "F" if aligned.flags.fnc else "C"
+    read_objects = functools.partial(engine.read, prototype=cpu.buffer_prototype)
+
+    async def send(
+        slab: Sequence[Run], read: Callable[[Region, Any], Awaitable[None]] = read_objects
+    ) -> None:
+        window = window_of(aligned, slab)
+        with contextlib.ExitStack() as stack:
+            # Pinning new memory takes milliseconds, too long for an event loop.
+            memory = await offload(stack.enter_context, lanes.buffer(window.nbytes))
+            values = memory.view(window.dtype).reshape(window.shape, order=order)
+            await read(tuple([run._replace(at=0) for run in slab]), values)
+            await offload(queue.copy, values, window)
+
+    def send_on_pool(slab: Sequence[Run]) -> None:
+        if not layout.sharded or _size(slab) <= most:
+            driver.run(send(slab))
+            return
+        # A large shard is cut up only while it is open, so that all its slabs come from one version.
+        piece = plan(tuple(slab), layout.dimensions)
+        inside: Any = piece.local_region()
+        try:
+            with open_shard(layout, piece) as (format, shard, index):
+                read = functools.partial(offload, read_shard, format, shard, index)
+                for_each(lambda part: driver.run(send(part, read)), _slabs(inside, format.dimensions, most))
+        except DamageError as damage:
+            raise layout.corrupt(layout.keys(piece), damage) from damage.__cause__
+
+    slabs = _slabs(runs, layout.dimensions, most)
+    if on_pool:
+        await offload(for_each, send_on_pool, slabs)
+    else:
+        await for_each_concurrently(send, slabs, limit=_AWAITED_LANES)
+
+
+def _size(runs: Sequence[Run]) -> int:
+    return math.prod([run.size for run in runs])
 
 
 def _slabs(
@@ -100,7 +186,7 @@ def _slabs(
 
     `Batch.cut` would give the chunks of a rectilinear grid one by one, and count them as if fully selected.
     """
-    total = math.prod(run.size for run in runs)
+    total = _size(runs)
     if total <= most or axis == len(runs):
         yield runs
         return

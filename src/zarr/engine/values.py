@@ -94,8 +94,9 @@ async def _read_to_device(
             return view.reshape(shape)
 
     result = await offload(make_result)
-    if not fields and device.can_stage(selection):
-        await device.read_staged(engine, selection, queue, result)
+    runs: Any = selection.region
+    if not fields and device.is_box(selection) and device.should_stage(result.nbytes):
+        await device.read_staged(engine, runs, queue, selection.align(result))
     else:
         values = await _read_to_host(engine, selection, cpu.buffer_prototype, order, None, fields)
         await offload(queue.copy, values, result)
