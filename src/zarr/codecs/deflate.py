@@ -6,14 +6,13 @@ import ctypes
 import functools
 import importlib
 import threading
-import weakref
 import zlib
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 from typing import ClassVar
 
 from zarr.codecs.host import HostBytesCodec, check_size
-from zarr.codecs.native import empty_bytes, load_functions, pointer
+from zarr.codecs.native import empty_bytes, load_functions, owned_state, pointer
 from zarr.codecs.options import Configured, integer
 from zarr.codecs.streams import decode_streams
 from zarr.types import BytesLike
@@ -43,11 +42,8 @@ class _Decompressor:
     """One thread's libdeflate state."""
 
     def __init__(self, library: SimpleNamespace) -> None:
-        self._state = library.libdeflate_alloc_decompressor()
-        if not self._state:
-            raise MemoryError
-        # Not at exit, when a daemon thread may still be using it.
-        weakref.finalize(self, library.libdeflate_free_decompressor, self._state).atexit = False
+        state = library.libdeflate_alloc_decompressor()
+        self._state = owned_state(self, state, library.libdeflate_free_decompressor)
         self._functions = {
             "gzip": library.libdeflate_gzip_decompress_ex,
             "zlib": library.libdeflate_zlib_decompress_ex,

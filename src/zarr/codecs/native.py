@@ -9,6 +9,8 @@ from __future__ import annotations
 import ctypes
 import importlib.machinery
 import importlib.util
+import weakref
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -44,6 +46,15 @@ def load_functions(extension: str, **signatures: str) -> SimpleNamespace | None:
         function.restype, *argument_types = (_TYPES[letter] for letter in signatures[name])
         function.argtypes = argument_types
     return SimpleNamespace(**functions)
+
+
+def owned_state(owner: object, state: int | None, free: Callable[[int], object]) -> int:
+    """`state`, which a C library allocated, and which is freed with `owner`. Raises MemoryError for NULL."""
+    if not state:
+        raise MemoryError
+    # Not at exit, when a daemon thread may still be using it.
+    weakref.finalize(owner, free, state).atexit = False
+    return state
 
 
 def pointer(data: Any) -> Any:

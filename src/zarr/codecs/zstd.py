@@ -136,7 +136,7 @@ class ZstdCodec(HostBytesCodec):
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
         if size <= _SMALL_CHUNK and (coder := _contexts().coder):
             joined = items.joined if isinstance(items, Adjacent) else b"".join(items)
-            if are_plain_frames(items, joined, size):
+            if _all_plain(items, joined, size):
                 coder.decode(joined, into)
                 return
         super().decode_joined(items, size, into)
@@ -147,7 +147,7 @@ def _decode_start(frame: BytesLike, into: memoryview) -> None:
         raise ValueError("the zstd frame is shorter than its header says")
 
 
-def are_plain_frames(items: Sequence[BytesLike], joined: BytesLike, size: int) -> bool:
+def _all_plain(items: Sequence[BytesLike], joined: BytesLike, size: int) -> bool:
     """Whether each item is exactly one frame that states `size` bytes, so that none can shift the next."""
     if len(items) >= _FEWEST_COMPARED and _measure(items[0], 0) == (len(items[0]), size):
         # Most small chunks have the first one's header, and then a single compressed block.

@@ -7,11 +7,9 @@ chunks a little faster too.
 from __future__ import annotations
 
 import functools
-import weakref
 from types import SimpleNamespace
-from typing import Any
 
-from zarr.codecs.native import empty_bytes, load_functions, pointer
+from zarr.codecs.native import empty_bytes, load_functions, owned_state, pointer
 from zarr.types import BytesLike
 
 # Values of ZSTD_cParameter.
@@ -41,15 +39,8 @@ class Coder:
 
     def __init__(self, library: SimpleNamespace) -> None:
         self._library = library
-        self._encoder = self._own(library.ZSTD_createCCtx(), library.ZSTD_freeCCtx)
-        self._decoder = self._own(library.ZSTD_createDCtx(), library.ZSTD_freeDCtx)
-
-    def _own(self, state: int | None, free: Any) -> int:
-        if not state:
-            raise MemoryError
-        # Not at exit, when a daemon thread may still be using it.
-        weakref.finalize(self, free, state).atexit = False
-        return state
+        self._encoder = owned_state(self, library.ZSTD_createCCtx(), library.ZSTD_freeCCtx)
+        self._decoder = owned_state(self, library.ZSTD_createDCtx(), library.ZSTD_freeDCtx)
 
     def encode(self, data: BytesLike, level: int, checksum: bool) -> BytesLike:
         """One frame that states its size."""

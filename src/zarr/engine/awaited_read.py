@@ -58,13 +58,11 @@ class _Reader:
         )
 
     async def get(self, key: str, byte_range: ByteRequest | None = None) -> BytesLike | None:
-        layout = self.layout
-        try:
-            async with self.requests:
-                value = await layout.store.get(key, prototype=layout.prototype, byte_range=byte_range)
-        except Exception as error:
-            layout.add_note(error, key)
-            raise
+        async with self.requests:
+            with self.layout.naming(key):
+                value = await self.layout.store.get(
+                    key, prototype=self.layout.prototype, byte_range=byte_range
+                )
         return None if value is None else value.as_buffer_like()
 
     async def get_range(self, key: str, byte_range: ByteRequest) -> tuple[BytesLike | None, VersionWatch]:

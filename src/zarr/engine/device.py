@@ -65,23 +65,15 @@ def _staging_bytes() -> int:
     return nbytes
 
 
-def is_box(selection: Selection) -> bool:
-    """Whether whole chunks make up boxes of the result."""
-    return (
+def should_stage(selection: Selection, nbytes: int) -> bool:
+    """Whether whole chunks make up boxes of the result, and staging is switched on and pays for its size."""
+    return bool(
         selection.is_outer
         and math.prod(selection.shape) > 1
         and all(isinstance(part, Run) for part in selection.region)
+        and setting("gpu", "staged_reads")
+        and nbytes > min(_LARGEST_UNSTAGED, _staging_bytes())
     )
-
-
-def should_stage(nbytes: int) -> bool:
-    """Whether staging is switched on, and pays for a result of this size."""
-    return setting("gpu", "staged_reads") and nbytes > min(_LARGEST_UNSTAGED, _staging_bytes())
-
-
-def works_on_pool(engine: Engine) -> bool:
-    """Whether a thread of the pool can read the array without an event loop."""
-    return engine.store_path.store.direct_access is not None and engine.pipeline_class in OWN_PIPELINES
 
 
 class Lanes:
@@ -117,13 +109,8 @@ class Lanes:
         return self._queue.pinned(rounded) if pinned else np.empty(nbytes, np.uint8)
 
 
-def window_of(aligned: Any, runs: Sequence[Run]) -> Any:
-    """The part of an aligned array in which these runs go."""
-    return aligned[tuple([slice(run.at, run.at + run.size) for run in runs])]
-
-
 @contextlib.contextmanager
-def open_shard(layout: Layout, piece: Batch) -> Iterator[tuple[ShardFormat, Snapshot, Index]]:
+def _open_shard(layout: Layout, piece: Batch) -> Iterator[tuple[ShardFormat, Snapshot, Index]]:
     """One version of a shard, in a store with direct access. An absent one has no chunks."""
     access, key, format = layout.store.direct_access, layout.key(piece.first()), layout.shard_format(piece)
     assert access is not None
@@ -137,7 +124,9 @@ def open_shard(layout: Layout, piece: Batch) -> Iterator[tuple[ShardFormat, Snap
 
 async def read_staged(engine: Engine, runs: Sequence[Run], queue: cuda.Queue, aligned: Any) -> None:
     """Put the values of a box in a device array that is aligned with it."""
-    layout, on_pool, itemsize = engine.layout(), works_on_pool(engine), aligned.dtype.itemsize
+    layout, itemsize = engine.layout(), aligned.dtype.itemsize
+    # Whether a thread of the pool can read the array without an event loop.
+    on_pool = layout.store.direct_access is not None and engine.pipeline_class in OWN_PIPELINES
     lanes = Lanes(queue, pool_size() if on_pool else _AWAITED_LANES, _size(runs) * itemsize)
     most = lanes.slab_bytes // itemsize
     order: Any = "F" if aligned.flags.fnc else "C"
@@ -146,7 +135,7 @@ async def read_staged(engine: Engine, runs: Sequence[Run], queue: cuda.Queue, al
     async def send(
         slab: Sequence[Run], read: Callable[[Region, Any], Awaitable[None]] = read_objects
     ) -> None:
-        window = window_of(aligned, slab)
+        window = aligned[tuple([slice(run.at, run.at + run.size) for run in slab])]
         with contextlib.ExitStack() as stack:
             # Pinning new memory takes milliseconds, too long for an event loop.
             memory = await offload(stack.enter_context, lanes.buffer(window.nbytes))
@@ -162,7 +151,7 @@ async def read_staged(engine: Engine, runs: Sequence[Run], queue: cuda.Queue, al
         piece = plan(tuple(slab), layout.dimensions)
         inside: Any = piece.local_region()
         try:
-            with open_shard(layout, piece) as (format, shard, index):
+            with _open_shard(layout, piece) as (format, shard, index):
                 read = functools.partial(offload, read_shard, format, shard, index)
                 for_each(lambda part: driver.run(send(part, read)), _slabs(inside, format.dimensions, most))
         except DamageError as damage:

@@ -95,7 +95,7 @@ async def _read_to_device(
 
     result = await offload(make_result)
     runs: Any = selection.region
-    if not fields and device.is_box(selection) and device.should_stage(result.nbytes):
+    if not fields and device.should_stage(selection, result.nbytes):
         await device.read_staged(engine, runs, queue, selection.align(result))
     else:
         values = await _read_to_host(engine, selection, cpu.buffer_prototype, order, None, fields)
