@@ -12,7 +12,7 @@ from support.chunks import assert_refused, assert_same, document, first_chunk, r
 
 import zarr
 from zarr.codecs import CastValue, ScaleOffset
-from zarr.codecs.casting import ROUNDINGS, cast
+from zarr.codecs.extensions.casting import ROUNDINGS, cast
 
 
 def pick(value, below, above, rounding, below_is_even):

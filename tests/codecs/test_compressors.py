@@ -21,10 +21,10 @@ from zarr.codecs import (
     Crc32cCodec,
     GzipCodec,
     blosc,
-    deflate,
     native,
     zstd_library,
 )
+from zarr.codecs.libraries import deflate
 
 DATA = noise(5000)
 

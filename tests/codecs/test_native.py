@@ -13,7 +13,8 @@ import sys
 import numpy as np
 import pytest
 
-from zarr.codecs import BloscCodec, GzipCodec, zfp_library
+from zarr.codecs import BloscCodec, GzipCodec
+from zarr.codecs.libraries import zfp as zfp_library
 from zarr.codecs.zlib import ZlibCodec
 
 ROOM = 16 * mmap.PAGESIZE

@@ -8,7 +8,8 @@ import zstandard
 
 import zarr
 from zarr.buffer import cpu
-from zarr.codecs import BytesCodec, TransposeCodec, ZstdCodec, zstd, zstd_library
+from zarr.codecs import BytesCodec, TransposeCodec, ZstdCodec, zstd
+from zarr.codecs.libraries import zstd as zstd_library
 from zarr.errors import CorruptChunkError
 
 compress = zstandard.ZstdCompressor(write_checksum=True).compress

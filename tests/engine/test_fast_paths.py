@@ -15,7 +15,7 @@ from zarr.codecs import (
     ZstdCodec,
 )
 from zarr.errors import BoundsCheckError, CorruptChunkError
-from zarr.storage import local_files
+from zarr.storage.local import files as local_files
 
 same = np.testing.assert_array_equal
 DATA = np.random.default_rng(0).integers(1, 50, (150, 90, 70), dtype="u4")
@@ -187,7 +187,7 @@ def test_stored_chunks_that_outgrow_their_room(tmp_path):
 
 
 def test_a_cached_index_is_dropped_when_the_shard_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(local_files, "_SETTLED_NS", -1)
+    monkeypatch.setattr("zarr.storage.local.reading._SETTLED_NS", -1)
     reader = zarr.create_array(tmp_path, data=np.arange(1, 65), chunks=(8,), shards=(64,))
     assert reader[60] == 61
     zarr.open_array(tmp_path, mode="r+")[:16] = 0

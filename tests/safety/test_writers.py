@@ -11,7 +11,8 @@ from support.faults import PLACES, YieldingStore, in_threads, leftovers
 from support.stores import in_forks, resolve
 
 import zarr
-from zarr.storage import FsspecStore, LocalStore, local_posix
+from zarr.storage import FsspecStore, LocalStore
+from zarr.storage.local import posix as local_posix
 
 LAYOUTS = {"chunk": {"chunks": (48,)}, "shard": {"chunks": (4,), "shards": (48,)}}
 layouts = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)

@@ -14,9 +14,10 @@ from zarr.abc.atomic import watch_version
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.buffer import cpu
 from zarr.runtime.driver import sync
-from zarr.storage import FsspecStore, ObjectStore, forks, obstore_relay
-from zarr.storage.faults import Fault
-from zarr.storage.fsspec_http import cut_to_range
+from zarr.storage import FsspecStore, ObjectStore
+from zarr.storage.remote import forks, obstore_relay
+from zarr.storage.remote.faults import Fault
+from zarr.storage.remote.fsspec_http import cut_to_range
 
 DATA = bytes(range(200))
 RANGES = [

@@ -18,7 +18,8 @@ import zarr
 from zarr.abc.atomic import watch_version
 from zarr.abc.store import SuffixByteRequest
 from zarr.runtime.driver import sync
-from zarr.storage import CacheStore, LocalStore, MemoryStore, local_posix
+from zarr.storage import CacheStore, LocalStore, MemoryStore
+from zarr.storage.local import posix as local_posix
 
 
 @pytest.fixture(params=["posix", "portable"])

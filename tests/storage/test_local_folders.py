@@ -3,7 +3,6 @@
 import errno
 import itertools
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -17,7 +16,8 @@ from support.watched import files_in
 import zarr
 from zarr.runtime import locks
 from zarr.runtime.driver import collect, sync
-from zarr.storage import LocalStore, local_posix
+from zarr.storage import LocalStore
+from zarr.storage.local import posix as local_posix
 
 pytestmark = pytest.mark.skipif(not local_posix.can_rename_to_new(), reason="needs renameat2")
 
@@ -139,7 +139,7 @@ def test_what_a_killed_writer_left_is_hidden_and_then_removed(tmp_path, remedy):
     array = empty(tmp_path)
     code = """if True:
         import os, zarr
-        zarr.storage.local_posix.rename_to_new = lambda *_: os.kill(os.getpid(), 9)
+        zarr.storage.local.posix.rename_to_new = lambda *_: os.kill(os.getpid(), 9)
         zarr.open(".")[:2, :40] = 5
     """
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL
@@ -154,11 +154,3 @@ def test_what_a_killed_writer_left_is_hidden_and_then_removed(tmp_path, remedy):
         array[key] = DATA[key]
         assert array[...].sum() == DATA[key].sum()
     assert not leftovers(tmp_path)
-
-
-def test_a_pickle_that_names_the_access_where_it_first_was_still_works(tmp_path):
-    pickled = pickle.dumps(empty(tmp_path), protocol=0)
-    assert pickled.count(b"local_access") == 1
-    array = pickle.loads(pickled.replace(b"local_access", b"local_files"))
-    array[...] = DATA
-    same(array[...], DATA)

@@ -25,7 +25,7 @@ from zarr.storage import (
     StorePath,
     urls,
 )
-from zarr.storage.cloud_options import NeedsFsspec
+from zarr.storage.remote.cloud_options import NeedsFsspec
 from zarr.storage.resolve import make_store_path
 
 pytestmark = pytest.mark.usefixtures("no_cloud")
@@ -288,4 +288,4 @@ def test_the_old_name_of_local_store_warns():
 def test_imports_bring_in_only_what_they_need():
     code = "import sys, zarr.storage, zarr.testing.buffer, zarr.testing.utils; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pytest", "hypothesis", "obstore", "fsspec", "zarr.storage.zip_store"} & set(modules)
+    assert not {"pytest", "hypothesis", "obstore", "fsspec", "zarr.storage.zip.store"} & set(modules)

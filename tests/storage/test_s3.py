@@ -10,7 +10,8 @@ from zarr.abc.store import SuffixByteRequest
 from zarr.buffer import cpu
 from zarr.errors import ZarrUserWarning
 from zarr.runtime.driver import sync
-from zarr.storage import CacheStore, FsspecStore, MemoryStore, ObjectStore, WrapperStore, obstore_calls
+from zarr.storage import CacheStore, FsspecStore, MemoryStore, ObjectStore, WrapperStore
+from zarr.storage.remote import obstore_calls
 
 
 @pytest.fixture(params=["obstore", "fsspec"])

@@ -13,7 +13,9 @@ from support.stores import append, get, in_forks, listed, put
 
 from zarr.abc.store import RangeByteRequest
 from zarr.runtime.driver import sync
-from zarr.storage import ZipStore, local_posix, zip_format
+from zarr.storage import ZipStore
+from zarr.storage.local import posix as local_posix
+from zarr.storage.zip import format as zip_format
 
 DATA = bytes(range(250)) * 4
 

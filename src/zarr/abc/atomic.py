@@ -6,7 +6,7 @@ called. The store at the bottom, which really holds the data, learns from `curre
 calls belong together, and protects them in one of two ways:
 
 - **A lock.** `get` takes a lock on the key and records it in `Update.claims`; `set` or `delete` writes
-  under it; `Update.cleanup` releases it. `zarr.storage.local_files` has the protocol on disk.
+  under it; `Update.cleanup` releases it. `zarr.storage.local.files` has the protocol on disk.
 - **A condition.** `get` records the version it saw in `Update.claims` and sets `Update.optimistic`; `set`
   succeeds only if that version is still stored, and otherwise raises WriteConflictError, upon which the
   update starts again. If its deletes cannot be conditional, it also clears `Update.can_delete`.

@@ -8,20 +8,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from zarr.codecs import _v2 as _v2
     from zarr.codecs import convert as convert
-    from zarr.codecs import numcodec_types as numcodec_types
-    from zarr.codecs.bitround import BitRoundCodec
     from zarr.codecs.blosc import BloscCname, BloscCodec, BloscShuffle
     from zarr.codecs.bytes import BytesCodec, Endian
-    from zarr.codecs.cast_value import CastValue
     from zarr.codecs.crc32c_ import Crc32cCodec
+    from zarr.codecs.extensions.bitround import BitRoundCodec
+    from zarr.codecs.extensions.cast_value import CastValue
+    from zarr.codecs.extensions.packbits import PackBitsCodec
+    from zarr.codecs.extensions.reshape import ReshapeCodec
+    from zarr.codecs.extensions.scale_offset import ScaleOffset
+    from zarr.codecs.extensions.zfp import ZfpCodec
     from zarr.codecs.gzip import GzipCodec
-    from zarr.codecs.packbits import PackBitsCodec
-    from zarr.codecs.reshape import ReshapeCodec
-    from zarr.codecs.scale_offset import ScaleOffset
     from zarr.codecs.sharding import ShardingCodec, ShardingCodecIndexLocation, SubchunkWriteOrder
     from zarr.codecs.transpose import TransposeCodec
     from zarr.codecs.vlen_utf8 import VLenBytesCodec, VLenUTF8Codec
-    from zarr.codecs.zfp import ZfpCodec
     from zarr.codecs.zstd import ZstdCodec
 
 __all__ = [
@@ -51,21 +50,20 @@ __all__ = [
 _MODULES = {
     "_v2": (),
     "convert": (),
-    "numcodec_types": (),
-    "bitround": ("BitRoundCodec",),
+    "extensions.bitround": ("BitRoundCodec",),
     "blosc": ("BloscCname", "BloscCodec", "BloscShuffle"),
     "bytes": ("BytesCodec", "Endian"),
-    "cast_value": ("CastValue",),
+    "extensions.cast_value": ("CastValue",),
     "crc32c_": ("Crc32cCodec",),
     "gzip": ("GzipCodec",),
     "numcodecs": (),
-    "packbits": ("PackBitsCodec",),
-    "reshape": ("ReshapeCodec",),
-    "scale_offset": ("ScaleOffset",),
+    "extensions.packbits": ("PackBitsCodec",),
+    "extensions.reshape": ("ReshapeCodec",),
+    "extensions.scale_offset": ("ScaleOffset",),
     "sharding": ("ShardingCodec", "ShardingCodecIndexLocation", "SubchunkWriteOrder"),
     "transpose": ("TransposeCodec",),
     "vlen_utf8": ("VLenBytesCodec", "VLenUTF8Codec"),
-    "zfp": ("ZfpCodec",),
+    "extensions.zfp": ("ZfpCodec",),
     "zstd": ("ZstdCodec",),
 }
 

@@ -14,8 +14,8 @@ from zarr.abc.numcodec import Numcodec
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.bytes import BytesCodec
 from zarr.codecs.host_array import HostSerializer
-from zarr.codecs.numcodec_bytes import builtin_id, host_codec
-from zarr.codecs.numcodec_steps import decode_steps, encode_steps, refuse_pickle
+from zarr.codecs.numcodecs.compressors import builtin_id, host_codec
+from zarr.codecs.numcodecs.steps import decode_steps, encode_steps, refuse_pickle
 from zarr.codecs.transpose import TransposeCodec
 from zarr.codecs.vlen_utf8 import VLenBytesCodec, VLenUTF8Codec
 from zarr.types import BytesLike, MemoryOrder

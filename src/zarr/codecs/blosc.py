@@ -15,9 +15,9 @@ import numpy as np
 
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.host import HostBytesCodec
-from zarr.codecs.native import empty_bytes, load_functions, pointer
+from zarr.codecs.libraries.native import empty_bytes, load_functions, pointer
+from zarr.codecs.libraries.streams import check_limit
 from zarr.codecs.options import SHUFFLES, Configured, choice, integer
-from zarr.codecs.streams import check_limit
 from zarr.registry import import_numcodecs, require
 from zarr.types import BytesLike
 

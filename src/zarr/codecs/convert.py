@@ -9,9 +9,9 @@ from zarr.abc.codec import ArrayArrayCodec, ArrayBytesCodec, BytesBytesCodec, Co
 from zarr.abc.metadata import parse_named_configuration
 from zarr.abc.numcodec import Numcodec, is_numcodec
 from zarr.codecs.blosc import BloscCodec
-from zarr.codecs.numcodec_bytes import host_codec
-from zarr.codecs.numcodec_steps import refuse_pickle
 from zarr.codecs.numcodecs import NumcodecsCodec
+from zarr.codecs.numcodecs.compressors import host_codec
+from zarr.codecs.numcodecs.steps import refuse_pickle
 from zarr.codecs.options import SHUFFLES
 from zarr.errors import UnknownCodecError
 from zarr.registry import get_codec_class, get_numcodec

@@ -10,8 +10,8 @@ from typing import Any
 
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.host import HostBytesCodec
+from zarr.codecs.libraries.streams import check_limit
 from zarr.codecs.options import Configured
-from zarr.codecs.streams import check_limit
 from zarr.types import BytesLike
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from zarr.codecs.deflate import DeflateCodec
+from zarr.codecs.libraries.deflate import DeflateCodec
 
 
 class ZlibCodec(DeflateCodec):

@@ -109,7 +109,7 @@ def new_array_metadata(
             filters=_filters_v2(filters, compressors, dtype),
             attributes=attributes,
         )
-        zarr.codecs.numcodec_types.check_filters(
+        zarr.codecs.numcodecs.value_types.check_filters(
             filter(None, (*(v2.filters or ()), v2.compressor)), dtype.to_native_dtype()
         )
         return v2
@@ -242,7 +242,7 @@ def _check_filters_v3(metadata: ArrayV3Metadata) -> None:
     spec = fitting_spec(shape, metadata.dtype, metadata.fill_value)
     for codec in split_codecs(metadata.inner_codecs)[0]:
         if isinstance(codec, zarr.codecs.numcodecs.NumcodecsCodec):
-            zarr.codecs.numcodec_types.check_filters(
+            zarr.codecs.numcodecs.value_types.check_filters(
                 [codec.numcodec], spec.dtype.to_native_dtype(), swaps_bytes=True
             )
         spec = codec.resolve_metadata(spec)

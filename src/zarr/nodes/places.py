@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA
-from zarr.storage.local import LocalStore
+from zarr.storage.local.store import LocalStore
 from zarr.storage.path import StorePath, normalize_path
 from zarr.storage.wrapper import WrapperStore
 

@@ -7,7 +7,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from zarr.errors import ZarrDeprecationWarning
-from zarr.storage.local import LocalStore
+from zarr.storage.local.store import LocalStore
 from zarr.storage.memory import MemoryStore
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike
@@ -15,12 +15,12 @@ from zarr.storage.wrapper import WrapperStore
 
 if TYPE_CHECKING:
     from zarr.storage.cache import CacheStore
-    from zarr.storage.fsspec_store import FsspecStore
     from zarr.storage.gpu_memory import GpuMemoryStore
     from zarr.storage.logging_store import LoggingStore
     from zarr.storage.managed import ManagedMemoryStore
-    from zarr.storage.object_store import ObjectStore
-    from zarr.storage.zip_store import ZipStore
+    from zarr.storage.remote.fsspec_store import FsspecStore
+    from zarr.storage.remote.object_store import ObjectStore
+    from zarr.storage.zip.store import ZipStore
 
 __all__ = [
     "CacheStore",
@@ -40,12 +40,12 @@ __all__ = [
 # Imported on first use, to keep `import zarr` quick.
 _MODULES = {
     "CacheStore": "cache",
-    "FsspecStore": "fsspec_store",
+    "FsspecStore": "remote.fsspec_store",
     "GpuMemoryStore": "gpu_memory",
     "LoggingStore": "logging_store",
     "ManagedMemoryStore": "managed",
-    "ObjectStore": "object_store",
-    "ZipStore": "zip_store",
+    "ObjectStore": "remote.object_store",
+    "ZipStore": "zip.store",
 }
 
 

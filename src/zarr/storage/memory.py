@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from zarr.abc.buffer import Buffer
 from zarr.abc.direct import BytesSnapshot, DirectAccess, Snapshot
 from zarr.buffer import cpu
-from zarr.storage.blocking import BlockingStore, children_among
+from zarr.storage.direct_store import BlockingStore, children_among
 from zarr.types import BytesLike
 
 T = TypeVar("T")

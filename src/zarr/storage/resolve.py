@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from zarr.abc.store import Store
-from zarr.storage import forks  # noqa: F401  (It must be watching before the first fork.)
-from zarr.storage.local import LocalStore
+from zarr.storage.local.store import LocalStore
 from zarr.storage.memory import MemoryStore
 from zarr.storage.path import StorePath, normalize_path
+from zarr.storage.remote import forks  # noqa: F401  (It must be watching before the first fork.)
 from zarr.types import AccessModeLiteral
 
 # A mapping stands for a dict or an fsspec mapper. A UPath is accepted too.
@@ -68,7 +68,7 @@ def _is_instance(value: object, module: str, name: str) -> bool:
 def _from_location(location: Any, mode: AccessModeLiteral | None, options: dict[str, Any]) -> Store | None:
     """The store at a URL or UPath, or None if `location` is neither."""
     if _is_instance(location, "upath", "UPath") and location.protocol:
-        from zarr.storage.fsspec_store import FsspecStore
+        from zarr.storage.remote.fsspec_store import FsspecStore
 
         if options:
             location = type(location)(location, **options)
@@ -89,7 +89,7 @@ def _from_object(value: Any, mode: AccessModeLiteral | None) -> Store:
     if isinstance(value, str | os.PathLike):
         path = os.path.expanduser(value)
         if path.lower().endswith(".zip") and not os.path.isdir(path):
-            from zarr.storage.zip_store import ZipStore
+            from zarr.storage.zip.store import ZipStore
 
             if mode == "r+" and not ZipStore.is_present(path):
                 raise FileNotFoundError(f"{path} does not exist.")
@@ -98,13 +98,13 @@ def _from_object(value: Any, mode: AccessModeLiteral | None) -> Store:
             raise FileNotFoundError(f"{path} does not exist")
         return LocalStore(path, read_only=read_only)
     if _is_instance(value, "fsspec.mapping", "FSMap"):
-        from zarr.storage.fsspec_store import FsspecStore
+        from zarr.storage.remote.fsspec_store import FsspecStore
 
         return FsspecStore.from_mapper(value, read_only=read_only)
     if value is None or isinstance(value, MutableMapping):
         return MemoryStore(value, read_only=read_only)
     if type(value).__module__.startswith("obstore"):
-        from zarr.storage.object_store import ObjectStore
+        from zarr.storage.remote.object_store import ObjectStore
 
         return ObjectStore(value, read_only=read_only)
     raise TypeError(

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 from zarr.abc.store import Store
 from zarr.storage import managed
-from zarr.storage.cloud_options import TRANSLATORS, NeedsFsspec, Recipe
-from zarr.storage.faults import without_secrets
-from zarr.storage.fsspec_store import FsspecStore
-from zarr.storage.url_stores import UrlStore, WebStore
+from zarr.storage.remote.cloud_options import TRANSLATORS, NeedsFsspec, Recipe
+from zarr.storage.remote.faults import without_secrets
+from zarr.storage.remote.fsspec_store import FsspecStore
+from zarr.storage.remote.url_stores import UrlStore, WebStore
 
 
 def _is_installed(package: str) -> bool:

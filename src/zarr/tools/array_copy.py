@@ -19,7 +19,7 @@ from zarr.nodes.consolidated import forget_consolidated
 from zarr.nodes.places import NODE_JOB, RECORD, local_folder
 from zarr.nodes.removal import check_removable, remove_node
 from zarr.nodes.stored import Files
-from zarr.storage.local import LocalStore
+from zarr.storage.local.store import LocalStore
 from zarr.storage.path import StorePath
 from zarr.tools.blocks import Blocks, common_edges, plan_passes, unravel
 from zarr.tools.job import Job, Record

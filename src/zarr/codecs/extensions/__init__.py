@@ -1,0 +1,1 @@
+"""The registered extension codecs that work on numbers."""

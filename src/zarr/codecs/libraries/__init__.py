@@ -1,0 +1,1 @@
+"""The compression libraries that the codecs call."""

@@ -1,0 +1,104 @@
+"""What gzip and zlib share: libdeflate for one whole stream, and the standard library for the rest."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import threading
+import zlib
+from dataclasses import dataclass
+from types import ModuleType, SimpleNamespace
+from typing import ClassVar
+
+from zarr.codecs.host import HostBytesCodec, check_size
+from zarr.codecs.libraries.native import empty_bytes, load_functions, owned_state, pointer
+from zarr.codecs.libraries.streams import decode_streams
+from zarr.codecs.options import Configured, integer
+from zarr.types import BytesLike
+
+# No deflate stream expands more than this.
+_BEST_RATIO = 1032
+
+
+@functools.cache
+def _bindings() -> ModuleType:
+    return importlib.import_module("deflate._deflate")
+
+
+@functools.cache
+def _library() -> SimpleNamespace | None:
+    # The bindings stop after a stream without saying where, so they cannot tell that more follows.
+    return load_functions(
+        "deflate._deflate",
+        libdeflate_alloc_decompressor="p",
+        libdeflate_free_decompressor="vp",
+        libdeflate_gzip_decompress_ex="ippnpnpp",
+        libdeflate_zlib_decompress_ex="ippnpnpp",
+    )
+
+
+class _Decompressor:
+    """One thread's libdeflate state."""
+
+    def __init__(self, library: SimpleNamespace) -> None:
+        state = library.libdeflate_alloc_decompressor()
+        self._state = owned_state(self, state, library.libdeflate_free_decompressor)
+        self._functions = {
+            "gzip": library.libdeflate_gzip_decompress_ex,
+            "zlib": library.libdeflate_zlib_decompress_ex,
+        }
+        self._read, self._written = ctypes.c_size_t(), ctypes.c_size_t()
+        self._counts = ctypes.byref(self._read), ctypes.byref(self._written)
+
+    def decode(self, wrapper: str, data: BytesLike, into: memoryview) -> int | None:
+        function = self._functions[wrapper]
+        failed = function(self._state, pointer(data), len(data), pointer(into), len(into), *self._counts)
+        return None if failed or self._read.value != len(data) else self._written.value
+
+
+_per_thread = threading.local()
+
+
+@dataclass(frozen=True)
+class DeflateCodec(Configured, HostBytesCodec):
+    """Deflate inside a wrapper, "gzip" or "zlib"."""
+
+    _wrapper: ClassVar[str]
+    _window_bits: ClassVar[int]
+
+    level: int
+
+    def __init__(self, *, level: int = 5) -> None:
+        self._set(level=integer(f"The {self._wrapper} level", level, 0, 9))
+
+    def encode_bytes(self, data: BytesLike) -> BytesLike:
+        encoded: bytearray = getattr(_bindings(), f"{self._wrapper}_compress")(data, self.level)
+        return encoded
+
+    def decode_bytes(self, data: BytesLike, limit: int) -> BytesLike:
+        into = empty_bytes(min(self._guess_size(data), _BEST_RATIO * len(data), limit))
+        size = self._decode_one(data, into)
+        return self._decode_any(data, limit) if size is None else into[:size]
+
+    def decode_exact(self, data: BytesLike, into: memoryview) -> BytesLike:
+        if self._decode_one(data, into) == len(into):
+            return into
+        return check_size(self._decode_any(data, len(into)), len(into))
+
+    def _guess_size(self, data: BytesLike) -> int:
+        """Room that probably suffices for the decoded data."""
+        return 16 * len(data) + (1 << 16)
+
+    def _decode_one(self, data: BytesLike, into: memoryview) -> int | None:
+        """The decoded size, if `data` is exactly one sound stream that fits `into`."""
+        try:
+            decompressor: _Decompressor = _per_thread.decompressor
+        except AttributeError:
+            if (library := _library()) is None:
+                return None
+            decompressor = _per_thread.decompressor = _Decompressor(library)
+        return decompressor.decode(self._wrapper, data, into)
+
+    def _decode_any(self, data: BytesLike, limit: int) -> BytesLike:
+        return decode_streams(self._wrapper, lambda: zlib.decompressobj(self._window_bits), data, limit)

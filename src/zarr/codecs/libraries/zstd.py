@@ -1,0 +1,68 @@
+"""The zstd library inside numcodecs' wheel.
+
+It is built with zstd's assembly, so it decodes a sixth faster than zstandard's does, and it encodes large
+chunks a little faster too.
+"""
+
+from __future__ import annotations
+
+import functools
+from types import SimpleNamespace
+
+from zarr.codecs.libraries.native import empty_bytes, load_functions, owned_state, pointer
+from zarr.types import BytesLike
+
+# Values of ZSTD_cParameter.
+_LEVEL, _CHECKSUM = 100, 201
+
+
+@functools.cache
+def functions() -> SimpleNamespace | None:
+    """The C functions, or None where the wheel hides them."""
+    return load_functions(
+        "numcodecs.zstd",
+        ZSTD_CCtx_setParameter="npii",
+        ZSTD_compress2="nppnpn",
+        ZSTD_compressBound="nn",
+        ZSTD_createCCtx="p",
+        ZSTD_createDCtx="p",
+        ZSTD_decompressDCtx="nppnpn",
+        ZSTD_freeCCtx="np",
+        ZSTD_freeDCtx="np",
+        ZSTD_getErrorName="sn",
+        ZSTD_isError="in",
+    )
+
+
+class Coder:
+    """One thread's state in the library."""
+
+    def __init__(self, library: SimpleNamespace) -> None:
+        self._library = library
+        self._encoder = owned_state(self, library.ZSTD_createCCtx(), library.ZSTD_freeCCtx)
+        self._decoder = owned_state(self, library.ZSTD_createDCtx(), library.ZSTD_freeDCtx)
+
+    def encode(self, data: BytesLike, level: int, checksum: bool) -> BytesLike:
+        """One frame that states its size."""
+        library, state = self._library, self._encoder
+        self._check(library.ZSTD_CCtx_setParameter(state, _LEVEL, level))
+        self._check(library.ZSTD_CCtx_setParameter(state, _CHECKSUM, checksum))
+        room = empty_bytes(self._check(library.ZSTD_compressBound(len(data))))
+        size = library.ZSTD_compress2(state, pointer(room), len(room), pointer(data), len(data))
+        frame = room[: self._check(size)]
+        # A store may keep what it is given, and with it all the room.
+        return frame if 2 * size > len(room) else bytes(frame)
+
+    def decode(self, frames: BytesLike, into: memoryview) -> None:
+        """Fill `into`. Raises ValueError unless the frames are whole and sound, and give just that much."""
+        size = len(into)
+        result = self._library.ZSTD_decompressDCtx(
+            self._decoder, pointer(into), size, pointer(frames), len(frames)
+        )
+        if result != size:
+            raise ValueError(f"expected {size} bytes, found {self._check(result)}")
+
+    def _check(self, result: int) -> int:
+        if self._library.ZSTD_isError(result):
+            raise ValueError(f"zstd reports: {self._library.ZSTD_getErrorName(result).decode()}")
+        return result

@@ -1,0 +1,132 @@
+"""Running any numcodecs codec on a chunk, without trusting the chunk or the metadata."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import json
+import math
+import pickle
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zarr.abc.numcodec import Numcodec
+from zarr.abc.spec import ArraySpec
+from zarr.codecs.host import check_size
+from zarr.codecs.host_array import flat_native, raw_bytes
+from zarr.codecs.libraries.zfp import decode_with_header
+from zarr.codecs.numcodecs.compressors import builtin_id, host_codec
+from zarr.codecs.vlen_utf8 import check_count
+from zarr.errors import PickleCodecDisabledError
+from zarr.settings import MAX_CHUNK_BYTES, setting
+from zarr.types import BytesLike, MemoryOrder
+
+
+def refuse_pickle(config: object) -> None:
+    """Raise PickleCodecDisabledError if a numcodecs configuration holds pickle, unless that is allowed."""
+    if _holds_pickle(config) and setting("array", "allow_unsafe_pickle_decode") is not True:
+        raise PickleCodecDisabledError(
+            "The pickle codec runs whatever code the data holds. If you trust the data, open and "
+            "read it within zarr.config.set({'array.allow_unsafe_pickle_decode': True})."
+        )
+
+
+def _holds_pickle(value: object) -> bool:
+    # A third-party codec may wrap others, so the whole configuration counts.
+    if isinstance(value, Mapping):
+        return value.get("id") == "pickle" or any(map(_holds_pickle, value.values()))
+    return isinstance(value, list | tuple) and any(map(_holds_pickle, value))
+
+
+def encode_steps(codecs: Sequence[Numcodec], values: NDArray[Any]) -> BytesLike:
+    """Pass a contiguous array through each codec in turn."""
+    data: Any = values
+    for position, codec in enumerate(codecs):
+        host, name = host_codec(codec, getattr(data, "itemsize", 1)), builtin_id(codec)
+        if host is not None:
+            data = host.encode_bytes(raw_bytes(data))
+        elif name in ("pcodec", "zfpy") and isinstance(data, np.ndarray):
+            # These store numbers, in the machine's byte order. Memory order is kept, as for bytes.
+            if position and not data.dtype.isnative:
+                raise ValueError(f"After a filter, {name} needs the machine's byte order, not {data.dtype}.")
+            data = np.atleast_1d(data if data.flags.c_contiguous else data.T)
+            data = codec.encode(flat_native(data).reshape(data.shape))
+        else:
+            data = codec.encode(np.atleast_1d(data) if name == "msgpack2" else data)
+            # A filter that keeps the shape, as bitround does, may still have changed the memory order.
+            if isinstance(data, np.ndarray) and data.shape == values.shape and np.isfortran(values):
+                data = np.asfortranarray(data)
+    return raw_bytes(data)
+
+
+def decode_steps(codecs: Sequence[Numcodec], data: Any, spec: ArraySpec, order: MemoryOrder) -> NDArray[Any]:
+    """Undo `encode_steps` for a chunk that was laid out in `order`. Raises if `data` is damaged."""
+    dtype, count = spec.dtype.to_native_dtype(), math.prod(spec.shape)
+    # Filters may widen values or spell them out, so only a generous bound holds between the steps.
+    limit = MAX_CHUNK_BYTES if dtype.hasobject else count * (4 * dtype.itemsize + 32) + (1 << 20)
+    for position, codec in reversed(list(enumerate(codecs))):
+        name = builtin_id(codec)
+        if host := host_codec(codec):
+            data = host.decode_bytes(raw_bytes(data), min(limit, MAX_CHUNK_BYTES))
+        elif name in ("json2", "msgpack2"):
+            data = _decode_nested_lists(codec, raw_bytes(data), limit, count if position == 0 else None)
+        elif name == "pickle":
+            data = pickle.loads(raw_bytes(data))  # Callers pass their codecs through `refuse_pickle`.
+        elif name == "zfpy":
+            data = decode_with_header(raw_bytes(data), limit).reshape(-1)
+        elif name == "pcodec" and position == 0:
+            data = _decode_pcodec(raw_bytes(data), count, dtype)
+        else:
+            if name in ("vlen-array", "vlen-bytes", "vlen-utf8"):
+                check_count(raw_bytes(data), count)
+            data = codec.decode(data)
+    if codecs and builtin_id(codecs[0]) in ("pcodec", "zfpy") and data.itemsize == dtype.itemsize:
+        data = data.view(dtype.newbyteorder("=")).astype(dtype, copy=False)
+    return _as_chunk(data, spec, order)
+
+
+def _as_chunk(data: Any, spec: ArraySpec, order: MemoryOrder) -> NDArray[Any]:
+    dtype, count = spec.dtype.to_native_dtype(), math.prod(spec.shape)
+    # zarr-python 3.0 gave strings of a fixed length the codecs of variable ones.
+    are_strings = dtype.kind in "SUV" and isinstance(data, np.ndarray) and data.dtype == object
+    if dtype.hasobject or are_strings:
+        # Bytes viewed as objects would be followed as pointers.
+        if not isinstance(data, np.ndarray) or data.dtype.kind not in "OTUS" or data.size != count:
+            raise ValueError(f"the filters did not give {count} objects")
+    elif not isinstance(data, np.ndarray) or data.dtype != dtype or data.size != count:
+        data = np.frombuffer(check_size(raw_bytes(data), count * dtype.itemsize), dtype)
+    # A codec that restores the shape has put each value in its place, whatever the memory order.
+    chunk: NDArray[Any] = (
+        data if data.shape == spec.shape else data.ravel("A").reshape(spec.shape, order=order)
+    )
+    return chunk
+
+
+def _decode_nested_lists(codec: Any, data: memoryview, limit: int, count: int | None) -> NDArray[Any]:
+    """Decode json2 or msgpack2, whose own decoders allocate whatever shape the chunk states."""
+    if codec.codec_id == "json2":
+        config = codec.get_config()
+        *items, type_name, shape = json.loads(str(data, config["encoding"]), strict=config["strict"])
+    else:
+        unpack = importlib.import_module("msgpack").unpackb
+        *items, type_name, shape = unpack(data, raw=codec.raw, strict_map_key=False)
+    for length in shape[1:]:
+        if not all(isinstance(row, list) and len(row) == length for row in items):
+            raise ValueError(f"the {codec.codec_id} data does not have the shape {shape} that it states")
+        items = list(itertools.chain.from_iterable(items))
+    dtype = np.dtype(type_name)
+    if count not in (None, len(items)) or len(items) * dtype.itemsize > limit:
+        raise ValueError(f"the {codec.codec_id} data holds {len(items)} items of {dtype}, unlike the chunk")
+    return np.fromiter(items, dtype, len(items)).reshape(shape)
+
+
+def _decode_pcodec(data: memoryview, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Decode into a buffer of the chunk's size. numcodecs would not say if the data is short or long."""
+    values = np.empty(count, "i8" if dtype.kind in "mM" else dtype.newbyteorder("="))
+    progress = importlib.import_module("pcodec.standalone").simple_decompress_into(bytes(data), values)
+    if progress.n_processed != count or not progress.finished:
+        raise ValueError(f"the pcodec data does not hold exactly {count} values")
+    return values

@@ -1,0 +1,65 @@
+"""Writing a folder that is not there yet, with one lock and one rename for all of its files.
+
+The folder `F` is locked as a file of that name would be. The files go into a temporary folder, which is then
+renamed to `F`. That fails if `F` is there by then, and whoever changes a file in `F` makes `F` before it
+reads the old value. So no other writer's change can be lost.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+from collections.abc import Mapping
+
+from zarr.runtime.cancel import checkpoint
+from zarr.storage.local import posix
+from zarr.storage.local.files import FOLDER_SUFFIX, FileDraft
+from zarr.types import BytesLike
+
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+# How NFS, most FUSE mounts and some sandboxes answer a rename that must not replace.
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV}
+
+
+class NewFolders:
+    """Writes the new folders below `start`, a path that ends in a separator."""
+
+    def __init__(self, start: str) -> None:
+        self._start, self._refused = start, False
+
+    def can_write(self, folder: str) -> bool:
+        """Whether it is worth calling `write`."""
+        # Not the store's own folder, whose temporary one would lie outside it.
+        inside = folder.startswith(self._start)
+        return inside and not self._refused and posix.can_rename_to_new() and not os.path.lexists(folder)
+
+    def write(self, folder: str, files: Mapping[str, BytesLike]) -> bool:
+        """Make a folder with these files. False, with nothing stored, if anything is in the way."""
+        try:
+            with FileDraft(folder, False) as lock:
+                return not os.path.lexists(folder) and _publish(lock.partial + FOLDER_SUFFIX, folder, files)
+        except OSError as error:
+            # If the fault is real, writing the files one by one meets it too, and names the file.
+            self._refused = self._refused or error.errno in _UNSUPPORTED
+            return False
+
+
+def _publish(temporary: str, folder: str, files: Mapping[str, BytesLike]) -> bool:
+    published = False
+    try:
+        os.mkdir(temporary)
+        for name, data in files.items():
+            checkpoint()
+            descriptor = os.open(f"{temporary}/{name}", _CREATE, 0o666)
+            try:
+                if os.write(descriptor, data) != len(data):
+                    return False
+            finally:
+                os.close(descriptor)
+        posix.rename_to_new(temporary, folder)
+        published = True
+    finally:
+        if not published:
+            shutil.rmtree(temporary, ignore_errors=True)
+    return True

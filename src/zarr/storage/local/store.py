@@ -1,0 +1,216 @@
+"""A store in a folder on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from zarr.abc.atomic import current_update, report_version
+from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
+from zarr.abc.ranges import resolve_range
+from zarr.abc.store import ByteRequest, as_folder
+from zarr.runtime.driver import offload
+from zarr.storage.direct_store import BlockingStore
+from zarr.storage.local import posix as local_posix
+from zarr.storage.local.access import FolderAccess
+from zarr.storage.local.files import (
+    PARTIAL_SUFFIX,
+    FileDraft,
+    remove_if_abandoned,
+)
+from zarr.storage.local.reading import ABSENT
+from zarr.types import AccessModeLiteral
+
+
+class LocalStore(BlockingStore):
+    """A folder, with one file for each key. Threads and processes can write to it at once.
+
+    Args:
+        root: The folder. It is created by the first write.
+        read_only: Refuse every change with a ValueError.
+        fsync: Make each write durable before it returns. By default the setting `storage.fsync`.
+
+    Raises:
+        TypeError: `root` is not a path.
+    """
+
+    _access: FolderAccess
+
+    def __init__(self, root: Path | str, *, read_only: bool = False, fsync: bool | None = None) -> None:
+        super().__init__(read_only=read_only)
+        if not isinstance(root, str | os.PathLike):
+            raise TypeError(f"'root' must be a string or Path instance. Got {type(root)} instead.")
+        self._fsync = fsync
+        self.root = Path(root)
+
+    @property
+    def root(self) -> Path:
+        """The folder. A relative one stays where it was, even if the working directory changes."""
+        return self._root
+
+    @root.setter
+    def root(self, root: Path) -> None:
+        self._root = Path(os.path.expanduser(root)) if str(root).startswith("~") else root
+        self._access = FolderAccess(str(self._root.absolute()), self._fsync)
+
+    @classmethod
+    async def open(
+        cls, root: Path | str, *, read_only: bool = False, mode: AccessModeLiteral | None = None
+    ) -> Self:
+        """Construct a store and open it.
+
+        Raises FileNotFoundError if the folder is absent and the store is read-only or the mode is "r+".
+        """
+        store = cls(root, read_only=read_only or mode == "r")
+        if mode == "r+":
+            store._require_root()
+        await store._open()
+        return store
+
+    async def _open(self) -> None:
+        if self.read_only:
+            self._require_root()
+        await super()._open()
+
+    def _require_root(self) -> None:
+        if not os.path.exists(self._access.folder):
+            raise FileNotFoundError(f"{self.root} does not exist")
+
+    def with_read_only(self, read_only: bool = False) -> Self:
+        twin = type(self)(root=self.root, read_only=read_only)
+        twin._fsync, twin._access = self._fsync, self._access
+        return twin
+
+    def _get(
+        self, key: str, prototype: BufferPrototype | None, byte_range: ByteRequest | None
+    ) -> Buffer | None:
+        self._is_open = True
+        update = current_update()
+        if (
+            update is not None
+            and not self.read_only
+            and (path := self._access.path_of(key)) not in update.claims
+        ):
+            update.claims[path] = update.cleanup.enter_context(self._access.edit(key))
+        snapshot = self._access.open(key)
+        if snapshot is None:
+            return None
+        with snapshot:
+            settled = snapshot.version is not None
+            watch = report_version(snapshot.identity, strong=settled)
+            if watch is not None and not settled and local_posix.available:
+                # While a young file is open, no successor can get its inode, and with it its identity.
+                weakref.finalize(watch, os.close, os.dup(snapshot.descriptor))
+            data = snapshot.read(*resolve_range(byte_range, snapshot.size))
+        return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
+
+    def _claimed_draft(self, key: str) -> FileDraft | None:
+        update = current_update()
+        return None if update is None else update.claims.pop(self._access.path_of(key), None)
+
+    def _set(self, key: str, value: Buffer) -> None:
+        if (draft := self._claimed_draft(key)) is None:
+            self._access.put(key, value.as_buffer_like())
+        else:
+            draft.append([value.as_buffer_like()])
+            draft.commit()
+            draft.__exit__()
+
+    def _delete(self, key: str) -> None:
+        if (draft := self._claimed_draft(key)) is None:
+            self._access.discard(key)
+        else:
+            draft.remove()
+            draft.__exit__()
+
+    def _size(self, key: str) -> int | None:
+        try:
+            status = os.stat(self._access.path_of(key))
+        except OSError as error:
+            if error.errno in ABSENT:
+                return None
+            raise
+        return None if stat.S_ISDIR(status.st_mode) else status.st_size
+
+    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(self._access.path_of(folder)) as scan:
+                entries = list(scan)
+        except OSError as error:
+            if error.errno in ABSENT:
+                return []
+            raise
+        visible = [entry for entry in entries if not entry.name.endswith(PARTIAL_SUFFIX)]
+        if len(visible) < len(entries) and not self.read_only:
+            for entry in entries:
+                if entry.name.endswith(PARTIAL_SUFFIX):
+                    remove_if_abandoned(entry.path)
+        return visible
+
+    def _children(self, prefix: str) -> list[str]:
+        return [entry.name for entry in self._entries(prefix.lstrip("/"))]
+
+    def _keys(self, prefix: str) -> Iterator[str]:
+        # Each folder comes with the links that were followed to reach it, so that a loop ends.
+        folders: list[tuple[str, tuple[str, ...]]] = [(as_folder(prefix.lstrip("/")), ())]
+        while folders:
+            folder, links = folders.pop()
+            for entry in self._entries(folder):
+                if entry.is_file():
+                    yield folder + entry.name
+                elif entry.is_dir(follow_symlinks=False):
+                    folders.append((f"{folder}{entry.name}/", links))
+                elif entry.is_dir() and (target := os.path.realpath(entry.path)) not in links:
+                    folders.append((f"{folder}{entry.name}/", (*links, target)))
+
+    async def _linked_folders(self, prefix: str) -> list[str]:
+        return await offload(self._find_links, prefix.strip("/"))
+
+    def _find_links(self, prefix: str) -> list[str]:
+        top = self._access.path_of(prefix)
+        if prefix and os.path.islink(top):
+            return [prefix] if os.path.isdir(top) else []
+        paths = (os.path.join(parent, name) for parent, folders, _ in os.walk(top) for name in folders)
+        links = (os.path.relpath(path, self._access.folder) for path in paths if os.path.islink(path))
+        return [link.replace(os.sep, "/") for link in links]
+
+    async def delete_dir(self, prefix: str) -> None:
+        """Remove a folder and all in it. Links are removed, not followed. The root itself stays."""
+        self._check_writable()
+        await offload(self._remove_folder, prefix.strip("/"))
+
+    def _remove_folder(self, prefix: str) -> None:
+        path = self._access.path_of(prefix)
+        if os.path.isfile(path):
+            raise ValueError(f"delete_dir was given {prefix!r}, which is a key, not a folder. Use delete.")
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            for doomed in [path] if prefix else [path + name for name in os.listdir(path)]:
+                if os.path.isdir(doomed) and not os.path.islink(doomed):
+                    shutil.rmtree(doomed)
+                else:
+                    os.unlink(doomed)
+
+    async def move(self, dest_root: Path | str) -> None:
+        """Move the folder, and this store with it. Raises FileExistsError if `dest_root` exists."""
+        self._check_writable()
+        destination = Path(dest_root).expanduser()
+        if os.path.lexists(destination):
+            raise FileExistsError(f"Destination root {destination} already exists. Choose another.")
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        await offload(shutil.move, self._access.folder, destination)
+        self.root = destination
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self._access.folder == other._access.folder
+
+    def __str__(self) -> str:
+        return f"file://{self.root.as_posix()}"
+
+    def __repr__(self) -> str:
+        return f"LocalStore('{self}')"

@@ -1,0 +1,1 @@
+"""Stores that are reached by requests: through obstore, or through fsspec."""

@@ -1,0 +1,89 @@
+"""Requests to S3 through s3fs's client, since its file interface has neither ETags nor conditions."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any
+
+from zarr.abc.store import ByteRequest
+from zarr.storage.remote.faults import Fault
+from zarr.storage.remote.fsspec_backend import FsspecBackend, range_header
+from zarr.storage.remote.fsspec_http import cut_to_range
+from zarr.storage.remote.store import Condition, Page, Stamp
+from zarr.types import BytesLike
+
+
+def _stamp(response: dict[str, Any], size: int | None) -> Stamp:
+    return Stamp(size, response.get("ETag"), None, response.get("LastModified"))
+
+
+class S3Backend(FsspecBackend):
+    """An `s3fs.S3FileSystem`, with all its options."""
+
+    _conditional = True
+    _batch = 1000
+
+    def _place(self, key: str) -> dict[str, str]:
+        path = (self._start + key).lstrip("/")
+        bucket = self._fs.split_path(path)[0]
+        return {"Bucket": bucket, "Key": path[len(bucket) + 1 :]}
+
+    async def _fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
+        async def get(fs: Any) -> tuple[BytesLike, Stamp]:
+            wanted = {} if byte_range is None else {"Range": range_header(byte_range)}
+            response = await fs._call_s3("get_object", **self._place(key), **wanted, **fs.req_kw)
+            try:
+                body = await response["Body"].read()
+            finally:
+                response["Body"].close()
+            data, size = cut_to_range(body, response.get("ContentRange"), byte_range)
+            return data, _stamp(response, size)
+
+        return await self._run(get)
+
+    async def _s3(self, method: str, **arguments: Any) -> Any:
+        return await self._call("call_s3", method, **arguments, **self._fs.req_kw)
+
+    async def _stat(self, key: str) -> Stamp:
+        response = await self._s3("head_object", **self._place(key))
+        return _stamp(response, response["ContentLength"])
+
+    async def _put(self, key: str, data: memoryview, condition: Condition) -> None:
+        if condition is None:
+            await self._call("pipe_file", self._start + key, bytes(data))
+        else:
+            header = {"IfMatch": condition.etag} if isinstance(condition, Stamp) else {"IfNoneMatch": "*"}
+            await self._s3("put_object", **self._place(key), Body=bytes(data), **header)
+            self._fs.invalidate_cache(self._start + key)
+
+    async def _remove(self, keys: Sequence[str]) -> None:
+        places = [self._place(key) for key in keys]
+        doomed = {"Objects": [{"Key": place["Key"]} for place in places], "Quiet": True}
+        response = await self._s3("delete_objects", Bucket=places[0]["Bucket"], Delete=doomed)
+        self._fs.invalidate_cache()
+        for error in response.get("Errors", ()):
+            raise Fault(f"the server answered {error.get('Code')} for {error.get('Key')!r}")
+
+    async def _responses(self, folder: str, **arguments: Any) -> AsyncIterator[tuple[Any, int]]:
+        """The pages of a listing, each with the length of what precedes the store's keys in it."""
+        bucket, prefix = self._place(folder).values()
+        arguments.update(Bucket=bucket, Prefix=prefix)
+        while True:
+            response = await self._patiently(lambda: self._s3("list_objects_v2", **arguments))
+            yield response, len(prefix) - len(folder)
+            if not response.get("IsTruncated"):
+                return
+            arguments["ContinuationToken"] = response["NextContinuationToken"]
+
+    async def _pages(self, folder: str) -> AsyncIterator[Page]:
+        async for response, skip in self._responses(folder):
+            objects = response.get("Contents", ())
+            yield [(item["Key"][skip:], item["Size"]) for item in objects if not item["Key"].endswith("/")]
+
+    async def _children(self, folder: str) -> Iterable[str]:
+        names: list[str] = []
+        async for response, skip in self._responses(folder, Delimiter="/"):
+            paths = [item["Prefix"] for item in response.get("CommonPrefixes", ())]
+            paths += [item["Key"] for item in response.get("Contents", ())]
+            names += (path[skip + len(folder) :].rstrip("/") for path in paths)
+        return names

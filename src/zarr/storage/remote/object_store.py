@@ -1,0 +1,198 @@
+"""A store on S3, Google Cloud Storage, Azure or HTTP, through obstore."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import re
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
+from zarr.registry import require
+from zarr.storage.local.store import LocalStore
+from zarr.storage.remote import forks, obstore_calls, obstore_relay
+from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused, without_secrets
+from zarr.storage.remote.store import Condition, Page, RemoteStore, Stamp
+from zarr.types import BytesLike
+
+T_Store = TypeVar("T_Store")
+
+_STATUS = re.compile(r"Server returned non-2xx status code: (\d{3})")
+_CODE = re.compile(r"<Code>(\w{1,64})</Code>")
+_BAD_RANGE = ("Invalid range: ", "Requested range was invalid", "not support suffix range")
+_KEYS_PER_PAGE = 1000
+
+
+class WrongRegion(Fault):
+    """S3 has the bucket in another region."""
+
+
+class NoLength(Fault):
+    """The response has no Content-Length, which obstore needs."""
+
+
+def _fault(kind_name: str, text: str) -> Fault:
+    """What one of obstore's errors means. Only its text has the status."""
+    summary, _, debug = text.partition("\n\nDebug source:")
+    # Only by its type: a 404 in the text may be that of a request for credentials.
+    kind = FileNotFoundError if kind_name in ("FileNotFoundError", "NotFoundError") else OSError
+    if status := _STATUS.search(summary):
+        code = match[1] if (match := _CODE.search(summary)) else ""
+        special = RangeRefused if status[1] == "416" else WrongRegion if "<Region>" in summary else Fault
+        return special(kind=kind, status=int(status[1]), code=code)
+    if "redirect without LOCATION" in summary:
+        return WrongRegion("the bucket is in another region. Name it in the store's options")
+    if kind_name in ("PreconditionError", "AlreadyExistsError"):
+        return Fault(status=412)
+    if kind is FileNotFoundError or "Not a directory" in summary:
+        return Fault("it is absent", FileNotFoundError)
+    if any(words in summary for words in _BAD_RANGE):
+        return RangeRefused(summary)
+    if "Range request not supported" in summary or "non-partial response" in summary:
+        return RangeIgnored(summary)
+    if "Content-Length Header missing" in summary:
+        return NoLength("the response has no Content-Length. Use FsspecStore for this server")
+    transient = kind_name == "BodyError"
+    if "kind: Timeout" in debug or "TimedOut" in debug:
+        return Fault("the request timed out", TimeoutError, transient=transient)
+    if "HTTP error: " in summary:
+        # The innermost cause says what happened: a refusal, a reset, a name or certificate that is wrong.
+        causes = re.findall(r'(?:message|error): "([^"\n]+)"|(Incomplete\w+|InvalidCertificate)', debug)
+        cause = "".join(causes[-1]) if causes else summary.rpartition("HTTP error: ")[2]
+        return Fault(f"the connection failed ({cause})", ConnectionError, transient=transient)
+    return Fault(summary.splitlines()[0] if summary else kind_name)
+
+
+def _range_option(byte_range: ByteRequest | None) -> Any:
+    match byte_range:
+        case RangeByteRequest(start, end):
+            return int(start), int(end)
+        case OffsetByteRequest(offset):
+            return {"offset": int(offset)}
+        case SuffixByteRequest(suffix):
+            return {"suffix": int(suffix)}
+    return None
+
+
+def _url_of(store: Any, service: str) -> str:
+    if service == "HTTPStore":
+        return without_secrets(store.url).rstrip("/")
+    if service == "LocalStore":
+        return f"file://{store.prefix or ''}"
+    if service == "MemoryStore":
+        return f"memory://{id(store)}"
+    scheme = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}[service]
+    bucket = store.config.get("container_name" if scheme == "az" else "bucket")
+    return f"{scheme}://{bucket}/{store.prefix or ''}".rstrip("/")
+
+
+class ObjectStore(RemoteStore, Generic[T_Store]):
+    """Any of obstore's stores. It can be used from any thread, event loop or forked child.
+
+    On S3, Google Cloud Storage and Azure, writers in different processes exclude each other by
+    conditional puts. Retries and time-outs are those that `store` was made with.
+
+    Args:
+        store: An S3Store, GCSStore, AzureStore, HTTPStore, LocalStore or MemoryStore of `obstore.store`.
+        read_only: Refuse every change with a ValueError.
+
+    Raises:
+        TypeError: `store` is none of these.
+    """
+
+    store: T_Store
+
+    def __init__(self, store: T_Store, *, read_only: bool = False) -> None:
+        super().__init__(read_only=read_only)
+        stores = require("obstore.store", "remote", "ObjectStore")
+        services = ("S3Store", "GCSStore", "AzureStore", "HTTPStore", "LocalStore", "MemoryStore")
+        service = next((name for name in services if isinstance(store, getattr(stores, name))), None)
+        if service is None:
+            raise TypeError(f"ObjectStore takes one of obstore's stores, got a {type(store).__name__}.")
+        self.store, self._service, self._url = store, service, _url_of(store, service)
+        self._conditional = service not in ("HTTPStore", "LocalStore")
+        # The others' batches stop at the first absent key.
+        self._batch = 1000 if service in ("S3Store", "MemoryStore") else 1
+
+    def with_read_only(self, read_only: bool = False) -> Self:
+        twin = copy.copy(self)
+        twin._read_only, twin._is_open = read_only, False
+        return twin
+
+    def _client(self, name: str) -> Any:
+        """The obstore store for a call of `obstore_calls`."""
+        return self.store
+
+    async def _call(self, name: str, *args: Any) -> Any:
+        if forks.obstore_is_inherited:
+            failure, result = await obstore_relay.call(self._client(name), name, args)
+            if failure is None:
+                return result
+            raise _fault(*failure)
+        try:
+            return await getattr(obstore_calls, name)(self._client(name), *args)
+        except Exception as error:
+            raise _fault(*obstore_calls.describe(error)) from None
+
+    def _stamp(self, values: tuple[Any, ...]) -> Stamp:
+        size, etag, generation, modified = values
+        # On disk, the ETag is made of the inode, the time and the size.
+        return Stamp(size, f"W/{etag}" if self._service == "LocalStore" else etag, generation, modified)
+
+    async def _fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
+        data, stamp, encoding = await self._call("fetch", key, _range_option(byte_range))
+        self._check_encoding(encoding)
+        return memoryview(data), self._stamp(stamp)
+
+    def _check_encoding(self, encoding: str | None) -> None:
+        """Values are the stored bytes, whatever their Content-Encoding."""
+
+    async def _stat(self, key: str) -> Stamp:
+        return self._stamp(await self._call("stat", key))
+
+    async def _put(self, key: str, data: memoryview, condition: Condition) -> None:
+        mode: Any = "overwrite" if condition is None else "create"
+        if isinstance(condition, Stamp):
+            mode = {"e_tag": condition.etag, "version": condition.generation}
+            mode = {name: value for name, value in mode.items() if value is not None}
+        await self._call("put", key, data, mode)
+
+    async def _remove(self, keys: Sequence[str]) -> None:
+        await self._call("remove", [*keys])
+
+    async def _linked_folders(self, prefix: str) -> builtins.list[str]:
+        if self._service != "LocalStore":
+            return []
+        return await LocalStore(self._url.removeprefix("file://") or "/")._linked_folders(prefix)
+
+    async def delete_dir(self, prefix: str) -> None:
+        # On disk there may be links, which only the general way looks for.
+        await (Store if self._service == "LocalStore" else RemoteStore).delete_dir(self, prefix)
+
+    async def _pages(self, folder: str) -> AsyncIterator[Page]:
+        if forks.obstore_is_inherited:
+            yield await self._call("list_all", folder)
+            return
+        stream = self._client("list_all").list(folder, chunk_size=_KEYS_PER_PAGE)
+        try:
+            async for objects in stream:
+                yield obstore_calls.sizes(objects)
+        except Exception as error:
+            raise _fault(*obstore_calls.describe(error)) from None
+
+    async def _children(self, folder: str) -> Iterable[str]:
+        names = await self._call("list_level", folder)
+        return [name[len(folder) :] for name in names if name.startswith(folder)]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ObjectStore) and (self.read_only, self.store) == (
+            other.read_only,
+            other.store,
+        )
+
+    def __str__(self) -> str:
+        return self._url
+
+    def __repr__(self) -> str:
+        return f"ObjectStore('{self}')"

@@ -1,0 +1,1 @@
+"""A store in a zip archive, and the file format behind it."""
