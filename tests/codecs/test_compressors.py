@@ -21,10 +21,9 @@ from zarr.codecs import (
     Crc32cCodec,
     GzipCodec,
     blosc,
-    native,
     zstd_library,
 )
-from zarr.codecs.libraries import deflate
+from zarr.codecs.libraries import deflate, native
 
 DATA = noise(5000)
 
