@@ -5,6 +5,7 @@ A class gets here by a `register_*` call, by an entry point, or as one of the bu
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import threading
@@ -151,7 +152,8 @@ def _find(kind: str, name: str) -> Any:
 def _unknown_codec(name: object) -> UnknownCodecError:
     bare = str(name).removeprefix("numcodecs.")
     package = next((package for start, package in _SUPPLIERS.items() if bare.startswith(start)), None)
-    way_out = f"It comes from {package}: pip install {package}" if package else "Install or register it."
+    source = f"It comes from {package}: pip install {package}, and register its codecs if it does not."
+    way_out = source if package else "Install or register it."
     return UnknownCodecError(f"Unknown codec {name!r}. {way_out}")
 
 
@@ -192,7 +194,11 @@ def get_codec_class(key: str, reload_config: bool = False) -> type[Codec]:
 
 def get_numcodec(data: Mapping[str, Any]) -> Numcodec:
     """The numcodecs codec that a format 2 configuration describes. Raises UnknownCodecError."""
-    numcodecs = import_numcodecs()
+    numcodecs, name = import_numcodecs(), str(data.get("id"))
+    if name.startswith("imagecodecs_") and name not in numcodecs.registry.codec_registry:
+        # imagecodecs has no entry points, and leaves the registering to its users.
+        with contextlib.suppress(ModuleNotFoundError):
+            importlib.import_module("imagecodecs.numcodecs").register_codecs([name], verbose=False)
     try:
         codec: Numcodec = numcodecs.get_codec(dict(data))
     except numcodecs.errors.UnknownCodecError:

@@ -16,6 +16,7 @@ from zarr.codecs.bytes import BytesCodec
 from zarr.codecs.host_array import HostSerializer
 from zarr.codecs.numcodecs.compressors import builtin_id, host_codec
 from zarr.codecs.numcodecs.steps import decode_steps, encode_steps, refuse_pickle
+from zarr.codecs.numcodecs.value_types import check_order
 from zarr.codecs.transpose import TransposeCodec
 from zarr.codecs.vlen_utf8 import VLenBytesCodec, VLenUTF8Codec
 from zarr.types import BytesLike, MemoryOrder
@@ -34,6 +35,8 @@ class V2Codec(HostSerializer):
     codecs is pickle, unless that is allowed now.
     """
 
+    may_refuse_values = True
+
     filters: tuple[Numcodec, ...] | None
     compressor: Numcodec | None
     order: MemoryOrder | None = None
@@ -50,9 +53,24 @@ class V2Codec(HostSerializer):
 
     def serialize(self, values: NDArray[Any], spec: ArraySpec) -> BytesLike:
         dtype = spec.dtype.to_native_dtype()
+        order, steps = self.order or spec.order, self._steps
+        check_order(steps, spec.shape, order)
         # numcodecs' object codecs know nothing of StringDType, and refuse read-only arrays.
-        options: dict[str, Any] = {"dtype": object, "copy": True} if dtype.hasobject else {"dtype": dtype}
-        return encode_steps(self._steps, np.asarray(values, order=self.order or spec.order, **options))
+        options: dict[str, Any] = {"dtype": object, "copy": True} if dtype.kind in "OT" else {"dtype": dtype}
+        data = encode_steps(steps, np.asarray(values, order=order, **options), spec.fill_value)
+        if None in map(builtin_id, steps):
+            self._check_reads_back(data, spec)
+        return data
+
+    def _check_reads_back(self, data: BytesLike, spec: ArraySpec) -> None:
+        """An image codec may take a type or a shape that it does not give back."""
+        try:
+            self.deserialize(memoryview(data), spec)
+        except ValueError as error:
+            raise ValueError(
+                f"A chunk of shape {spec.shape} and type {spec.dtype.to_native_dtype()} does not come back "
+                f"from {[step.codec_id for step in self._steps]}: {error}. Use another codec."
+            ) from error
 
     def deserialize(self, data: memoryview, spec: ArraySpec) -> NDArray[Any]:
         return decode_steps(self._steps, np.frombuffer(data, np.uint8), spec, self.order or spec.order)

@@ -11,10 +11,9 @@ import numpy as np
 import zarr.codecs
 from zarr.abc.codec import ArrayArrayCodec, ArrayBytesCodec, BaseCodec, BytesBytesCodec, Codec
 from zarr.abc.numcodec import is_numcodec
-from zarr.codecs.chain import codec_from_json, split_codecs
+from zarr.codecs.chain import codec_from_json
 from zarr.codecs.sharding import ShardingCodec
 from zarr.dtype import ZDType, parse_data_type
-from zarr.metadata.array import fitting_spec
 from zarr.metadata.chunk_grids import RegularChunkGridMetadata
 from zarr.metadata.chunk_keys import (
     ChunkKeyEncodingLike,
@@ -27,6 +26,7 @@ from zarr.metadata.chunking import choose_grid
 from zarr.metadata.documents import plain_json
 from zarr.metadata.fields import parse_shapelike
 from zarr.metadata.group import ArrayMetadata
+from zarr.metadata.new_codecs import check_codecs_v2, check_codecs_v3
 from zarr.metadata.v2 import ArrayV2Metadata, object_codec_id
 from zarr.metadata.v3 import ArrayV3Metadata
 from zarr.settings import setting
@@ -109,9 +109,7 @@ def new_array_metadata(
             filters=_filters_v2(filters, compressors, dtype),
             attributes=attributes,
         )
-        zarr.codecs.numcodecs.value_types.check_filters(
-            filter(None, (*(v2.filters or ()), v2.compressor)), dtype.to_native_dtype()
-        )
+        check_codecs_v2(v2)
         return v2
 
     if codecs is None:
@@ -134,7 +132,7 @@ def new_array_metadata(
         dimension_names=dimension_names,
     )
     if filters or compressors or codecs or serializer:
-        _check_filters_v3(v3)
+        check_codecs_v3(v3)
     return v3
 
 
@@ -234,18 +232,6 @@ def _chain_v3(dtype: ZDType[Any, Any], **arguments: list[Any] | None) -> list[Co
         *(stages["serializer"] or [_default_serializer(dtype)]),
         *stages["compressors"],
     ]
-
-
-def _check_filters_v3(metadata: ArrayV3Metadata) -> None:
-    sharding = metadata.sharding_codec
-    shape = metadata.chunk_grid.largest_chunk if sharding is None else sharding.chunk_shape
-    spec = fitting_spec(shape, metadata.dtype, metadata.fill_value)
-    for codec in split_codecs(metadata.inner_codecs)[0]:
-        if isinstance(codec, zarr.codecs.numcodecs.NumcodecsCodec):
-            zarr.codecs.numcodecs.value_types.check_filters(
-                [codec.numcodec], spec.dtype.to_native_dtype(), swaps_bytes=True
-            )
-        spec = codec.resolve_metadata(spec)
 
 
 def _is_format_2(value: object) -> bool:

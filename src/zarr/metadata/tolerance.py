@@ -243,6 +243,8 @@ def repair_fill_value(value: Any, dtype: ZDType[Any, Any], zarr_format: ZarrForm
         return [_real(part) for part in (value if isinstance(value, list) else (value, 0.0))]
     if value in (0, ""):
         return repair_fill_value(None, dtype, zarr_format)
+    if kind == "S" and zarr_format == 2 and isinstance(value, str):
+        return dtype.to_json_scalar(value.encode(), zarr_format=2)  # netCDF writes text, and not base64.
     if native.names and isinstance(value, dict):
         fields = dict(getattr(dtype, "fields", ()))
         return {
@@ -314,10 +316,10 @@ def _repair_options(name: str, options: Mapping[str, Any]) -> Document:
 
 
 def repair_numcodec(value: Any) -> Any:
-    """A format 2 compressor or filter. An empty object is none."""
+    """A format 2 compressor or filter. An empty object is none, and so is what n5 calls raw."""
     value = {"id": value} if isinstance(value, str) else value
     if not isinstance(value, dict) or not isinstance(name := value.get("id"), str):
-        return None if value in ({}, [], {"id": None}) else value
+        return None if value in ({}, [], {"id": None}, {"type": "raw"}) else value
     name = _codec_name(name)
     return {**_repair_options(name, value), "id": name}
 

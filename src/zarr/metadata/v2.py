@@ -14,6 +14,7 @@ from zarr.abc.numcodec import Numcodec
 from zarr.abc.spec import ArrayConfig, ArraySpec
 from zarr.codecs.chain import fit_codecs
 from zarr.dtype import ZDType, data_type_registry
+from zarr.dtype.pickled_records import PickledRecords, records_dtype
 from zarr.indexing.grid import ChunkGrid
 from zarr.metadata import tolerance
 from zarr.metadata.array import (
@@ -163,8 +164,7 @@ class ArrayV2Metadata(BaseArrayMetadata):
         name = tolerance.repair_string_dtype(tolerance.repair_dtype_v2(data["dtype"]), filters)
         compressor = tolerance.repair_numcodec(data.get("compressor"))
         with Reading("dtype"):
-            codec_id = object_codec_id([*filters, compressor]) if name == "|O" else None
-            dtype = data_type_registry.match_json({"name": name, "object_codec_id": codec_id}, zarr_format=2)
+            dtype = _data_type(name, [*filters, compressor])
         with Reading("filters"):
             filters = [_numcodec(codec, dtype) for codec in tolerance.repair_element_size(filters, dtype)]
         with Reading("compressor"):
@@ -218,6 +218,16 @@ def object_codec_id(codecs: Iterable[Any]) -> str | None:
     """The id of the codec that turns the objects of a `|O` array into bytes, if there are codecs."""
     ids = [c.get("id") if isinstance(c, Mapping) else getattr(c, "codec_id", None) for c in codecs]
     return next((name for name in ids if name in _OBJECT_CODEC_IDS), ids[0] if ids else None)
+
+
+def _data_type(name: Any, codecs: list[Any]) -> ZDType[Any, Any]:
+    codec_id = object_codec_id(codecs)
+    if isinstance(name, list) and codec_id == "pickle":
+        zarr.codecs.numcodecs.steps.refuse_pickle(codecs)
+        if (records := records_dtype(name)).hasobject:
+            return PickledRecords(records=records)
+    spelling: Any = {"name": name, "object_codec_id": codec_id if name == "|O" else None}
+    return data_type_registry.match_json(spelling, zarr_format=2)
 
 
 def _numcodec(value: Any, dtype: ZDType[Any, Any]) -> Numcodec:

@@ -61,9 +61,11 @@ def _drop_bits(bits: NDArray[Any], count: Any) -> NDArray[Any]:
 def _round_floats(values: NDArray[Any], keepbits: int) -> NDArray[Any]:
     bits = values.view(f"u{values.itemsize}")
     count = bits.dtype.type(max(limits(values.dtype).nmant - keepbits, 0))
-    # A rounded NaN could turn into infinity.
+    rounded = _drop_bits(bits, count)
+    # Neither the largest numbers nor NaN may turn into infinity.
     with np.errstate(invalid="ignore"):
-        return np.where(np.isnan(values), bits, _drop_bits(bits, count))
+        rounded = np.where(np.isinf(rounded.view(values.dtype)), bits >> count << count, rounded)
+        return np.where(np.isnan(values), bits, rounded)
 
 
 def _round_integers(values: NDArray[Any], keepbits: int) -> NDArray[Any]:

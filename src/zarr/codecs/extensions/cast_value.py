@@ -35,6 +35,7 @@ class CastValue(Configured, HostFilter):
     """
 
     codec_name = "cast_value"
+    may_refuse_values = True
 
     dtype: ZDType[Any, Any]
     rounding: str

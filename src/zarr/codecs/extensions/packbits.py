@@ -29,7 +29,7 @@ class PackBitsCodec(Configured, HostSerializer):
         first_bit: The lowest bit that is kept. By default 0.
         last_bit: The highest bit that is kept. By default the type's highest: a bool has one, an int4 four.
 
-    Raises TypeError or ValueError for a bad option.
+    Raises TypeError or ValueError for a bad option. A value that needs a higher bit is refused.
     """
 
     codec_name = "packbits"
@@ -50,6 +50,11 @@ class PackBitsCodec(Configured, HostSerializer):
             last_bit=None if last_bit is None else integer("last_bit", last_bit, first_bit or 0, 63),
         )
 
+    @property
+    def may_refuse_values(self) -> bool:
+        """Whether high bits may be left out."""
+        return self.last_bit is not None
+
     def validate(self, *, shape: Shape, dtype: ZDType[Any, Any], chunk_grid: Any) -> None:
         self._kept_bits(dtype)
 
@@ -61,7 +66,17 @@ class PackBitsCodec(Configured, HostSerializer):
         kept, size = self._kept_bits(spec.dtype), _component(spec.dtype).itemsize
         bits = flat_native(values).view(f"u{size}").astype(f"<u{size}", copy=False).view(np.uint8)
         if values.dtype != np.bool_:
-            bits = np.unpackbits(bits, bitorder="little").reshape(-1, 8 * size)[:, kept.start : kept.stop]
+            bits, component = (
+                np.unpackbits(bits, bitorder="little").reshape(-1, 8 * size),
+                _component(spec.dtype),
+            )
+            implied = bits[:, kept.stop - 1, None] if component.name.startswith("int") else 0
+            if (wrong := (bits[:, kept.stop : limits(component).bits] != implied).any(axis=1)).any():
+                value = flat_native(values).view(component)[wrong][0]
+                raise ValueError(
+                    f"The value {value} does not fit in packbits. Raise last_bit={self.last_bit}."
+                )
+            bits = bits[:, kept.start : kept.stop]
         packed, padding = np.packbits(bits, bitorder="little").data, bytes([-bits.size % 8])
         if self.padding_encoding == "none":
             return packed

@@ -27,6 +27,7 @@ class ScaleOffset(Configured, HostFilter):
     """
 
     codec_name = "scale_offset"
+    may_refuse_values = True
 
     offset: int | float | str
     scale: int | float | str

@@ -49,6 +49,7 @@ class ZfpCodec(Configured, HostSerializer):
     """
 
     codec_name = "zfp"
+    may_refuse_values = True
 
     mode: str
     tolerance: float | None = None

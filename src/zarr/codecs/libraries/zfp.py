@@ -150,6 +150,8 @@ def decode_with_header(data: BytesLike, limit: int) -> NDArray[Any]:
             raise ValueError("the zfp header is damaged")
         shape, dtype = job.shape(), TYPES[job.c.zfp_field_type(job.field) - 1]
         check_limit("zfp", math.prod(shape) * dtype.itemsize, limit)
+        if math.prod(-(-length // 4) for length in shape) > 8 * len(data):
+            raise ValueError("the zfp data is cut short: each block takes at least one bit")
         job.attach(data, job.worst_case())
         job.c.zfp_read_header(job.stream, job.field, _FULL_HEADER)
         return job.decompress(np.empty(shape, dtype))

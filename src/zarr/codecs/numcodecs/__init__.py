@@ -20,6 +20,7 @@ from zarr.abc.spec import ArraySpec
 from zarr.codecs.host import HostBytesCodec
 from zarr.codecs.host_array import HostFilter, HostSerializer, flat_native
 from zarr.codecs.numcodecs.compressors import OVERHEADS, host_codec
+from zarr.codecs.numcodecs.losses import encode_checked
 from zarr.codecs.numcodecs.steps import decode_steps, encode_steps, refuse_pickle
 from zarr.codecs.numcodecs.value_types import stated_types
 from zarr.dtype import parse_data_type
@@ -132,6 +133,7 @@ class _Compressor(NumcodecsCodec, HostBytesCodec):
 class _Filter(NumcodecsCodec, HostFilter):
     """A filter that gives one value for each value."""
 
+    may_refuse_values = True
     _decoded_option: ClassVar[str] = "dtype"
 
     def _implied(self, dtype: ZDType[Any, Any]) -> dict[str, Any]:
@@ -154,7 +156,7 @@ class _Filter(NumcodecsCodec, HostFilter):
 
     def encode_array(self, values: NDArray[Any], spec: ArraySpec) -> NDArray[Any]:
         decoded, encoded = self._types(spec.dtype)
-        result = self.numcodec.encode(_retyped(values, decoded))
+        result = encode_checked(self.numcodec, _retyped(values, decoded), spec.fill_value)
         return _retyped(result, spec.dtype.to_native_dtype() if encoded == decoded else encoded).reshape(
             spec.shape
         )
@@ -174,7 +176,7 @@ def _retyped(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 class _Serializer(NumcodecsCodec, HostSerializer):
     def serialize(self, values: NDArray[Any], spec: ArraySpec) -> BytesLike:
-        return encode_steps([self.numcodec], np.asarray(values, order="C"))
+        return encode_steps([self.numcodec], np.asarray(values, order="C"), spec.fill_value)
 
     def deserialize(self, data: memoryview, spec: ArraySpec) -> NDArray[Any]:
         return decode_steps([self.numcodec], data, spec, "C")
@@ -240,7 +242,7 @@ class JenkinsLookup3(_Compressor, codec_id="jenkins_lookup3"):
 
 
 class AsType(_Filter, codec_id="astype"):
-    """Stores values as `encode_dtype`, with no check that they fit. `zarr.codecs.CastValue` checks."""
+    """Stores values as `encode_dtype`. `zarr.codecs.CastValue` is the portable form."""
 
     _decoded_option = "decode_dtype"
 
@@ -304,6 +306,8 @@ class PCodec(_Serializer, codec_id="pcodec"):
 
 class ZFPY(_Serializer, codec_id="zfpy"):
     """zfp compression, with zfp's own header. Needs the `codecs` extra."""
+
+    may_refuse_values = True
 
 
 class Pickle(_Serializer, codec_id="pickle"):

@@ -91,6 +91,10 @@ class _Adapted(HostBytesCodec):
             raise ValueError(f"the {name} data is cut short")
         if name == "lz4":
             check_limit(name, int.from_bytes(data[:4], "little"), min(limit, _BEST_LZ4_RATIO * len(data)))
+        if name == "shuffle" and (spare := len(data) % max(codec.elementsize, 1)):
+            # HDF5 leaves the bytes after the last whole item as they are, such as netCDF's checksum.
+            whole = len(data) - spare
+            return b"".join((self.decode_bytes(data[:whole], limit) if whole else b"", data[whole:]))
         decoded = raw_bytes(codec.decode(data))
         check_limit(name, len(decoded), limit)
         return decoded

@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import pickle
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,10 +20,15 @@ from zarr.codecs.host import check_size
 from zarr.codecs.host_array import flat_native, raw_bytes
 from zarr.codecs.libraries.zfp import decode_with_header
 from zarr.codecs.numcodecs.compressors import builtin_id, host_codec
+from zarr.codecs.numcodecs.losses import encode_checked
+from zarr.codecs.numcodecs.value_types import TYPE_OPTIONS, stated_types
 from zarr.codecs.vlen_utf8 import check_count
 from zarr.errors import PickleCodecDisabledError
-from zarr.settings import MAX_CHUNK_BYTES, setting
+from zarr.settings import MAX_CHUNK_BYTES, MAX_DIMENSIONS, setting
 from zarr.types import BytesLike, MemoryOrder
+
+# The types that json2 and msgpack2 write. NumPy's own parser also takes records, whose size can overflow.
+_SIMPLE_TYPE = re.compile(r"[<>|=]?(?:[biuf]\d{1,2}|[SU]\d{1,8}|O|[mM]8(?:\[\d{0,9}[a-zA-Z]{1,2}\])?)")
 
 
 def refuse_pickle(config: object) -> None:
@@ -41,8 +47,8 @@ def _holds_pickle(value: object) -> bool:
     return isinstance(value, list | tuple) and any(map(_holds_pickle, value))
 
 
-def encode_steps(codecs: Sequence[Numcodec], values: NDArray[Any]) -> BytesLike:
-    """Pass a contiguous array through each codec in turn."""
+def encode_steps(codecs: Sequence[Numcodec], values: NDArray[Any], fill_value: object) -> BytesLike:
+    """Pass a contiguous array through each codec in turn. Raises ValueError if one would ruin a value."""
     data: Any = values
     for position, codec in enumerate(codecs):
         host, name = host_codec(codec, getattr(data, "itemsize", 1)), builtin_id(codec)
@@ -53,9 +59,9 @@ def encode_steps(codecs: Sequence[Numcodec], values: NDArray[Any]) -> BytesLike:
             if position and not data.dtype.isnative:
                 raise ValueError(f"After a filter, {name} needs the machine's byte order, not {data.dtype}.")
             data = np.atleast_1d(data if data.flags.c_contiguous else data.T)
-            data = codec.encode(flat_native(data).reshape(data.shape))
+            data = encode_checked(codec, flat_native(data).reshape(data.shape), fill_value)
         else:
-            data = codec.encode(np.atleast_1d(data) if name == "msgpack2" else data)
+            data = encode_checked(codec, np.atleast_1d(data) if name == "msgpack2" else data, fill_value)
             # A filter that keeps the shape, as bitround does, may still have changed the memory order.
             if isinstance(data, np.ndarray) and data.shape == values.shape and np.isfortran(values):
                 data = np.asfortranarray(data)
@@ -72,13 +78,15 @@ def decode_steps(codecs: Sequence[Numcodec], data: Any, spec: ArraySpec, order: 
         if host := host_codec(codec):
             data = host.decode_bytes(raw_bytes(data), min(limit, MAX_CHUNK_BYTES))
         elif name in ("json2", "msgpack2"):
-            data = _decode_nested_lists(codec, raw_bytes(data), limit, count if position == 0 else None)
+            data = raw_bytes(data)
+            most = min(limit, 1024 * len(data) + (16 << 20)) if dtype.hasobject else limit
+            data = _decode_nested_lists(codec, data, most, count if position == 0 else None)
         elif name == "pickle":
             data = pickle.loads(raw_bytes(data))  # Callers pass their codecs through `refuse_pickle`.
         elif name == "zfpy":
             data = decode_with_header(raw_bytes(data), limit).reshape(-1)
-        elif name == "pcodec" and position == 0:
-            data = _decode_pcodec(raw_bytes(data), count, dtype)
+        elif name == "pcodec" and (given := _type_after(codecs[:position], dtype)) is not None:
+            data = _decode_pcodec(raw_bytes(data), count, given)
         else:
             if name in ("vlen-array", "vlen-bytes", "vlen-utf8"):
                 check_count(raw_bytes(data), count)
@@ -88,19 +96,31 @@ def decode_steps(codecs: Sequence[Numcodec], data: Any, spec: ArraySpec, order: 
     return _as_chunk(data, spec, order)
 
 
+def _type_after(filters: Sequence[Numcodec], dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """The type of what these filters give, if they give one value for each value."""
+    for codec in filters:
+        if builtin_id(codec) not in TYPE_OPTIONS or stated_types(codec)[0].itemsize != dtype.itemsize:
+            return None
+        dtype = stated_types(codec)[1]
+    return dtype
+
+
 def _as_chunk(data: Any, spec: ArraySpec, order: MemoryOrder) -> NDArray[Any]:
     dtype, count = spec.dtype.to_native_dtype(), math.prod(spec.shape)
     # zarr-python 3.0 gave strings of a fixed length the codecs of variable ones.
     are_strings = dtype.kind in "SUV" and isinstance(data, np.ndarray) and data.dtype == object
     if dtype.hasobject or are_strings:
         # Bytes viewed as objects would be followed as pointers.
-        if not isinstance(data, np.ndarray) or data.dtype.kind not in "OTUS" or data.size != count:
+        are_objects = isinstance(data, np.ndarray) and (data.dtype.kind in "OTUS" or data.dtype == dtype)
+        if not are_objects or data.size != count:
             raise ValueError(f"the filters did not give {count} objects")
     elif not isinstance(data, np.ndarray) or data.dtype != dtype or data.size != count:
         data = np.frombuffer(check_size(raw_bytes(data), count * dtype.itemsize), dtype)
     # A codec that restores the shape has put each value in its place, whatever the memory order.
+    # Image codecs leave out the axes of length 1.
+    in_place = data.squeeze().shape == tuple(length for length in spec.shape if length != 1)
     chunk: NDArray[Any] = (
-        data if data.shape == spec.shape else data.ravel("A").reshape(spec.shape, order=order)
+        data.reshape(spec.shape) if in_place else data.ravel("A").reshape(spec.shape, order=order)
     )
     return chunk
 
@@ -113,6 +133,12 @@ def _decode_nested_lists(codec: Any, data: memoryview, limit: int, count: int | 
     else:
         unpack = importlib.import_module("msgpack").unpackb
         *items, type_name, shape = unpack(data, raw=codec.raw, strict_map_key=False)
+        type_name = type_name.decode() if isinstance(type_name, bytes) else type_name
+    if not (isinstance(type_name, str) and _SIMPLE_TYPE.fullmatch(type_name)):
+        raise ValueError(f"the {codec.codec_id} data states the type {type_name!r:.80}, which it cannot hold")
+    is_shape = isinstance(shape, list) and len(shape) <= MAX_DIMENSIONS
+    if not (is_shape and all(type(n) is int and n > 0 for n in shape) and math.prod(shape[:1]) == len(items)):
+        raise ValueError(f"the {codec.codec_id} data does not have the shape {shape!r:.80} that it states")
     for length in shape[1:]:
         if not all(isinstance(row, list) and len(row) == length for row in items):
             raise ValueError(f"the {codec.codec_id} data does not have the shape {shape} that it states")

@@ -13,9 +13,10 @@ import numpy as np
 
 from zarr.abc.numcodec import Numcodec
 from zarr.codecs.numcodecs.compressors import builtin_id
+from zarr.types import MemoryOrder, Shape
 
 # The options that hold the types of the decoded and of the encoded values.
-_TYPE_OPTIONS = {
+TYPE_OPTIONS = {
     "astype": ("decode_dtype", "encode_dtype"),
     **dict.fromkeys(("categorize", "delta", "fixedscaleoffset", "quantize"), ("dtype", "astype")),
 }
@@ -34,7 +35,7 @@ _KINDS = {
 
 def stated_types(codec: Numcodec) -> tuple[np.dtype[Any], np.dtype[Any]]:
     """The decoded and the encoded type of a filter that has both among its options."""
-    decoded, encoded = _TYPE_OPTIONS[codec.codec_id]
+    decoded, encoded = TYPE_OPTIONS[codec.codec_id]
     return getattr(codec, decoded), getattr(codec, encoded)
 
 
@@ -45,7 +46,7 @@ def check_filters(codecs: Iterable[Numcodec], given: np.dtype[Any], *, swaps_byt
     """
     for codec in codecs:
         name = builtin_id(codec) or ""
-        seen, encoded = stated_types(codec) if name in _TYPE_OPTIONS else (given, given)
+        seen, encoded = stated_types(codec) if name in TYPE_OPTIONS else (given, given)
         if swaps_bytes and not given.hasobject:
             seen, given = seen.newbyteorder("="), given.newbyteorder("=")
         # Differences of integers keep every bit, whatever the bits stand for.
@@ -54,9 +55,28 @@ def check_filters(codecs: Iterable[Numcodec], given: np.dtype[Any], *, swaps_byt
             raise ValueError(f"The {name} filter is set up for {seen}, but is given {given}.")
         if not _takes(name, seen):
             raise ValueError(f"The {name} filter cannot store {seen}. Leave it out, or use another type.")
-        if name not in _TYPE_OPTIONS and name != "bitround":
+        if name == "vlen-array":
+            check_row_type(codec)
+        if name not in TYPE_OPTIONS and name != "bitround":
             return  # Bytes, or something unknown, go on from here.
         given = encoded
+
+
+def check_row_type(codec: Any) -> None:
+    """Raise ValueError unless the items of a vlen-array codec have a fixed size. Others cannot be read."""
+    if codec.dtype.hasobject or not codec.dtype.itemsize:
+        raise ValueError(
+            f"The vlen-array codec needs items of a fixed length, such as 'U16', not {codec.dtype}. "
+            "For rows of any text, use the json2 codec."
+        )
+
+
+def check_order(codecs: Iterable[Numcodec], chunk_shape: Shape, order: MemoryOrder) -> None:
+    """Raise ValueError for imagecodecs in F order: it goes by positions, and readers go by memory."""
+    if order == "F" and sum(length > 1 for length in chunk_shape) > 1:
+        for codec in codecs:
+            if codec.codec_id.startswith("imagecodecs_"):
+                raise ValueError(f"With order='F', {codec.codec_id} scrambles the values. Use order='C'.")
 
 
 def _same_values(seen: np.dtype[Any], given: np.dtype[Any]) -> bool:
