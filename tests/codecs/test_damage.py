@@ -103,4 +103,4 @@ def test_a_blosc_header_that_lies(tmp_path):
 def test_a_json_chunk_that_states_a_vast_shape(tmp_path):
     write(tmp_path, noise((2, 2)), filters=numcodecs.JSON(), zarr_format=2)
     assert_refused(tmp_path, b'[[1,2],[3,4],"|O",[100000,100000]]', "shape")
-    assert_refused(tmp_path, b'[[1,2],[3,4],"<U100000000",[2,2]]', "unlike the chunk")
+    assert_refused(tmp_path, b'[[1,2],[3,4],"<U10000000",[2,2]]', "unlike the chunk")
