@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 
@@ -25,6 +26,15 @@ def root(request, tmp_path):
 
 def remote(group, **options):
     return zarr.open_group(WatchedStore(group.store), **options)
+
+
+@contextlib.contextmanager
+def another_library(folder):
+    """Puts the consolidated metadata of a folder back afterwards, as if nobody had updated it."""
+    file = folder / "zarr.json" if (folder / "zarr.json").exists() else folder / ".zmetadata"
+    before = file.read_bytes()
+    yield
+    file.write_bytes(before)
 
 
 def paths(group, **options):
@@ -59,8 +69,9 @@ def test_on_disk_the_members_own_documents_win(root, tmp_path):
     assert list(root["run"].metadata.consolidated_metadata.metadata) == ["1"]
 
 
-def test_elsewhere_an_absence_is_explained(root):
-    root.create_group("late")
+def test_elsewhere_an_absence_is_explained(root, tmp_path):
+    with another_library(tmp_path):
+        root.create_group("late")
     with pytest.raises(KeyError, match="consolidated metadata"):
         remote(root)["late"]
     assert "late" in remote(root, use_consolidated=False)
@@ -73,8 +84,9 @@ def test_a_handle_sees_its_own_changes(root):
     assert group["x"].shape == (2,) and "late" in list(group)
 
 
-def test_require_finds_what_was_added_after_consolidation(root):
-    root.create_group("late", attributes={"a": 1})
+def test_require_finds_what_was_added_after_consolidation(root, tmp_path):
+    with another_library(tmp_path):
+        root.create_group("late", attributes={"a": 1})
     assert remote(root).require_group("late").attrs == {"a": 1}
 
 
@@ -115,12 +127,13 @@ def test_stored_documents_are_copied_as_they_are_spelled(root, tmp_path):
         zarr.consolidate_metadata(tmp_path)
 
 
-def test_a_subgroup_may_have_its_own():
-    store = WatchedStore(MemoryStore())
+def test_a_subgroup_may_have_its_own(tmp_path):
+    store = WatchedStore(LocalStore(tmp_path))
     root = zarr.create_group(store)
     root.create_group("run/1")
     zarr.consolidate_metadata(store, "run")
-    root.create_group("run/late")
+    with another_library(tmp_path / "run"):
+        root.create_group("run/late")
     assert paths(root) == ["run", "run/1"]
     assert paths(root, use_consolidated_for_children=False) == ["run", "run/1", "run/late"]
     assert paths(zarr.consolidate_metadata(store)) == ["run", "run/1", "run/late"]

@@ -118,10 +118,13 @@ def test_stale_consolidated_entries(tmp_path, zarr_format):
         group.create_array(name, shape=(2,), dtype="f4", fill_value=np.nan, attributes={"x": np.nan})
     zarr.consolidate_metadata(tmp_path)
     assert not zarr.verify(tmp_path).problems
+    copy = tmp_path / (".zmetadata" if zarr_format == 2 else "zarr.json")
+    before = copy.read_bytes()
     zarr.open(tmp_path / "grown").resize((3,))
     zarr.open(tmp_path / "g").attrs["new"] = 1
     zarr.create_array(tmp_path / "new", shape=(1,), dtype="i1", zarr_format=zarr_format)
     del zarr.open(tmp_path / "g")["gone"]
+    copy.write_bytes(before)  # As another library would leave it.
     problems = zarr.verify(tmp_path).problems
     assert {problem.kind for problem in problems} == {"consolidated"}
     assert [problem.message.split("'")[1] for problem in problems] == ["g", "g/gone", "grown", "new"]

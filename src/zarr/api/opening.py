@@ -12,7 +12,7 @@ from zarr.errors import ContainsArrayError, ContainsGroupError, NodeTypeValidati
 from zarr.metadata.group import NodeMetadata
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.async_group import AsyncGroup, AsyncNode, make_node, new_group
-from zarr.nodes.consolidated import consolidate
+from zarr.nodes.consolidated import consolidate, restore_consolidated
 from zarr.nodes.creation import create_nodes, parse_hierarchy
 from zarr.nodes.new_array import passed_on
 from zarr.nodes.notices import warn
@@ -38,6 +38,8 @@ async def _open(
 ) -> AsyncNode:
     """The node at a place, whatever its kind, or the one that `create` makes if the mode asks for one."""
     if mode not in ("w", "w-"):
+        if use_consolidated or (mode == "r" and use_consolidated is None):
+            await restore_consolidated(place)
         if (metadata := await read_metadata(place, zarr_format, use_consolidated)) is not None:
             return make_node(metadata, place, config)
         if mode != "a" or use_consolidated or create is None:
@@ -294,7 +296,8 @@ async def consolidate_metadata(
 ) -> AsyncGroup:
     """Copy the metadata of all that is in a group into one document, so that one request opens it all.
 
-    Returns the group. Call it again after the members have changed. Format 3 gives a ZarrUserWarning.
+    Returns the group. Later changes through this library keep the copy up to date. Format 3
+    gives a ZarrUserWarning.
 
     Raises:
         GroupNotFoundError: There is no group at `path`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, Literal, Self, TypeAlias
 
@@ -215,7 +216,8 @@ class ConsolidatedMetadata:
             raise MetadataValidationError(f"Consolidated metadata of the kind {kind!r:.50} is not supported.")
         if not isinstance(metadata, Members):
             metadata = Members({name: _Member(name, node=node) for name, node in metadata.items()})
-        self.__dict__["metadata"] = metadata
+        # The time tells a handle whether this process has changed the members since.
+        self.__dict__.update(metadata=metadata, _read_at=time.time())
 
     @property
     def flattened_metadata(self) -> Mapping[str, NodeMetadata]:

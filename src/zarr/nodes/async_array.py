@@ -27,6 +27,7 @@ from zarr.metadata import ArrayMetadata, GroupMetadata, parse_node, parse_shapel
 from zarr.nodes import array_shape
 from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
+from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.stored import change_attributes, read_array_metadata
 from zarr.registry import get_pipeline_class
 from zarr.runtime.driver import is_inline, offload
@@ -240,6 +241,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         """
         shape = self.metadata.update_shape(parse_shapelike(new_shape)).shape
         await array_shape.resize(self._engine, shape, delete_outside_chunks, self._adopt)
+        await update_consolidated(self.store_path, zarr_format=self.metadata.zarr_format)
 
     async def append(self, data: Any, axis: int = 0) -> Shape:
         """Add `data` at the end of an axis, after whatever others have appended, and return the new shape.
@@ -257,6 +259,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         # Appends that share this handle can finish out of order.
         if self.shape == engine.metadata.shape or self.shape < grown.metadata.shape:
             self._adopt(grown)
+        await update_consolidated(self.store_path, zarr_format=self.metadata.zarr_format)
         return grown.metadata.shape
 
     @property
@@ -277,6 +280,7 @@ class AsyncArray(ArrayBase, Generic[M]):
             await self._engine_for_writing()
             attributes = await change_attributes(self.store_path, self.metadata, change)
         self.metadata = self.metadata.update_attributes(attributes)  # type: ignore[assignment]
+        await update_consolidated(self.store_path, zarr_format=self.metadata.zarr_format)
 
     async def update_attributes(self, new_attributes: Mapping[str, Any]) -> Self:
         """Set these attributes and keep the other stored ones. Raises TypeError for what is not JSON."""

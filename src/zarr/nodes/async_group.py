@@ -19,7 +19,7 @@ from zarr.metadata.documents import plain_json
 from zarr.metadata.group import NodeMetadata
 from zarr.nodes import shorthands
 from zarr.nodes.async_array import AsyncArray
-from zarr.nodes.consolidated import forget_consolidated, refresh_consolidated
+from zarr.nodes.consolidated import forget_consolidated, restore_consolidated, update_consolidated
 from zarr.nodes.creation import choose_format, create_nodes, parse_hierarchy
 from zarr.nodes.members import Loader, find_member, find_members, trusted_copy
 from zarr.nodes.moving import move_node
@@ -99,6 +99,8 @@ class AsyncGroup(NodeBase):
     ) -> Self:
         """Open a group that exists. Arguments and errors are those of `zarr.open_group`."""
         place = await make_store_path(store)
+        if use_consolidated:
+            await restore_consolidated(place)
         metadata = await read_metadata(place, zarr_format, use_consolidated)
         if metadata is None:
             raise await not_found(place, "group", zarr_format)
@@ -145,6 +147,7 @@ class AsyncGroup(NodeBase):
                 await create_nodes(self.store, {"": bare}, overwrite=False)
                 attributes = await change_attributes(self.store_path, bare, change)
             self._remember(attributes=attributes)
+        await update_consolidated(self.store_path, zarr_format=self.metadata.zarr_format, own_copy=True)
 
     def _remember(self, **fields: Any) -> None:
         object.__setattr__(self, "metadata", dataclasses.replace(self.metadata, **fields))
@@ -163,8 +166,8 @@ class AsyncGroup(NodeBase):
         if trusted_copy(self.store_path, self.metadata) is None:
             raise KeyError(key)
         raise KeyError(
-            f"{key!r} is not in the consolidated metadata of {self.store_path}. If it was added later, "
-            "open the group with use_consolidated=False, or consolidate again."
+            f"{key!r} is not in the consolidated metadata of {self.store_path}. If it was added since, "
+            "open the group again, with use_consolidated=False if another library added it."
         )
 
     async def get(self, key: str, default: T | None = None) -> AsyncNode | T | None:
@@ -474,7 +477,7 @@ class AsyncGroup(NodeBase):
     # Removing and moving members
 
     async def delitem(self, key: str) -> None:
-        """Remove a member and all in it, if it is there. Consolidated metadata above it is kept in step.
+        """Remove a member and all in it, if it is there.
 
         Raises:
             FileExistsError: The name is that of a folder with files but no Zarr node.
@@ -483,14 +486,12 @@ class AsyncGroup(NodeBase):
         place = self._place_to_change(key)
         check_removable(place)
         is_there = await holds_node(place)
-        await forget_consolidated(place, self.metadata.zarr_format)
+        await forget_consolidated(place, None)
         if is_there:
             await remove_node(place)
 
     async def move(self, source: str, dest: str) -> None:
         """Give a member another path, and create any groups missing above that.
-
-        Consolidated metadata above either path is brought up to date.
 
         Raises:
             NodeNotFoundError: There is no such member.
@@ -498,7 +499,4 @@ class AsyncGroup(NodeBase):
             ContainsGroupError: A group is at `dest`.
             ValueError: `dest` lies inside `source`, or the store is read-only.
         """
-        old, new = self._place_to_change(source), self._place_to_change(dest)
-        await move_node(old, new)
-        await forget_consolidated(old, self.metadata.zarr_format)
-        await refresh_consolidated(new, self.metadata.zarr_format)
+        await move_node(self._place_to_change(source), self._place_to_change(dest))

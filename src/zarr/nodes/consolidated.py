@@ -1,21 +1,49 @@
-"""Writing consolidated metadata. It is made of the stored documents as they are, odd spellings included."""
+"""Writing consolidated metadata, and keeping it up to date.
+
+A *copy* is a group's consolidated metadata. It is made of the stored documents as they are, odd spellings
+included. A change to a node is followed by one atomic update of each copy that covers the node.
+
+A copy can only be replaced whole, so a long run of changes under a large one would take quadratic time.
+There the copy is *withdrawn*, and written once when the run pauses. Without a copy every reader asks the
+store, so neither that interval nor a crash in it shows anyone old metadata.
+"""
 
 from __future__ import annotations
 
-import itertools
+import contextlib
+import dataclasses
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import TypeAlias
 
-from zarr.errors import ContainsArrayError, MetadataValidationError
+from zarr.errors import ContainsArrayError, GroupNotFoundError, MetadataValidationError
 from zarr.metadata import ConsolidatedMetadata
 from zarr.metadata.documents import ZARR_JSON, ZATTRS, ZGROUP, ZMETADATA
 from zarr.metadata.group import level_order
-from zarr.nodes.members import walk_store
-from zarr.nodes.places import is_within, join, parents
+from zarr.metadata.tolerance import zmetadata_entries
+from zarr.nodes.enclosing import folders_above
+from zarr.nodes.members import distrust_copies, walk_store
+from zarr.nodes.notices import warn
+from zarr.nodes.places import address, innermost, join, parents
 from zarr.nodes.stored import Document, Files, StoredNode, change_document, kind_of, not_found
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
+from zarr.runtime.driver import offload
+from zarr.storage.deferred import Deferred, waiting
 from zarr.storage.path import StorePath
 from zarr.types import ZarrFormat
 
-_SUMMARY_FILE = {3: ZARR_JSON, 2: ZMETADATA}
+_COPY_FILE = {3: ZARR_JSON, 2: ZMETADATA}
+
+# A copy is withdrawn when it has this many entries, and has been rewritten this often without a pause.
+_MANY_ENTRIES, _MANY_REWRITES = 128, 20
+# A pause lasts this long, or ten times as long as a rewrite: slower changes spend little on rewriting.
+_PAUSE_SECONDS = 1.0
+# By the address of a large copy's group: the rewrites since the last pause, and when the next pause is over.
+_runs: dict[str, tuple[int, float]] = {}
+
+# The stored nodes by their paths from a group. None for a path whose node is gone.
+_Nodes: TypeAlias = Mapping[str, StoredNode | None]
 
 
 async def consolidate(place: StorePath, zarr_format: ZarrFormat | None) -> ZarrFormat:
@@ -27,78 +55,251 @@ async def consolidate(place: StorePath, zarr_format: ZarrFormat | None) -> ZarrF
         raise await not_found(place, "group", zarr_format)
     if root.kind == "array":
         raise ContainsArrayError(f"{place} is an array. Only a group has metadata to consolidate.")
-
-    # The walk is part of the atomic change, so that an earlier walk never replaces a later one.
-    async def summarise_v3(document: Document | None) -> Document:
-        if document is None or kind_of(document) != "group":
-            raise await not_found(place, "group", 3)
-        documents = {path: node.document for path, node in await _nodes_below(place, 3)}
-        return {**document, "consolidated_metadata": ConsolidatedMetadata.from_documents(documents).to_dict()}
-
-    async def summarise_v2(_: Document | None) -> Document:
-        top = await Files(place).node(2)
-        if top is None or top.file != ZGROUP:
-            raise await not_found(place, "group", 2)
-        entries = {}
-        for path, node in [("", top), *await _nodes_below(place, 2)]:
-            entries[join(path, node.file)] = node.document
-            entries[join(path, ZATTRS)] = node.attributes or {}
-        return {"zarr_consolidated_format": 1, "metadata": entries}
-
-    if root.zarr_format == 3:
-        await change_document(place / ZARR_JSON, summarise_v3)
-    else:
-        await change_document(place / ZMETADATA, summarise_v2, from_scratch=True)
+    await _write_copy(place, root.zarr_format, strict=True)
+    _runs.pop(address(place), None)
     return root.zarr_format
 
 
-async def _nodes_below(place: StorePath, zarr_format: ZarrFormat) -> list[tuple[str, StoredNode]]:
-    nodes = []
-    for path, node in (await walk_store(place, zarr_format)).items():
-        if isinstance(node, ValueError):
-            raise node
-        nodes.append((path, node))
-    return sorted(nodes, key=lambda pair: level_order(pair[0]))
+async def update_consolidated(
+    *places: StorePath,
+    zarr_format: ZarrFormat | None,
+    members: bool = False,
+    removed: StorePath | None = None,
+    own_copy: bool = False,
+) -> None:
+    """Bring every copy that covers some nodes up to date, after they were changed, created or removed.
 
+    Each copy is rewritten once, so a bulk operation makes one call at its end. Do not call it from within
+    a `Store.update`.
 
-async def forget_consolidated(place: StorePath, zarr_format: ZarrFormat) -> None:
-    """Take a node that is being removed out of the consolidated metadata of the groups above it."""
+    Args:
+        places: Where the nodes are, or were, all in one store.
+        zarr_format: The nodes' format. None for both.
+        members: Whether what lies below the nodes may have changed too.
+        removed: A node to take out although it is still there, since its chunks are about to be removed.
+        own_copy: Whether the nodes are groups. In format 2, a group's own copy has its attributes too.
+    """
+    by_path = {place.path: place for place in (*places, removed) if place is not None}
+    if members:
+        by_path = {path: at for path, at in by_path.items() if not any(up in by_path for up in parents(path))}
+    if not by_path or not next(iter(by_path.values())).store.supports_consolidated_metadata:
+        return
 
-    async def forget(group: StorePath) -> None:
-        path = place.path[len(group.path) :].lstrip("/")
+    async def read(place: StorePath, zarr_format: ZarrFormat) -> _Nodes:
+        return {"": None} if place is removed else await _read_nodes(place, zarr_format, members=members)
 
-        async def without_node(document: Document | None) -> Document | None:
-            entries = _entries(document, zarr_format) or {}
-            doomed = [key for key in entries if is_within(key, path)]
-            for key in doomed:
-                del entries[key]
-            return document if doomed else None
-
-        await change_document(group / _SUMMARY_FILE[zarr_format], without_node)
-
-    await for_each_concurrently(forget, await _consolidated_above(place, zarr_format), writes=True)
-
-
-async def refresh_consolidated(place: StorePath, zarr_format: ZarrFormat) -> None:
-    """Consolidate again each group above a node that has consolidated metadata."""
-    for group in await _consolidated_above(place, zarr_format):
-        await consolidate(group, zarr_format)
-
-
-async def _consolidated_above(place: StorePath, zarr_format: ZarrFormat) -> list[StorePath]:
-    async def is_consolidated(group: StorePath) -> bool:
+    async def update(copy: _Copy) -> None:
         try:
-            return _entries(await Files(group).document(_SUMMARY_FILE[zarr_format]), zarr_format) is not None
-        except MetadataValidationError:
-            return False
+            await _update_copy(copy, read, members)
+        except PermissionError as error:
+            warn(f"The consolidated metadata of {copy.group} is out of date, and cannot be written: {error}")
+        except Exception as error:
+            error.add_note(f"This came from updating the consolidated metadata of {copy.group}.")
+            raise
 
-    if not place.store.supports_consolidated_metadata:
-        return []
-    groups = [StorePath(place.store, path) for path in parents(place.path)]
-    return list(itertools.compress(groups, await map_concurrently(is_consolidated, groups)))
+    formats: tuple[ZarrFormat, ...] = (2, 3) if zarr_format is None else (zarr_format,)
+    found = await map_concurrently(partial(_find_copies, by_path, own_copy), formats)
+    await for_each_concurrently(update, [copy for copies in found for copy in copies], writes=True)
+
+
+async def forget_consolidated(place: StorePath, zarr_format: ZarrFormat | None) -> None:
+    """Take a node out of every copy, before its chunks are removed."""
+    await update_consolidated(removed=place, zarr_format=zarr_format)
+
+
+async def restore_consolidated(place: StorePath) -> None:
+    """Write a group's copy now, if this process has withdrawn it."""
+    for deferred in waiting():
+        if deferred.name == address(place):
+            await offload(deferred.finish)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Copy:
+    """A group's copy, and the changed nodes that it covers by their paths from the group."""
+
+    group: StorePath
+    zarr_format: ZarrFormat
+    changed: dict[str, StorePath]
+
+
+_Reader: TypeAlias = Callable[[StorePath, ZarrFormat], Awaitable[_Nodes]]
+
+
+async def _find_copies(places: dict[str, StorePath], own_copy: bool, zarr_format: ZarrFormat) -> list[_Copy]:
+    """The copies in the groups above the nodes: in their store, and above its root as far as groups go."""
+    store = next(iter(places.values())).store
+    inside: dict[str, dict[str, StorePath]] = {}
+    for path, place in places.items():
+        for group in [*parents(path), *[path] * (own_copy and zarr_format == 2)]:
+            inside.setdefault(group, {})[path[len(group) :].lstrip("/")] = place
+    copies: list[_Copy] = []
+
+    async def look_at(group: StorePath, changed: dict[str, StorePath]) -> Document | None:
+        document = await _document_if_readable(group, _COPY_FILE[zarr_format])
+        withdrawn = [deferred for deferred in waiting() if deferred.name == address(group)]
+        for deferred in withdrawn:
+            deferred.put_off()
+        if (has_copy := _entries(document, zarr_format) is not None) or withdrawn:
+            distrust_copies(group, changed)
+        if has_copy:
+            copies.append(_Copy(group, zarr_format, changed))
+        return document
+
+    async def look_outside() -> None:
+        for group, root in folders_above(store):
+            if zarr_format == 2 and await _document_if_readable(group, ZGROUP) is None:
+                return
+            document = await look_at(group, {join(root, path): place for path, place in places.items()})
+            if zarr_format == 3 and (document is None or kind_of(document) != "group"):
+                return
+
+    async def look(path: str | None) -> None:
+        await (look_outside() if path is None else look_at(StorePath(store, path), inside[path]))
+
+    await for_each_concurrently(look, [*inside, None])
+    return copies
+
+
+async def _document_if_readable(group: StorePath, file: str) -> Document | None:
+    with contextlib.suppress(MetadataValidationError, PermissionError):
+        return await Files(group).document(file)
+    return None
+
+
+async def _update_copy(copy: _Copy, read: _Reader, members: bool) -> None:
+    written: _Nodes = {}
+    size, has_gaps = 0, False
+
+    async def read_all() -> _Nodes:
+        found = await map_concurrently(lambda place: read(place, copy.zarr_format), copy.changed.values())
+        return {
+            join(top, path): node for top, nodes in zip(copy.changed, found) for path, node in nodes.items()
+        }
+
+    # The nodes are read as part of the atomic change, so that an earlier state never replaces a later one.
+    async def patch(document: Document | None) -> Document | None:
+        nonlocal written, size, has_gaps
+        written = {}
+        if document is None or (old := _entries(document, copy.zarr_format)) is None:
+            return None
+        nodes = await read_all()
+        if nodes.get("", True) is None:  # The copy goes with its own group.
+            return None
+        gone = {path for path, node in nodes.items() if members or node is None}
+        new = _patched(old, nodes, gone, copy.zarr_format)
+        suffix = "" if copy.zarr_format == 3 else f"/{ZGROUP}"
+        above = {up for path, node in nodes.items() if node is not None for up in parents(path)[1:]}
+        written, size, has_gaps = nodes, len(new), any(up + suffix not in new for up in above)
+        return None if has_gaps else _with_entries(document, new, copy.zarr_format)
+
+    started = time.monotonic()
+    key = copy.group / _COPY_FILE[copy.zarr_format]
+    # A writer who has put a node back as the copy had it stores nothing, so no conflict would tell of it.
+    while (stored := await change_document(key, patch)) and _raw(written) != _raw(await read_all()):
+        pass
+    if not copy.group.store.supports_listing:
+        return
+    if has_gaps:  # Another library has added groups.
+        await _write_copy(copy.group, copy.zarr_format)
+    elif stored and size >= _MANY_ENTRIES and copy.group.store.supports_deletes:
+        await _withdraw_in_a_long_run(copy, started)
+
+
+def _raw(nodes: _Nodes) -> str:
+    # As text, because NaN does not equal itself.
+    return repr({path: node and (node.document, node.attributes) for path, node in nodes.items()})
+
+
+async def _withdraw_in_a_long_run(copy: _Copy, started: float) -> None:
+    group, name, now = copy.group, address(copy.group), time.monotonic()
+    pause = max(_PAUSE_SECONDS, 10 * (now - started))
+    rewrites, run_ends = _runs.get(name, (0, 0.0))
+    rewrites = rewrites + 1 if started < run_ends else 1
+    _runs[name] = (rewrites % _MANY_REWRITES, now + pause)
+    if rewrites < _MANY_REWRITES:
+        return
+
+    async def without_copy(document: Document | None) -> Document | None:
+        return document and {key: value for key, value in document.items() if key != "consolidated_metadata"}
+
+    async def restore() -> None:
+        # Twice: whoever changed a node during the first walk found no copy to update.
+        for _ in range(2):
+            await _write_copy(group, copy.zarr_format)
+
+    def restore_or_warn() -> None:
+        try:
+            group.run(restore())
+        except GroupNotFoundError:
+            pass
+        except Exception as error:
+            warn(f"Could not write the consolidated metadata of {group} again: {error}. Consolidate it.")
+
+    deferred = Deferred(innermost(group.store), name, pause, restore_or_warn)
+    if copy.zarr_format == 3:
+        await change_document(group / ZARR_JSON, without_copy)
+    else:
+        await (group / ZMETADATA).delete()
+    deferred.put_off()
+
+
+async def _write_copy(place: StorePath, zarr_format: ZarrFormat, *, strict: bool = False) -> None:
+    """Write a whole copy. A member whose document is not JSON is left out, or if `strict` is an error."""
+
+    # The walk is part of the atomic change, so that an earlier walk never replaces a later one.
+    async def summarise(document: Document | None) -> Document:
+        nodes = await _read_nodes(place, zarr_format, members=True, strict=strict)
+        if (top := nodes[""]) is None or top.kind != "group":
+            raise await not_found(place, "group", zarr_format)
+        return _with_entries(document or {}, _patched({}, nodes, set(), zarr_format), zarr_format)
+
+    # Asked first, because taking a lock makes the folder.
+    if not await (place / (ZARR_JSON if zarr_format == 3 else ZGROUP)).exists():
+        raise await not_found(place, "group", zarr_format)
+    await change_document(place / _COPY_FILE[zarr_format], summarise, from_scratch=zarr_format == 2)
+
+
+async def _read_nodes(
+    place: StorePath, zarr_format: ZarrFormat, *, members: bool, strict: bool = False
+) -> _Nodes:
+    top = await Files(place).node(zarr_format)
+    nodes = {"": top}
+    if members and top is not None and top.kind == "group" and (strict or place.store.supports_listing):
+        for path, node in (await walk_store(place, zarr_format)).items():
+            if not isinstance(node, ValueError):
+                nodes[path] = node
+            elif strict:
+                raise node
+    return nodes
 
 
 def _entries(document: Document | None, zarr_format: ZarrFormat) -> Document | None:
-    summary = (document or {}).get("consolidated_metadata") if zarr_format == 3 else document
-    entries = summary.get("metadata") if isinstance(summary, dict) else None
-    return entries if isinstance(entries, dict) else None
+    copy = (document or {}).get("consolidated_metadata") if zarr_format == 3 else document
+    entries = copy.get("metadata") if isinstance(copy, dict) else None
+    if not isinstance(entries, dict):
+        return None
+    return (
+        {path.strip("/"): e for path, e in entries.items()}
+        if zarr_format == 3
+        else zmetadata_entries(entries)
+    )
+
+
+def _patched(entries: Document, nodes: _Nodes, gone: set[str], zarr_format: ZarrFormat) -> Document:
+    """A copy's entries with those of `nodes`, and without the old ones at or below the paths in `gone`."""
+    below = tuple(path and f"{path}/" for path in gone if not gone.intersection(parents(path)))
+    new = {key: entry for key, entry in entries.items() if not f"{key}/".startswith(below)}
+    for path, node in nodes.items():
+        if node is not None and zarr_format == 2:
+            new |= {join(path, node.file): node.document, join(path, ZATTRS): node.attributes or {}}
+        elif node is not None and path:
+            new[path] = node.document
+    return new
+
+
+def _with_entries(document: Document, entries: Document, zarr_format: ZarrFormat) -> Document:
+    if zarr_format == 3:
+        return {**document, "consolidated_metadata": ConsolidatedMetadata.from_documents(entries).to_dict()}
+    ordered = {key: entries[key] for key in sorted(entries, key=level_order)}
+    return {"zarr_consolidated_format": 1, **document, "metadata": ordered}

@@ -12,6 +12,8 @@ from zarr.errors import BaseZarrError, ContainsArrayError, ContainsGroupError
 from zarr.metadata import ArrayV2Metadata, ArrayV3Metadata, GroupMetadata
 from zarr.metadata.documents import ZARR_JSON, ZATTRS, ZGROUP, parse_document
 from zarr.metadata.group import NodeMetadata, node_file
+from zarr.nodes.consolidated import update_consolidated
+from zarr.nodes.enclosing import check_outside_arrays, inside_array
 from zarr.nodes.places import RECORD, check_new_path, is_within, overlap, parents
 from zarr.nodes.removal import check_removable, holds_node, holds_unfinished_copy, remove_node
 from zarr.nodes.stored import Document, Files, change_document, check_format
@@ -71,7 +73,9 @@ class Creation:
         paths = [*self._parents, *self._nodes]
         covered = {path for path in paths if any(parent in replaced for parent in parents(path))}
         self._new_parents = self._parents & covered
-        await for_each_concurrently(self._check_path, sorted(set(paths) - covered))
+        # None stands for the folders above the store's root.
+        above = [None] if self._group is None else []
+        await for_each_concurrently(self._check_path, [*above, *sorted(set(paths) - covered)])
 
     def would_remove(self, place: StorePath) -> bool:
         """Whether writing, after `check`, removes something at a place."""
@@ -82,9 +86,11 @@ class Creation:
         """Whether `check` found a node that will be replaced."""
         return bool(self._in_the_way)
 
-    async def _check_path(self, path: str) -> None:
-        place = StorePath(self._store, path)
-        if path in self._parents:
+    async def _check_path(self, path: str | None) -> None:
+        place = StorePath(self._store, path or "")
+        if path is None:
+            await check_outside_arrays(self._store)
+        elif path in self._parents:
             await self._check_parent(place)
         elif not self._overwrite:
             files = Files(place)
@@ -105,9 +111,7 @@ class Creation:
         files = Files(place)
         node = await files.node(None, attributes=False)
         if node is not None and node.kind == "array":
-            raise ContainsArrayError(
-                f"Cannot create a node inside the array {place}: only groups have members."
-            )
+            raise inside_array(place)
         if node is not None and node.zarr_format < self._format:
             raise ContainsGroupError(
                 f"Cannot create a format 3 node inside the format 2 group {place}: "
@@ -117,7 +121,10 @@ class Creation:
             self._new_parents.add(place.path)
 
     async def write(self, *, parents_only: bool = False) -> dict[str, NodeMetadata]:
-        """Create the nodes, after `check`. Returns them, with the groups that were added, by path."""
+        """Create the nodes, after `check`. Returns them, with the groups that were added, by path.
+
+        With `parents_only`, the caller writes the nodes, and updates consolidated metadata.
+        """
         for path in self._in_the_way:
             await remove_node(StorePath(self._store, path))
         created = {} if parents_only else dict(self._nodes)
@@ -131,6 +138,11 @@ class Creation:
             levels.setdefault(path.count("/") + bool(path), []).append(path)
         for depth in sorted(levels):
             await for_each_concurrently(lambda p: self._write_node(p, created[p]), levels[depth], writes=True)
+        if not parents_only:
+            places = [StorePath(self._store, path) for path in created]
+            # What was replaced may have been of the other format.
+            zarr_format = None if self._in_the_way else self._format
+            await update_consolidated(*places, zarr_format=zarr_format, members=True)
         return created
 
     async def _write_node(self, path: str, metadata: NodeMetadata) -> None:

@@ -1,20 +1,21 @@
 """Finding the members of a group, in the store or in its consolidated metadata.
 
-Consolidated metadata is a copy that can go stale. Where the members' own documents are cheap to read,
-in a store with direct access, they are read instead.
+Consolidated metadata is a copy, which other libraries leave stale. Where the members' own documents are cheap
+to read, in a store with direct access, they are read instead.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeAlias
 
 from zarr.metadata import ConsolidatedMetadata, GroupMetadata
 from zarr.metadata.group import NodeMetadata
-from zarr.nodes.places import METADATA_FILES, join
+from zarr.nodes.places import METADATA_FILES, address, join, parents
 from zarr.nodes.stored import Files, StoredNode
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import collect
@@ -23,6 +24,9 @@ from zarr.types import ZarrFormat
 
 # Gives a member's metadata, or raises the ValueError that says why it cannot be read.
 Loader: TypeAlias = Callable[[], NodeMetadata]
+
+# By the address of a group in a consolidated hierarchy: when this process last changed a node below it.
+_changed_at: dict[str, float] = {}
 
 
 async def find_member(place: StorePath, group: GroupMetadata, path: str) -> Loader | None:
@@ -63,7 +67,16 @@ async def find_members(
 def trusted_copy(place: StorePath, group: GroupMetadata) -> ConsolidatedMetadata | None:
     """The consolidated metadata that answers for a group's members, or None if the store does."""
     consolidated = group.consolidated_metadata
-    return consolidated if consolidated is not None and _trusts_copies(place) else None
+    if consolidated is None or not _trusts_copies(place):
+        return None
+    is_outdated = _changed_at and _changed_at.get(address(place), 0) >= vars(consolidated).get("_read_at", 1)
+    return None if is_outdated and place.store.supports_listing else consolidated
+
+
+def distrust_copies(group: StorePath, paths: Iterable[str]) -> None:
+    """Note that nodes below a group have changed, so that open handles stop answering from their copies."""
+    top, now = address(group), time.time()
+    _changed_at.update({join(top, parent): now for path in paths for parent in parents(path)})
 
 
 def _trusts_copies(place: StorePath) -> bool:

@@ -8,6 +8,7 @@ from zarr.abc.store import as_folder
 from zarr.buffer import cpu
 from zarr.errors import ContainsArrayError, ContainsGroupError, NodeNotFoundError
 from zarr.metadata import GroupMetadata
+from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.creation import Creation
 from zarr.nodes.places import NODE_FILES, is_within, plain_folder
 from zarr.nodes.removal import check_removable, holds_data, remove_node
@@ -35,16 +36,19 @@ async def move_node(source: StorePath, dest: StorePath) -> None:
         raise FileExistsError(f"Cannot move to {dest}: other data exists there. Choose another name.")
     creation = Creation(dest.store, {dest.path: GroupMetadata(zarr_format=node.zarr_format)}, overwrite=False)
     await creation.check()
-    await creation.write(parents_only=True)
+    added = [dest, *(StorePath(dest.store, path) for path in await creation.write(parents_only=True))]
     if (folder := plain_folder(source)) is not None:
         await dest.delete_dir()  # Empty folders may be left there.
         await offload(os.rename, folder, plain_folder(dest))
+        await update_consolidated(source, *added, zarr_format=None, members=True)
         return
     try:
         await _copy_keys(source, dest)
     except BaseException:
         await remove_node(dest)
         raise
+    # Readers of consolidated metadata go over to the new path before the chunks at the old one are removed.
+    await update_consolidated(*added, zarr_format=None, members=True, removed=source)
     await remove_node(source)
 
 

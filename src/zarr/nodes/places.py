@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from zarr.abc.store import Store
 from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA
 from zarr.storage.local.store import LocalStore
 from zarr.storage.path import StorePath, normalize_path
@@ -65,7 +66,7 @@ def is_live_root(place: StorePath) -> bool:
 
 def local_folder(place: StorePath) -> str | None:
     """The folder of a place in a LocalStore, wrapped or not. None for other stores."""
-    store = _innermost(place).store
+    store = innermost(place.store)
     return os.path.join(store.root, *filter(None, [place.path])) if isinstance(store, LocalStore) else None
 
 
@@ -77,18 +78,19 @@ def plain_folder(place: StorePath) -> str | None:
 
 def overlap(first: StorePath, second: StorePath) -> bool:
     """Whether one place lies within the other, even if different store objects lead to them."""
-    one, other = _address(first), _address(second)
+    one, other = address(first), address(second)
     return is_within(one, other) or is_within(other, one)
 
 
-def _address(place: StorePath) -> str:
-    folder = local_folder(place)
-    address = str(_innermost(place)) if folder is None else os.path.realpath(folder).replace(os.sep, "/")
-    return address.rstrip("/")
+def address(place: StorePath) -> str:
+    """A name for a place that is the same through whichever store object it is reached."""
+    if (folder := local_folder(place)) is not None:
+        return os.path.realpath(folder).replace(os.sep, "/").rstrip("/")
+    return str(StorePath(innermost(place.store), place.path)).rstrip("/")
 
 
-def _innermost(place: StorePath) -> StorePath:
-    store = place.store
+def innermost(store: Store) -> Store:
+    """A store without its wrappers."""
     while isinstance(store, WrapperStore):
         store = store._store
-    return StorePath(store, place.path)
+    return store

@@ -215,14 +215,18 @@ async def change_document(
     change: Callable[[Document | None], Awaitable[Document | None]],
     *,
     from_scratch: bool = False,
-) -> None:
-    """Atomically replace a JSON document by a function of it.
+) -> bool:
+    """Atomically replace a JSON document by a function of it. Returns whether that changed it.
 
     `change` gets None if the key is absent, and returns None to leave it alone. With `from_scratch` it
     always gets None, so that a damaged document can be replaced.
     """
 
-    async def change_bytes(old: Buffer | None, _: Update) -> Buffer | None:
+    last = Update()
+
+    async def change_bytes(old: Buffer | None, attempt: Update) -> Buffer | None:
+        nonlocal last
+        last = attempt
         stored = None if old is None or from_scratch else parse_document(old.as_buffer_like(), str(key))
         document = await change(stored)
         if document is None:
@@ -231,6 +235,7 @@ async def change_document(
         return old if old is not None and old.to_bytes() == data else cpu.Buffer.from_bytes(data)
 
     await key.update(change_bytes)
+    return last.stored
 
 
 async def change_attributes(

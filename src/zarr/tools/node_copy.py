@@ -11,8 +11,9 @@ from zarr.buffer import cpu
 from zarr.errors import CopyError
 from zarr.metadata import GroupMetadata
 from zarr.nodes.async_array import AsyncArray
-from zarr.nodes.consolidated import consolidate, refresh_consolidated
+from zarr.nodes.consolidated import consolidate, update_consolidated
 from zarr.nodes.creation import Creation, choose_format
+from zarr.nodes.enclosing import check_outside_arrays
 from zarr.nodes.places import NODE_JOB, RECORD, check_new_path, parents
 from zarr.nodes.removal import check_removable, holds_node
 from zarr.nodes.stored import Files, change_attributes, check_format, read_array_metadata, read_metadata
@@ -92,6 +93,7 @@ class NodeCopy:
 
     def _check_parents(self) -> Creation | None:
         if not self._place.path:
+            self._place.run(check_outside_arrays(self._place.store))
             return None
         sibling = StorePath(self._place.store, parents(self._place.path)[-1]) / RECORD
         bare = GroupMetadata(zarr_format=self._format)
@@ -176,7 +178,7 @@ class NodeCopy:
             if groups:
                 self._consolidate()
                 self._record.remove()
-            place.run(refresh_consolidated(place, self._format))
+            place.run(update_consolidated(place, zarr_format=self._format, members=True))
 
     def _write_groups(self, paths: list[str]) -> None:
         for path in paths:

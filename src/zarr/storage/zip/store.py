@@ -16,6 +16,7 @@ from zarr.abc.atomic import current_update
 from zarr.abc.direct import DirectAccess, Draft, Snapshot
 from zarr.errors import BaseZarrError
 from zarr.runtime.driver import offload
+from zarr.storage.deferred import finish_deferred
 from zarr.storage.direct_store import BlockingStore, children_among
 from zarr.storage.path import check_key
 from zarr.storage.zip import format as zip_format
@@ -203,10 +204,12 @@ class ZipStore(BlockingStore):
 
     def flush(self) -> None:
         """Put all changes in the file. That rewrites the whole archive."""
+        finish_deferred(self)
         self._access.finish()
 
     def close(self) -> None:
         """Put all changes in the file, and close it. The store opens it again if it is used again."""
+        finish_deferred(self)
         self._access.close()
         super().close()
 

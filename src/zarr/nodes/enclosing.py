@@ -1,0 +1,82 @@
+"""The folders above a store's root. A store that is opened by an array's own path lies in a hierarchy too."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from pathlib import Path
+from typing import Any
+
+from zarr.abc.store import Store
+from zarr.errors import ContainsArrayError, MetadataValidationError
+from zarr.nodes.places import innermost, join, parents
+from zarr.nodes.stored import Files
+from zarr.runtime.concurrent import for_each_concurrently
+from zarr.storage.local.store import LocalStore
+from zarr.storage.path import StorePath
+from zarr.storage.wrapper import WrapperStore
+
+# The whole bucket of each ObjectStore that is alive, by its id: connecting is slow.
+_buckets: dict[int, Store] = {}
+
+
+def folders_above(store: Store) -> list[tuple[StorePath, str]]:
+    """Each folder above the store's root, nearest first, with the path that leads from it to the root."""
+    inner = innermost(store)
+    if isinstance(inner, LocalStore):
+        root = Path(os.path.abspath(inner._access.folder))
+        return [(StorePath(LocalStore(up)), root.relative_to(up).as_posix()) for up in root.parents]
+    if (found := _whole_store(store)) is None:
+        return []
+    whole, prefix = found
+    return [(StorePath(whole, up), prefix[len(up) :].lstrip("/")) for up in reversed(parents(prefix))]
+
+
+async def check_outside_arrays(store: Store) -> None:
+    """Raise ContainsArrayError if the store's root lies inside an array."""
+
+    async def check(folder: StorePath) -> None:
+        try:
+            node = await Files(folder).node(None, attributes=False)
+        except (MetadataValidationError, PermissionError):
+            return
+        if node is not None and node.kind == "array":
+            raise inside_array(folder)
+
+    await for_each_concurrently(check, [folder for folder, _ in folders_above(store)])
+
+
+def inside_array(array: StorePath) -> ContainsArrayError:
+    """The error for a new node below an array."""
+    return ContainsArrayError(
+        f"Cannot create a node inside the array {array}: its folder holds its chunks, and only groups have "
+        "members. Choose a path outside it."
+    )
+
+
+def _whole_store(store: Any) -> tuple[Store, str] | None:
+    """The bucket or the like that a store is a folder of, and the path of that folder."""
+    # Imported here, so that `import zarr` does without them.
+    from zarr.storage.managed import ManagedMemoryStore
+    from zarr.storage.remote.fsspec_store import FsspecStore
+    from zarr.storage.remote.object_store import ObjectStore
+
+    while isinstance(store, WrapperStore) and not isinstance(store, FsspecStore):
+        store = store._store
+    if isinstance(store, ManagedMemoryStore):
+        return ManagedMemoryStore(store.name), store.path
+    if isinstance(store, FsspecStore):
+        top, _, prefix = store.fs._strip_protocol(store.path).partition("/")
+        if not prefix or top.endswith(":"):  # The latter is a web address.
+            return None
+        return FsspecStore(store.fs, path=top or "/"), join(*prefix.split("/"))
+    if not isinstance(store, ObjectStore) or not getattr(client := store.store, "prefix", None):
+        return None
+    if not hasattr(client, "credential_provider"):  # obstore's LocalStore.
+        top, _, prefix = Path(client.prefix).absolute().as_posix().partition("/")
+        return LocalStore(f"{top}/"), prefix
+    if id(store) not in _buckets:
+        options = ("config", "client_options", "retry_config", "credential_provider")
+        _buckets[id(store)] = ObjectStore(type(client)(**{name: getattr(client, name) for name in options}))
+        weakref.finalize(store, _buckets.pop, id(store), None)
+    return _buckets[id(store)], client.prefix
