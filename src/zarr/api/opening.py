@@ -12,10 +12,10 @@ from zarr.errors import ContainsArrayError, ContainsGroupError, NodeTypeValidati
 from zarr.metadata.group import NodeMetadata
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.async_group import AsyncGroup, AsyncNode, make_node, new_group
+from zarr.nodes.caller_warnings import warn
 from zarr.nodes.consolidated import consolidate, restore_consolidated
 from zarr.nodes.creation import create_nodes, parse_hierarchy
 from zarr.nodes.new_array import passed_on
-from zarr.nodes.notices import warn
 from zarr.nodes.older_arguments import OLDER_ARGUMENTS, open_place
 from zarr.nodes.shorthands import create, like, with_write_empty_chunks
 from zarr.nodes.stored import Kind, not_found, read_metadata

@@ -11,7 +11,7 @@ from zarr.metadata.group import NodeMetadata
 from zarr.nodes.async_group import AsyncGroup, AsyncNode, make_node
 from zarr.nodes.creation import Creation, choose_format, parse_hierarchy
 from zarr.nodes.new_array import NewArray
-from zarr.nodes.places import member_path
+from zarr.nodes.paths import member_path
 from zarr.nodes.shorthands import array
 from zarr.nodes.sources import layout_of
 from zarr.nodes.stored import not_found, read_metadata

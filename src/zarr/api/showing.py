@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from zarr.display.tree import Tree
 from zarr.nodes.async_group import AsyncGroup
+from zarr.nodes.caller_warnings import warn_renamed
 from zarr.nodes.group import Group
-from zarr.nodes.notices import warn_renamed
 
 
 async def tree(grp: AsyncGroup | Group, expand: bool | None = None, level: int | None = None) -> Tree:

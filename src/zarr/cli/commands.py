@@ -15,7 +15,7 @@ from zarr.api import synchronous
 from zarr.display.info import describe
 from zarr.display.text import counted, printable
 from zarr.nodes.group import Group
-from zarr.nodes.places import join
+from zarr.nodes.paths import join
 from zarr.storage.path import StorePath
 from zarr.tools import blocking, migration
 from zarr.tools.locations import place_of, writing_to

@@ -19,6 +19,7 @@ from zarr.metadata.documents import plain_json
 from zarr.metadata.group import NodeMetadata
 from zarr.nodes import shorthands
 from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.caller_warnings import warn, warn_renamed
 from zarr.nodes.consolidated import forget_consolidated, restore_consolidated, update_consolidated
 from zarr.nodes.creation import choose_format, create_nodes, parse_hierarchy
 from zarr.nodes.members import Loader, find_member, find_members, trusted_copy
@@ -34,9 +35,8 @@ from zarr.nodes.new_array import (
     passed_on,
 )
 from zarr.nodes.node_base import NodeBase
-from zarr.nodes.notices import warn, warn_renamed
 from zarr.nodes.outline import outline
-from zarr.nodes.places import is_live_root, member_path, relative_path
+from zarr.nodes.paths import is_live_root, member_path, relative_path
 from zarr.nodes.removal import check_removable, holds_node, remove_node
 from zarr.nodes.stored import Document, change_attributes, not_found, read_metadata
 from zarr.runtime.concurrent import map_concurrently

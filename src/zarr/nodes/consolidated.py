@@ -22,10 +22,10 @@ from zarr.metadata import ConsolidatedMetadata
 from zarr.metadata.documents import ZARR_JSON, ZATTRS, ZGROUP, ZMETADATA
 from zarr.metadata.group import level_order
 from zarr.metadata.tolerance import zmetadata_entries
+from zarr.nodes.caller_warnings import warn
 from zarr.nodes.enclosing import folders_above
 from zarr.nodes.members import distrust_copies, walk_store
-from zarr.nodes.notices import warn
-from zarr.nodes.places import address, innermost, join, parents
+from zarr.nodes.paths import address, innermost, join, parents
 from zarr.nodes.stored import Document, Files, StoredNode, change_document, kind_of, not_found
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.runtime.driver import offload

@@ -14,7 +14,7 @@ from zarr.metadata.documents import ZARR_JSON, ZATTRS, ZGROUP, parse_document
 from zarr.metadata.group import NodeMetadata, node_file
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.enclosing import check_outside_arrays, inside_array
-from zarr.nodes.places import RECORD, check_new_path, is_within, overlap, parents
+from zarr.nodes.paths import RECORD, check_new_path, is_within, overlap, parents
 from zarr.nodes.removal import check_removable, holds_node, holds_unfinished_copy, remove_node
 from zarr.nodes.stored import Document, Files, change_document, check_format
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently

@@ -9,7 +9,7 @@ from typing import Any
 
 from zarr.abc.store import Store
 from zarr.errors import ContainsArrayError, MetadataValidationError
-from zarr.nodes.places import innermost, join, parents
+from zarr.nodes.paths import innermost, join, parents
 from zarr.nodes.stored import Files
 from zarr.runtime.concurrent import for_each_concurrently
 from zarr.storage.local.store import LocalStore

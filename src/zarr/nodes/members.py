@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 from zarr.metadata import ConsolidatedMetadata, GroupMetadata
 from zarr.metadata.group import NodeMetadata
-from zarr.nodes.places import METADATA_FILES, address, join, parents
+from zarr.nodes.paths import METADATA_FILES, address, join, parents
 from zarr.nodes.stored import Files, StoredNode
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import collect

@@ -10,7 +10,7 @@ from zarr.errors import ContainsArrayError, ContainsGroupError, NodeNotFoundErro
 from zarr.metadata import GroupMetadata
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.creation import Creation
-from zarr.nodes.places import NODE_FILES, is_within, plain_folder
+from zarr.nodes.paths import NODE_FILES, is_within, plain_folder
 from zarr.nodes.removal import check_removable, holds_data, remove_node
 from zarr.nodes.stored import Files
 from zarr.runtime.concurrent import concurrency, for_each_concurrently

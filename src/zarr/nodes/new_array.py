@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias
 from zarr.abc.spec import ArrayConfigLike, parse_array_config
 from zarr.metadata.creation import DEFAULT_FILL_VALUE, new_array_metadata
 from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.caller_warnings import warn_renamed
 from zarr.nodes.creation import Creation, choose_format
-from zarr.nodes.notices import warn_renamed
 from zarr.nodes.sources import as_source, check_castable, description_of, layout_of, places_read_by
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path

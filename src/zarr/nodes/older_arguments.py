@@ -10,8 +10,8 @@ import numpy as np
 
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, Store, as_folder
-from zarr.nodes.notices import warn
-from zarr.nodes.places import METADATA_FILES, join
+from zarr.nodes.caller_warnings import warn
+from zarr.nodes.paths import METADATA_FILES, join
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import AccessModeLiteral

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from zarr.display.tree import Branch
 from zarr.metadata import GroupMetadata
 from zarr.nodes.members import find_member, find_members, trusted_copy
-from zarr.nodes.places import METADATA_FILES
+from zarr.nodes.paths import METADATA_FILES
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import collect
 from zarr.storage.path import StorePath

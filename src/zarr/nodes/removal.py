@@ -7,7 +7,7 @@ import os
 from collections import defaultdict
 
 from zarr.abc.store import as_folder
-from zarr.nodes.places import METADATA_FILES, NODE_FILES, NODE_JOB, RECORD, plain_folder
+from zarr.nodes.paths import METADATA_FILES, NODE_FILES, NODE_JOB, RECORD, plain_folder
 from zarr.nodes.stored import Files
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.concurrent import map_concurrently

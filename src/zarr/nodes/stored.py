@@ -31,8 +31,8 @@ from zarr.metadata.documents import (
 )
 from zarr.metadata.group import NodeMetadata, node_file
 from zarr.metadata.tolerance import is_array
-from zarr.nodes.notices import warn
-from zarr.nodes.places import NODE_FILES, join, local_folder
+from zarr.nodes.caller_warnings import warn
+from zarr.nodes.paths import NODE_FILES, join, local_folder
 from zarr.runtime.concurrent import for_each_concurrently
 from zarr.runtime.driver import offload
 from zarr.storage.path import StorePath, read_document

@@ -16,7 +16,7 @@ from zarr.metadata import ArrayMetadata, ArrayV3Metadata
 from zarr.metadata.chunk_grids import RectilinearChunkGridMetadata
 from zarr.metadata.group import node_file
 from zarr.nodes.consolidated import forget_consolidated
-from zarr.nodes.places import NODE_JOB, RECORD, local_folder
+from zarr.nodes.paths import NODE_JOB, RECORD, local_folder
 from zarr.nodes.removal import check_removable, remove_node
 from zarr.nodes.stored import Files
 from zarr.storage.local.store import LocalStore

@@ -8,7 +8,7 @@ from typing import Any
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.new_array import ChunksLike, ShardsLike
-from zarr.nodes.places import member_path
+from zarr.nodes.paths import member_path
 from zarr.nodes.stored import read_array_metadata
 from zarr.storage.path import StorePath
 from zarr.tools.array_copy import kind_at

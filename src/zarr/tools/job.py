@@ -12,7 +12,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from zarr.nodes.places import NODE_JOB, RECORD
+from zarr.nodes.paths import NODE_JOB, RECORD
 from zarr.storage.path import StorePath
 from zarr.tools.locations import takes_any_key
 from zarr.tools.stream import Runner, Stage

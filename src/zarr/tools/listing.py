@@ -17,7 +17,7 @@ from zarr.engine.engine import Engine
 from zarr.indexing.grid import FixedDimension
 from zarr.metadata import ArrayMetadata
 from zarr.metadata.group import NodeMetadata, node_file
-from zarr.nodes.places import local_folder
+from zarr.nodes.paths import local_folder
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import collect
 from zarr.storage.path import StorePath

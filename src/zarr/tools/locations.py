@@ -10,7 +10,7 @@ from typing import Any
 from zarr.abc.store import Store
 from zarr.metadata import GroupMetadata
 from zarr.metadata.group import NodeMetadata
-from zarr.nodes.places import local_folder, overlap
+from zarr.nodes.paths import local_folder, overlap
 from zarr.nodes.stored import not_found, read_metadata
 from zarr.runtime import driver
 from zarr.storage.path import StorePath

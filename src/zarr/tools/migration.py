@@ -18,7 +18,7 @@ from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZGROUP, ZMETADATA, dump_d
 from zarr.metadata.group import NodeMetadata
 from zarr.nodes.consolidated import consolidate
 from zarr.nodes.members import walk_store
-from zarr.nodes.places import METADATA_FILES
+from zarr.nodes.paths import METADATA_FILES
 from zarr.nodes.removal import check_removable
 from zarr.nodes.stored import Files, StoredNode, not_found
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently

@@ -14,7 +14,7 @@ from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.consolidated import consolidate, update_consolidated
 from zarr.nodes.creation import Creation, choose_format
 from zarr.nodes.enclosing import check_outside_arrays
-from zarr.nodes.places import NODE_JOB, RECORD, check_new_path, parents
+from zarr.nodes.paths import NODE_JOB, RECORD, check_new_path, parents
 from zarr.nodes.removal import check_removable, holds_node
 from zarr.nodes.stored import Files, change_attributes, check_format, read_array_metadata, read_metadata
 from zarr.storage.path import StorePath

@@ -16,7 +16,7 @@ from zarr.metadata import GroupMetadata
 from zarr.metadata.documents import plain_json
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.members import find_members
-from zarr.nodes.places import join
+from zarr.nodes.paths import join
 from zarr.nodes.sources import as_source, layout_of, places_read_by
 from zarr.storage.path import StorePath
 from zarr.tools.listing import StoredArray, digest, lists_node

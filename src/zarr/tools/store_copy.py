@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from zarr.errors import CopyError
 from zarr.metadata.documents import ZMETADATA
-from zarr.nodes.places import NODE_FILES, RECORD, join
+from zarr.nodes.paths import NODE_FILES, RECORD, join
 from zarr.storage.path import StorePath
 from zarr.tools.job import Job
 from zarr.tools.listing import digest, list_place

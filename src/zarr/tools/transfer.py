@@ -16,7 +16,7 @@ from zarr.buffer import cpu
 from zarr.engine.values import prepare
 from zarr.errors import CopyError
 from zarr.indexing.region import box
-from zarr.nodes.places import NODE_FILES
+from zarr.nodes.paths import NODE_FILES
 from zarr.runtime import driver
 from zarr.runtime.concurrent import for_each_concurrently
 from zarr.runtime.pool import for_each

@@ -13,7 +13,7 @@ from zarr.indexing.grid import iter_grid
 from zarr.metadata import ArrayMetadata, ConsolidatedMetadata, GroupMetadata
 from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA, parse_document, plain_json
 from zarr.metadata.group import NodeMetadata, node_file
-from zarr.nodes.places import METADATA_FILES, NODE_FILES, RECORD, join, parents
+from zarr.nodes.paths import METADATA_FILES, NODE_FILES, RECORD, join, parents
 from zarr.nodes.stored import StoredNode, not_found, read_metadata
 from zarr.runtime.concurrent import for_each_concurrently
 from zarr.storage.path import StorePath
