@@ -153,7 +153,8 @@ def test_references_are_read_and_a_lost_target_is_an_error(http, remote):
 
 def test_fsspec_on_a_local_path_has_direct_access_unless_customised(tmp_path):
     class Custom(FsspecStore):
-        pass
+        async def exists(self, key):
+            return True
 
     store = FsspecStore.from_url(str(tmp_path), storage_options={})
     assert store.direct_access is not None

@@ -12,6 +12,7 @@ from zarr.abc.atomic import Update, observed_by
 from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.abc.direct import DirectAccess
 from zarr.abc.ranges import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest, merge_ranges
+from zarr.abc.traits import Traits, note_methods
 from zarr.errors import WriteConflictError
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently, uninterrupted
 from zarr.runtime.driver import collect, use_loop
@@ -40,6 +41,7 @@ Change: TypeAlias = Callable[[Buffer | None, Update], Awaitable[Buffer | None]]
 RangeResults: TypeAlias = list[tuple[int, Buffer | None]]
 
 _MAX_CONFLICTS = 200
+_PLAIN = Traits()
 
 
 class Store(ABC):
@@ -51,6 +53,10 @@ class Store(ABC):
 
     _read_only: bool = False
     _is_open: bool = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        note_methods(cls)
 
     def __init__(self, *, read_only: bool = False) -> None:
         self._is_open = False
@@ -121,9 +127,14 @@ class Store(ABC):
         return True
 
     @property
+    def traits(self) -> Traits:
+        """What the store can do."""
+        return _PLAIN
+
+    @property
     def direct_access(self) -> DirectAccess | None:
-        """Blocking access, if the store has it. Its async methods then never need an event loop."""
-        return None
+        """The same as `traits.blocking`."""
+        return self.traits.blocking
 
     @property
     def lock_scope(self) -> Hashable:

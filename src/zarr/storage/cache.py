@@ -123,6 +123,8 @@ class CacheStore(WrapperStore[Store]):
         ValueError: A limit is invalid, or `cache_store` is read-only or cannot delete.
     """
 
+    _intercepts = True
+
     def __init__(
         self,
         store: Store,

@@ -3,38 +3,22 @@
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import itertools
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from zarr.abc.atomic import report_version
 from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.abc.direct import DirectAccess
 from zarr.abc.ranges import resolve_range
 from zarr.abc.store import ByteRequest, Store
+from zarr.abc.traits import Traits, overrides
 from zarr.runtime.driver import offload
 
 T = TypeVar("T")
 
-# If one of these is overridden, the engine must call it, so it gets no direct access.
-_IO_METHODS = frozenset({"get", "set", "delete", "get_sync", "set_sync", "delete_sync"})
-# Others' async code may need an event loop, which callers with direct access do not provide.
-_ASYNC_METHODS = frozenset(
-    {
-        "_open",
-        "_ensure_open",
-        "clear",
-        "delete_dir",
-        "delete_many",
-        "exists",
-        "get_many",
-        "get_partial_values",
-    }
-    | {"getsize", "getsize_prefix", "is_empty", "list", "list_dir", "list_prefix", "list_sizes"}
-    | {"set_if_not_exists", "set_many", "update"}
-)
-_WATCHED_METHODS = _IO_METHODS | _ASYNC_METHODS
 _KEYS_PER_PAGE = 4096
 
 
@@ -42,26 +26,16 @@ class BlockingStore(Store):
     """A store built on a DirectAccess, which a subclass puts in `_access`, and on blocking listings."""
 
     _access: DirectAccess
-    _customised: ClassVar[bool] = False
-    _as_defined: ClassVar[tuple[object, object, object]]
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        cls._as_defined = cls.get, cls.set, cls.delete
-        cls._customised = any(
-            not _WATCHED_METHODS.isdisjoint(vars(base))
-            for base in cls.__mro__
-            if not base.__module__.startswith(("zarr.storage.", "zarr.abc."))
-        )
+    # All but the access, which is filled in on first use.
+    _traits = Traits(shared=False)
 
     @property
-    def direct_access(self) -> DirectAccess | None:
-        cls = type(self)
-        get, set, delete = cls._as_defined
-        # The class, or this instance, may have been patched since.
-        if cls._customised or cls.get is not get or cls.set is not set or cls.delete is not delete:
-            return None
-        return self._access if _WATCHED_METHODS.isdisjoint(self.__dict__) else None
+    def traits(self) -> Traits:
+        if overrides(self):
+            return dataclasses.replace(self._traits, blocking=None)
+        if self._traits.blocking is not self._access:
+            self._traits = dataclasses.replace(self._traits, blocking=self._access)
+        return self._traits
 
     @property
     def lock_scope(self) -> Hashable:

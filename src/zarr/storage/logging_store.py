@@ -30,6 +30,7 @@ class LoggingStore(WrapperStore[T_Store]):
     """
 
     counter: defaultdict[str, int]
+    _intercepts = True
 
     def __init__(
         self, store: T_Store, log_level: str = "DEBUG", log_handler: logging.Handler | None = None

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import builtins
 import copy
+import dataclasses
 from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
 from typing import Any, Generic, Self, TypeVar, cast
 
 from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.abc.store import ByteRequest, Store, SupportsDeleteSync, SupportsGetSync, SupportsSetSync
+from zarr.abc.traits import Traits, overrides
 from zarr.runtime.driver import sync
 
 T_Store = TypeVar("T_Store", bound=Store)
@@ -27,6 +29,8 @@ class WrapperStore(Store, Generic[T_Store]):
     """
 
     _store: T_Store
+    # Whether this class has a `get`, `set` and `delete` of its own, as the wrappers in this package do.
+    _intercepts = False
 
     def __init__(self, store: T_Store) -> None:
         self._store = store
@@ -42,14 +46,13 @@ class WrapperStore(Store, Generic[T_Store]):
         twin._store = store
         return twin
 
-    def _overrides(self, *names: str) -> bool:
-        """Whether code from outside this package has replaced one of these methods."""
-        modules = (getattr(getattr(self, name), "__module__", "") for name in names)
-        return not all(str(module).startswith("zarr.storage.") for module in modules)
+    def _passes_on(self, name: str) -> bool:
+        """Whether `get`, `set` or `delete` does nothing but call the inner store."""
+        return not (self._intercepts or overrides(self, {name}))
 
     def _route(self, *built_on: str) -> Store:
         """Who does a compound operation: the inner store, unless that would bypass an override."""
-        return cast(Store, super()) if self._overrides(*built_on) else self._store
+        return cast(Store, super()) if overrides(self, {*built_on}) else self._store
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, WrapperStore) and type(other) is type(self) and self._store == other._store
@@ -107,6 +110,11 @@ class WrapperStore(Store, Generic[T_Store]):
         return self._store.supports_consolidated_metadata
 
     @property
+    def traits(self) -> Traits:
+        inner = self._store.traits
+        return inner if inner.blocking is None else dataclasses.replace(inner, blocking=None)
+
+    @property
     def lock_scope(self) -> Hashable:
         return self._store.lock_scope
 
@@ -121,7 +129,7 @@ class WrapperStore(Store, Generic[T_Store]):
         self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         """`get`, blocking."""
-        if isinstance(self._store, SupportsGetSync) and type(self).get is WrapperStore.get:
+        if isinstance(self._store, SupportsGetSync) and self._passes_on("get"):
             return self._store.get_sync(key, prototype=prototype, byte_range=byte_range)
         return sync(self.get(key, prototype=prototype or default_buffer_prototype(), byte_range=byte_range))
 
@@ -146,7 +154,7 @@ class WrapperStore(Store, Generic[T_Store]):
             "max_coalesced_bytes": max_coalesced_bytes,
         }
         given = {name: limit for name, limit in limits.items() if limit is not None}
-        store = self._store if type(self).get is WrapperStore.get else cast(Store, super())
+        store = self._store if self._passes_on("get") else cast(Store, super())
         return store.get_ranges(key, byte_ranges, prototype=prototype, **given)
 
     async def exists(self, key: str) -> bool:
@@ -162,7 +170,7 @@ class WrapperStore(Store, Generic[T_Store]):
 
     def set_sync(self, key: str, value: Buffer) -> None:
         """`set`, blocking."""
-        if isinstance(self._store, SupportsSetSync) and type(self).set is WrapperStore.set:
+        if isinstance(self._store, SupportsSetSync) and self._passes_on("set"):
             self._store.set_sync(key, value)
         else:
             sync(self.set(key, value))
@@ -175,7 +183,7 @@ class WrapperStore(Store, Generic[T_Store]):
 
     def delete_sync(self, key: str) -> None:
         """`delete`, blocking."""
-        if isinstance(self._store, SupportsDeleteSync) and type(self).delete is WrapperStore.delete:
+        if isinstance(self._store, SupportsDeleteSync) and self._passes_on("delete"):
             self._store.delete_sync(key)
         else:
             sync(self.delete(key))

@@ -13,6 +13,7 @@ import numpy as np
 
 from zarr.abc.spec import ArrayConfig
 from zarr.abc.store import Store, as_folder
+from zarr.abc.traits import overrides
 from zarr.engine.engine import Engine
 from zarr.indexing.grid import FixedDimension
 from zarr.metadata import ArrayMetadata
@@ -53,7 +54,7 @@ def _knows_sizes(store: Store) -> bool:
     """False for a store that would fetch each value to measure it, or whose `get` may give other lengths."""
     kind = type(store)
     if isinstance(store, WrapperStore):
-        may_change_values = store._overrides("get") and not store._overrides("getsize")
+        may_change_values = overrides(store, {"get"}) and not overrides(store, {"getsize"})
         return not may_change_values and _knows_sizes(store._store)
     return kind.getsize is not Store.getsize or kind.list_sizes is not Store.list_sizes
 

@@ -15,6 +15,7 @@ from zarr.abc.atomic import current_update, report_version
 from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.abc.ranges import resolve_range
 from zarr.abc.store import ByteRequest, as_folder
+from zarr.abc.traits import Traits
 from zarr.runtime.driver import offload
 from zarr.storage.direct_store import BlockingStore
 from zarr.storage.local import posix as local_posix
@@ -41,6 +42,7 @@ class LocalStore(BlockingStore):
     """
 
     _access: FolderAccess
+    _traits = Traits(updates="storage lock")
 
     def __init__(self, root: Path | str, *, read_only: bool = False, fsync: bool | None = None) -> None:
         super().__init__(read_only=read_only)

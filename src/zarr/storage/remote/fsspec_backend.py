@@ -96,6 +96,7 @@ class FsspecBackend(RemoteStore):
         self._url = without_secrets(fs.unstrip_protocol(root))
         if is_a(fs, "AbstractArchiveFileSystem") and isinstance(file := fs.storage_options.get("fo"), str):
             self._url += f"::{without_secrets(file)}"
+        self._shared = not is_a(fs, "MemoryFileSystem", "AbstractArchiveFileSystem", "ReferenceFileSystem")
         self._is_async = is_a(fs, "AsyncFileSystem") and fs.async_impl
         # An archive is one open file, with one position.
         self._lock = threading.Lock() if is_a(fs, "AbstractArchiveFileSystem") else contextlib.nullcontext()

@@ -6,8 +6,8 @@ import re
 from typing import Any, Self
 
 from zarr.abc.buffer import Buffer
-from zarr.abc.direct import DirectAccess
 from zarr.abc.store import Store
+from zarr.abc.traits import Traits, overrides
 from zarr.registry import require
 from zarr.runtime.concurrent import concurrency
 from zarr.storage.local.store import LocalStore
@@ -20,7 +20,6 @@ from zarr.storage.wrapper import WrapperStore
 Errors = tuple[type[Exception], ...]
 
 ALLOWED_EXCEPTIONS: Errors = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
-_ATTRIBUTES = frozenset({"fs", "path", "allowed_exceptions", "_store"})
 
 
 def _backend(fs: Any, path: str, absent: Errors, read_only: bool) -> Store:
@@ -147,13 +146,8 @@ class FsspecStore(WrapperStore[Store]):
         return self._with_store(_backend(self.fs, self.path, tuple(self.allowed_exceptions), read_only))
 
     @property
-    def direct_access(self) -> DirectAccess | None:
-        # A subclass, or a method patched in, must be called.
-        return (
-            self._store.direct_access
-            if type(self) is FsspecStore and vars(self).keys() <= _ATTRIBUTES
-            else None
-        )
+    def traits(self) -> Traits:
+        return super().traits if overrides(self) else self._store.traits
 
     async def set(self, key: str, value: Buffer, byte_range: tuple[int, int] | None = None) -> None:
         """Store a value. Raises ValueError for a `byte_range`: values are replaced whole."""

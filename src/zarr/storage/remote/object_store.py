@@ -112,6 +112,7 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
             raise TypeError(f"ObjectStore takes one of obstore's stores, got a {type(store).__name__}.")
         self.store, self._service, self._url = store, service, _url_of(store, service)
         self._conditional = service not in ("HTTPStore", "LocalStore")
+        self._shared = service != "MemoryStore"
         # The others' batches stop at the first absent key.
         self._batch = 1000 if service in ("S3Store", "MemoryStore") else 1
 

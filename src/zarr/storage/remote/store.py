@@ -14,6 +14,7 @@ from zarr.abc.atomic import current_update, report_version
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.ranges import resolve_range
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, as_folder
+from zarr.abc.traits import Traits, overrides
 from zarr.errors import WriteConflictError, ZarrUserWarning
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.runtime.locks import pauses
@@ -28,6 +29,9 @@ FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
 _ANY_SIZE = 1 << 63
 _DELETES_AT_ONCE = 8
+# By whether the store is shared.
+_CONDITIONAL = {shared: Traits(None, "condition", shared) for shared in (True, False)}
+_LOCKED = {True: Traits(None, "storage lock"), False: Traits(shared=False)}
 
 
 class Stamp(NamedTuple):
@@ -63,6 +67,8 @@ class RemoteStore(Store):
     _url: str
     # Whether `_put` takes a condition.
     _conditional = False
+    # Whether other processes can reach it.
+    _shared = True
     # How many keys `_remove` takes at once.
     _batch = 1
 
@@ -104,6 +110,10 @@ class RemoteStore(Store):
     @property
     def supports_listing(self) -> bool:
         return True
+
+    @property
+    def traits(self) -> Traits:
+        return _CONDITIONAL[self._shared] if self._conditional else _LOCKED[self._shared]
 
     @property
     def lock_scope(self) -> Hashable:
@@ -230,7 +240,7 @@ class RemoteStore(Store):
 
     async def delete_many(self, keys: Iterable[str]) -> None:
         self._check_writable()
-        if self._batch == 1 or getattr(self.delete, "__func__", None) is not RemoteStore.delete:
+        if self._batch == 1 or overrides(self, {"delete"}):
             return await super().delete_many(keys)
         keys = [*keys]
         batches = (keys[start : start + self._batch] for start in range(0, len(keys), self._batch))
