@@ -5,9 +5,14 @@
 PYTHON is an interpreter with zarr-python and dask. Each contender runs in a fresh process, whose start
 is part of its time, and its result is compared with the source. Peak memory is the largest resident set.
 It needs POSIX, and three times the size on disk.
+
+    python benchmarks/tools.py --only small [--arrays 2000] [--late 0.02]
+
+copies a hierarchy of small arrays to a bucket on loopback, each of whose answers comes so many seconds late.
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -81,6 +86,38 @@ def contest(contenders, source, dest, repeat):
         print(f"{name:<36}{seconds:8.2f} s{cpu:8.2f} s CPU{peak:7.0f} MiB{seconds / first:7.2f}x", flush=True)
 
 
+def copy_small_arrays(count, late):
+    """Print the time and the requests, after checking that the bucket holds what the source does."""
+    import urllib.request
+
+    import numpy as np
+
+    import zarr
+
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    command = [sys.executable, Path(__file__).with_name("late_bucket.py"), str(late)]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server,
+    ):
+        endpoint = f"http://127.0.0.1:{int(server.stdout.readline())}"
+        group = zarr.create_group(folder)
+        for number in range(count):
+            group.create_array(f"g{number % 20}/a{number}", data=np.arange(1, 101) + number)
+        options = {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
+        start = time.perf_counter()
+        zarr.copy(group, "s3://bucket/copy", storage_options=options, progress=False)
+        seconds = time.perf_counter() - start
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{endpoint}/") as answer:
+            requests, stored = json.load(answer)
+        files = {
+            f"copy/{path.relative_to(folder)}": path for path in Path(folder).rglob("*") if path.is_file()
+        }
+        assert stored == {key: path.read_bytes().hex() for key, path in files.items()}
+    print(f"{count} arrays in {seconds:.1f} s")
+    print(f"each: {seconds / count * 1e3:.1f} ms, {requests / count:.1f} requests")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--size", default="4GiB")
@@ -88,8 +125,13 @@ def main():
     parser.add_argument("--peer", metavar="PYTHON")
     parser.add_argument("--folder")
     parser.add_argument("--repeat", type=int, default=1)
-    parser.add_argument("--only", choices=("rechunk", "copy"))
+    parser.add_argument("--only", choices=("rechunk", "copy", "small"))
+    parser.add_argument("--arrays", type=int, default=2000)
+    parser.add_argument("--late", type=float, default=0.02)
     arguments = parser.parse_args()
+    if arguments.only == "small":
+        copy_small_arrays(arguments.arrays, arguments.late)
+        return
     ours, chunks = [sys.executable, "-m", "zarr"], ",".join(map(str, SERIES))
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         source, dest = Path(folder, "maps"), Path(folder, "result")

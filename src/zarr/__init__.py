@@ -47,7 +47,7 @@ from zarr.nodes.group import Group
 from zarr.settings import config
 
 if TYPE_CHECKING:
-    from zarr.tools.blocking import copy, copy_all, copy_store, rechunk, verify
+    from zarr.tools.exports import copy, copy_all, copy_store, rechunk, verify
 
 __all__ = [
     "Array",
@@ -103,5 +103,5 @@ def __getattr__(name: str) -> object:
     if name in ("core", "experimental"):
         return importlib.import_module(f"{__name__}.{name}")
     if name in __all__:
-        return getattr(importlib.import_module("zarr.tools.blocking"), name)
+        return getattr(importlib.import_module("zarr.tools.exports"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

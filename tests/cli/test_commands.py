@@ -31,8 +31,8 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_info_and_tree(run):
     group = zarr.open("data", mode="r")
-    assert run("info data --path g/t") == f"{group['g/t'].info}\n"
-    assert run("info data --complete") == f"{group.info_complete()}\n"
+    assert run("info data --path g/t") == f'{group["g/t"].info}\n\nAttributes\n  units  "K"\n'
+    assert run("info data --complete").startswith(f"{group.info_complete()}\n\nArray")
     assert run("tree data") == f"{group.tree(plain=True)}\n"
     assert run("info data/g/t --json")["attributes"] == {"units": "K"}
     assert [node["path"] for node in run("tree data --json")] == ["", "g", "g/t"]

@@ -110,7 +110,7 @@ def test_refusals():
     maps = group.create_array("maps", data=MAPS, chunks=(1, 12, 12))
     with pytest.raises(ValueError, match="needs max_mem=1728"):
         zarr.rechunk(maps, {}, chunks=(2, 2, 2), max_mem=1000)
-    with pytest.raises(TypeError, match="is a group"):
+    with pytest.raises(ValueError, match=r"'maps'.*names of dimensions"):
         zarr.rechunk(group, {}, chunks=(2,))
     with pytest.raises(TypeError, match="name="):
         zarr.rechunk(maps, group, chunks=(2, 2, 2))

@@ -8,6 +8,7 @@ from support.watched import UnlistableStore, WatchedStore, files_in
 
 import zarr
 from zarr.errors import NodeNotFoundError
+from zarr.metadata.migrate_v3 import migrate_v2_to_v3
 from zarr.storage import LocalStore, WrapperStore
 from zarr.tools import chunk_checks
 
@@ -144,3 +145,101 @@ def test_a_data_type_without_a_specification_is_verified_without_a_warning():
         array = zarr.create_array({}, data=np.array([b"ab"]))
     with warnings.catch_warnings(action="error"):
         assert zarr.verify(array).chunks == 1
+
+
+@pytest.mark.parametrize("wrap", [lambda store: store, WatchedStore], ids=["direct", "awaited"])
+def test_chunks_that_only_look_absent(tmp_path, wrap):
+    zarr.create_array(tmp_path, shape=(4, 2), chunks=(1, 1), dtype="i1")[0] = 1
+    (tmp_path / "c/0/1").unlink()
+    (tmp_path / "c/0/1").symlink_to("nowhere")
+    (tmp_path / "c/1").symlink_to("nowhere")
+    for name in ("c/2", "c.3.0", "3.1"):
+        (tmp_path / name).write_text("?")
+    problems = zarr.verify(wrap(LocalStore(tmp_path))).damage
+    words = {
+        "c/0/1": "dangling",
+        "c/1": "dangling",
+        "c/2": "folder",
+        "c.3.0": "separator",
+        "3.1": "separator",
+    }
+    assert sorted(problem.key for problem in problems) == sorted(words)
+    assert all(words[problem.key] in problem.message for problem in problems)
+
+
+def test_errors_of_the_store_are_findings(tmp_path):
+    group = zarr.create_group(tmp_path)
+    for name in "ab":
+        group.create_array(name, data=[1, 2], chunks=(1,))
+    store = WatchedStore(LocalStore(tmp_path))
+    store.fails = lambda _, key: key in ("a/c/0", "b/zarr.json")
+    report = zarr.verify(store)
+    assert (found(report), report.absent) == ({("chunk", "a/c/0"), ("metadata", "b/zarr.json")}, 0)
+
+
+def test_a_node_among_chunks_does_not_hide_them(tmp_path):
+    zarr.create_array(tmp_path, data=DATA, chunks=(50, 50))
+    (tmp_path / "c/zarr.json").write_text('{"zarr_format": 3, "node_type": "group"}')
+    flip(tmp_path / "c/1/1", 50)
+    report = zarr.verify(tmp_path)
+    assert (found(report), report.chunks) == ({("metadata", "c/zarr.json"), ("chunk", "c/1/1")}, 4)
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"shape": [9, 4]}, "shape"),
+        ({"chunks": [4, 4]}, "chunks"),
+        ({"dtype": "<u2"}, "data type"),
+        ({"dtype": ">i2"}, "codecs"),
+        ({"order": "F"}, "codecs"),
+        ({"fill_value": 1}, "fill value"),
+        ({"dimension_separator": "/"}, "chunk keys"),
+    ],
+)
+def test_the_two_formats_disagree(tmp_path, change, field):
+    zarr.create_array(tmp_path, data=DATA[:4, :4], chunks=(2, 2), zarr_format=2)
+    migrate_v2_to_v3(input_store=tmp_path)
+    assert zarr.verify(tmp_path).ok
+    (tmp_path / ".zarray").write_text(json.dumps(json.loads((tmp_path / ".zarray").read_text()) | change))
+    assert [p.message for p in zarr.verify(tmp_path).problems] == [f"it and .zarray disagree on the {field}"]
+
+
+def test_shards_whose_layout_cannot_be(tmp_path):
+    codec = zarr.codecs.ShardingCodec(
+        chunk_shape=(2,), codecs=["bytes"], index_codecs=[zarr.codecs.BytesCodec()]
+    )
+    zarr.create_array(tmp_path, data=np.ones(12, "u1"), chunks=(4,), serializer=codec, compressors=None)
+    (tmp_path / "c/0").write_bytes((tmp_path / "c/0").read_bytes()[1:])
+    for key, offset in (("c/1", 1), ("c/2", 0)):
+        (tmp_path / key).write_bytes(b"\1" * 4 + np.array([0, 2, offset, 2], "<u8").tobytes())
+    assert {problem.key for problem in zarr.verify(tmp_path).problems} == {"c/0", "c/1"}
+
+
+@pytest.mark.parametrize("shards", [None, (4, 4)])
+def test_absent_chunks_are_counted(shards):
+    array = zarr.create_array({}, shape=(5, 6), chunks=(2, 2), shards=shards, dtype="i1")
+    array[:, :2] = 1
+    assert (zarr.verify(array).ok, zarr.verify(array).absent) == (True, 6)
+    assert found(zarr.verify(array, require_all_chunks=True)) == {("absent", "")}
+    array[...] = 1
+    assert zarr.verify(array, require_all_chunks=True).ok
+
+
+def test_a_copy_is_compared_with_its_source(tmp_path):
+    source = zarr.create_group({}, attributes={"run": 1})
+    for name in ("lost", "changed", "damaged", "grown", "gone", "renamed", "same"):
+        source.create_array(name, data=[1, np.nan, 3], chunks=(1,), dimension_names=["x"])
+    copy = zarr.rechunk(source, tmp_path, chunks=(2,), zarr_format=2)
+    assert zarr.verify(copy, source=source).ok
+    (tmp_path / "lost/1").unlink()
+    (tmp_path / "damaged/1").write_text("?")
+    copy["changed"][1] = 2
+    copy["grown"].resize((4,))
+    copy["renamed"].attrs["_ARRAY_DIMENSIONS"] = ["y"]
+    copy.attrs["run"] = 2
+    del copy["gone"]
+    said = {p.key: p.message for p in zarr.verify(copy, source=source).problems if p.kind == "differs"}
+    assert sorted(said) == ["", "changed", "damaged", "gone", "grown", "lost", "renamed"]
+    assert "At (1,) it has 2.0, and the source nan" in said["changed"]
+    assert zarr.verify(source["same"], source=np.array([1, np.nan, 3])).ok

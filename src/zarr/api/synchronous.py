@@ -16,7 +16,7 @@ from zarr.runtime import driver
 from zarr.storage.resolve import StoreLike
 
 if TYPE_CHECKING:
-    from zarr.tools.blocking import copy, copy_all, copy_store, rechunk, verify
+    from zarr.tools.exports import copy, copy_all, copy_store, rechunk, verify
 
 __all__ = [
     "array",
@@ -122,5 +122,5 @@ def create_hierarchy(
 def __getattr__(name: str) -> object:
     # The tools are loaded on first use, which keeps `import zarr` quick.
     if name in __all__:
-        return getattr(importlib.import_module("zarr.tools.blocking"), name)
+        return getattr(importlib.import_module("zarr.tools.exports"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from zarr._version import __version__
@@ -23,13 +23,31 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
-def _lengths(text: str) -> tuple[int, ...] | str | None:
+def _lengths(text: str) -> tuple[int, ...] | dict[str, int] | str | None:
     if text in ("auto", "keep", "none"):
         return None if text == "none" else text
     try:
+        if "=" in text:
+            return {
+                name.strip(): int(length)
+                for name, length in (part.rsplit("=", 1) for part in text.split(","))
+            }
         return tuple(map(int, text.split(",")))
     except ValueError:
-        raise argparse.ArgumentTypeError(f"expected lengths such as 730,10,10, got {text!r}") from None
+        raise argparse.ArgumentTypeError(
+            f"expected lengths such as 730,10,10 or time=-1,lat=10, got {text!r}"
+        ) from None
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    """What a command line says. Raises UsageError."""
+    # argparse would take the value in `--chunks -1,10,10` for an option.
+    joined: list[str] = []
+    for word in argv:
+        if joined and joined[-1] in ("--chunks", "--shards") and word.startswith("-1,"):
+            word = f"{joined.pop()}={word}"
+        joined.append(word)
+    return build_parser().parse_args(joined)
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -69,8 +87,14 @@ def _add_transfer(parser: argparse.ArgumentParser, *, needs_chunks: bool) -> Non
         metavar="JSON",
         help="other options for DST and --temp-store",
     )
-    add("--chunks", type=_lengths, default=absent, required=needs_chunks, help="N,N,..., auto or keep")
-    add("--shards", type=_lengths, default=absent, help="N,N,..., auto, keep or none")
+    add(
+        "--chunks",
+        type=_lengths,
+        default=absent,
+        required=needs_chunks,
+        help="N,N,... or NAME=N,..., with -1 for a whole axis; auto; or keep",
+    )
+    add("--shards", type=_lengths, default=absent, help="as --chunks, or none")
     add(
         "--compressor",
         dest="compressors",
@@ -121,7 +145,15 @@ def build_parser() -> argparse.ArgumentParser:
     _add_transfer(sub, needs_chunks=True)
     _switch(sub, "--overwrite", "replace a node in the way")
 
-    _add_work(command(commands.verify, on_node=True))
+    sub = command(commands.verify, on_node=True)
+    sub.add_argument("--source", dest="original", metavar="SRC", help="compare with what it is a copy of")
+    sub.add_argument("--source-path", default="", help="the node's path inside SRC")
+    sub.add_argument(
+        "--source-storage-options", type=_json_object, metavar="JSON", help="other options for SRC"
+    )
+    _switch(sub, "--require-all-chunks", "count a chunk that is not stored as damage")
+    _add_work(sub)
+
     command(commands.consolidate, on_node=True)
 
     sub = command(commands.migrate)

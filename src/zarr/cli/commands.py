@@ -12,12 +12,13 @@ from typing import Any
 
 from zarr import registry
 from zarr.api import synchronous
+from zarr.display import overview
 from zarr.display.info import describe
 from zarr.display.text import counted, printable
 from zarr.nodes.group import Group
 from zarr.nodes.paths import join
 from zarr.storage.path import StorePath
-from zarr.tools import blocking, migration
+from zarr.tools import exports, migration
 from zarr.tools.locations import place_of, writing_to
 from zarr.types import ZarrFormat
 
@@ -54,12 +55,16 @@ def _work(arguments: Namespace) -> Iterator[dict[str, Any]]:
         yield {**options, "executor": client}
 
 
+def _copied_from(location: str, path: str, storage_options: Any) -> Any:
+    is_npy = location.lower().endswith(".npy") and "://" not in location
+    return location if is_npy else place_of(location, "r", storage_options) / path
+
+
 def _transfer(arguments: Namespace) -> dict[str, Any]:
     """The arguments that `copy` and `rechunk` share."""
-    is_npy = arguments.source.lower().endswith(".npy") and "://" not in arguments.source
     temp, own = arguments.temp_store, arguments.dest_storage_options
     return {
-        "source": arguments.source if is_npy else _source(arguments),
+        "source": _copied_from(arguments.source, arguments.path, _options_for(arguments.source, arguments)),
         "dest": arguments.dest,
         "name": arguments.dest_path,
         "storage_options": _options_for(arguments.dest, arguments) if own is None else own,
@@ -69,12 +74,23 @@ def _transfer(arguments: Namespace) -> dict[str, Any]:
 
 
 def info(arguments: Namespace) -> None:
-    """Describe an array or a group."""
-    node = _open(arguments)
+    """Describe an array or a group, with its attributes, and the arrays below a group."""
+    node, arrays, failure = _open(arguments), [], None
+    if isinstance(node, Group):
+        try:
+            members = node.members(max_depth=None)
+            arrays = sorted(
+                (pair for pair in members if not isinstance(pair[1], Group)), key=lambda pair: pair[0]
+            )
+        except (ValueError, OSError) as error:
+            failure = f"The arrays cannot be listed: {error}"
     if arguments.json:
-        _report(arguments, describe(node, arguments.complete))
+        table = {"arrays": None if failure else [describe(array) for _, array in arrays]}
+        _report(arguments, describe(node, arguments.complete) | (table if isinstance(node, Group) else {}))
     else:
-        print(node.info_complete() if arguments.complete else node.info)
+        summary = node.info_complete() if arguments.complete else node.info
+        lines = overview.lines(str(summary), node.metadata, {path: array.metadata for path, array in arrays})
+        _report(arguments, None, *lines, *["", failure] * bool(failure))
 
 
 def tree(arguments: Namespace) -> None:
@@ -93,7 +109,7 @@ def copy(arguments: Namespace) -> None:
     """Copy an array or a hierarchy. Repeat the command to resume it."""
     lines: list[str] = []
     with _work(arguments) as work:
-        counts = blocking.copy(
+        counts = exports.copy(
             **_transfer(arguments),
             **work,
             if_exists=arguments.if_exists,
@@ -104,16 +120,22 @@ def copy(arguments: Namespace) -> None:
 
 
 def rechunk(arguments: Namespace) -> None:
-    """Copy an array into other chunks, codecs or format. Repeat the command to resume it."""
+    """Copy an array or a hierarchy into other chunks, codecs or format. Repeat the command to resume it."""
     with _work(arguments) as work:
-        array = blocking.rechunk(**_transfer(arguments), **work, overwrite=arguments.overwrite)
-    _report(arguments, describe(array), f"all done: {array.store_path} {array.shape} {array.dtype}")
+        node = exports.rechunk(**_transfer(arguments), **work, overwrite=arguments.overwrite)
+    about = "" if isinstance(node, Group) else f" {node.shape} {node.dtype}"
+    _report(arguments, describe(node), f"all done: {node.store_path}{about}")
 
 
 def verify(arguments: Namespace) -> int:
     """Decode all that is stored. The exit status is 1 if there is damage."""
+    if (source := arguments.original) is not None:
+        options = _options_for(source, arguments, arguments.source_storage_options)
+        source = _copied_from(source, arguments.source_path, options)
     with _work(arguments) as work:
-        report = blocking.verify(_source(arguments), **work)
+        report = exports.verify(
+            _source(arguments), source=source, require_all_chunks=arguments.require_all_chunks, **work
+        )
     _report(arguments, report.to_dict(), *str(report).splitlines())
     return 0 if report.ok else 1
 

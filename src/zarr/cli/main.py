@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from zarr.cli.arguments import UsageError, build_parser
+from zarr.cli.arguments import UsageError, parse_arguments
 from zarr.display.text import printable
 
 FAILED = 2
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        arguments = build_parser().parse_args(argv)
+        arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
     except UsageError as error:
         _complain("error", error)
         return FAILED

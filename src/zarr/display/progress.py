@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from typing import Any, Self
 
@@ -30,9 +31,14 @@ class Progress:
         self._wanted = _is_watched() if show is None else show
         self._show_at = time.monotonic() + (0 if show else DELAY_SECONDS)
         self._bar: Any = None
+        self._lock = threading.Lock()
 
     def advance(self, size: int) -> None:
-        """Count `size` more bytes as done."""
+        """Count `size` more bytes as done. Any thread may call it."""
+        with self._lock:
+            self._advance(size)
+
+    def _advance(self, size: int) -> None:
         self._done += size
         if self._bar is not None:
             self._bar.update(size)

@@ -7,11 +7,14 @@ import math
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from zarr.buffer import cpu
+from zarr.codecs.casts import always_fits
 from zarr.codecs.chain import split_codecs
+from zarr.errors import CopyError
 from zarr.metadata import ArrayMetadata, ArrayV3Metadata
 from zarr.metadata.chunk_grids import RectilinearChunkGridMetadata
 from zarr.metadata.group import node_file
@@ -23,17 +26,16 @@ from zarr.storage.local.store import LocalStore
 from zarr.storage.path import StorePath
 from zarr.tools.blocks import Blocks, common_edges, plan_passes, unravel
 from zarr.tools.job import Job, Record
-from zarr.tools.listing import StoredArray, digest, item_size
+from zarr.tools.listing import Listing, StoredArray, digest, item_size
 from zarr.tools.locations import address, check_apart, is_private, place_of, takes_any_key
+from zarr.tools.misplaced import in_place_of_folders
 from zarr.tools.sources import ArrayLike
-from zarr.tools.stream import Runner, Stage, Task
+from zarr.tools.stream import LOADED_TASKS, Runner, Stage, Task
 from zarr.tools.target import same_bytes, same_fill
-from zarr.tools.transfer import Keys, copy_block, read_block, write_documents
+from zarr.tools.transfer import Keys, check_block, copy_block, read_block, write_documents
 from zarr.types import Shape
 
 _UNLISTED_KEYS_PER_TASK = 256
-# Tasks that carry their values wait in this process, so there are few.
-_LOADED_TASKS = 4
 
 
 class ArrayCopy:
@@ -44,6 +46,9 @@ class ArrayCopy:
         dest: The new array.
         runner: What will run it.
         temp_store: Where an intermediate goes, if not beside the new chunks.
+
+    Attributes:
+        check: The work that finds out whether the values fit a narrower type.
     """
 
     def __init__(
@@ -56,7 +61,7 @@ class ArrayCopy:
         self._stored: dict[str, Shape] | None = None
         documents = dest.metadata.to_buffer_dict(cpu.buffer_prototype)
         asked = {name: value.to_bytes() for name, value in documents.items()}, dest.keep_empty
-        self._check_apart(dest.place)
+        self.check = Stage(0, lambda _: int)
         if isinstance(source, ArrayLike):
             name, version, landmarks = digest([source.file, asked]), source.version, []
             stages = self._value_stages(name)
@@ -67,16 +72,21 @@ class ArrayCopy:
             # A key encoding from another package may be unable to read its own keys.
             with contextlib.suppress(NotImplementedError):
                 self._stored = None if listing is None else source.objects(listing.sizes)
+            if listing is not None:
+                listing.check_links(source.place)
+                self._check_folders(source, listing)
             if same_bytes(source.metadata, dest.metadata) and not dest.keep_empty:
                 stages = [self._byte_stage(source, {} if listing is None else listing.sizes)]
             else:
                 stages = self._value_stages(name)
         describe = Stage(1, lambda _: partial(write_documents, dest.place, documents), window=0)
         stages = [*stages, describe] if takes_any_key(dest.place) else [describe, *stages]
+        landmarks += [self._intermediate / RECORD] if self._intermediate else []
         cut = self._passes or runner.max_mem, self._intermediate and address(self._intermediate)
         self.job = Job(dest.place, NODE_JOB + name, version and digest([version, cut]), stages, landmarks)
 
-    def _check_apart(self, place: StorePath) -> None:
+    def check_apart(self, place: StorePath) -> None:
+        """Raise ValueError if writing to a place could change the source."""
         source = self.source
         if isinstance(source, StoredArray):
             check_apart(source.place, place)
@@ -85,6 +95,18 @@ class ArrayCopy:
             check_apart(other, place)
 
     # Planning
+
+    def _check_folders(self, source: StoredArray, listing: Listing) -> None:
+        chunks = self._stored or {}
+        if found := in_place_of_folders(source.metadata, listing.sizes.keys() - chunks, chunks):
+            raise CopyError(f"{source.place / min(found)} is a file where a folder of chunks belongs.")
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The bytes that it may hold at once, and the most objects that it writes."""
+        count = math.prod(self.dest.metadata.grid.grid_shape)
+        held = self.dest.object_bytes * count + getattr(self.source, "object_bytes", 0)
+        return max(held, math.prod(self.dest.metadata.shape) * self._item_size), count
 
     def _byte_stage(self, source: StoredArray, sizes: dict[str, int]) -> Stage:
         old_key, new_key = source.metadata.encode_chunk_key, self.dest.metadata.encode_chunk_key
@@ -106,9 +128,7 @@ class ArrayCopy:
 
     @property
     def _item_size(self) -> int:
-        source = self.source
-        own = source.data.dtype if isinstance(source, ArrayLike) else source.metadata.dtype.to_native_dtype()
-        return max(item_size(own), item_size(self.dest.metadata.dtype.to_native_dtype()))
+        return max(item_size(self.source.native_dtype), item_size(self.dest.native_dtype))
 
     def _value_stages(self, name: str) -> list[Stage]:
         source, dest, shape = self.source, self.dest, self.dest.metadata.shape
@@ -116,14 +136,15 @@ class ArrayCopy:
         if isinstance(source, ArrayLike):
             decoded = source.chunks or (1,) * len(shape)
         else:
-            sharding = getattr(source.metadata, "sharding_codec", None)
-            decoded = source.object_shape if sharding is None else sharding.chunk_shape
+            decoded = source.decoded_shape
             if self._stored is not None and same_fill(source.metadata, dest.metadata) and not dest.keep_empty:
-                stored = source.metadata.grid, self._stored.values()
+                stored = [(source.metadata.grid, self._stored.values())]
         unit = dest.object_shape
         self._passes = plan_passes(shape, decoded, unit, self._item_size, self._runner.max_mem)
         blocks = [Blocks(shape, block, stored) for block in self._passes]
         sizes = [math.prod(block) * self._item_size for block in self._passes]
+        if not always_fits(source.native_dtype, dest.native_dtype):
+            self.check = _pass(source, dest, blocks[0], sizes[0], check_block)
         if len(blocks) == 1:
             return [_pass(source, dest, blocks[0], sizes[0])]
         between = self._plan_intermediate(name)
@@ -143,7 +164,7 @@ class ArrayCopy:
             place = StorePath(LocalStore(self._scratch_folder, fsync=False))
         else:
             place = dest.place / f"{RECORD}.d"
-        self._check_apart(place)
+        self.check_apart(place)
         self._runner.check_reaches(place)
         check_removable(place)
         self._intermediate = place
@@ -163,6 +184,13 @@ class ArrayCopy:
             return False
         place = self._intermediate
         return place is None or reached >= len(self._passes) or place.run((place / RECORD).exists())
+
+    def rehearse(self) -> None:
+        """Raise ValueError if values do not fit, or if workers cannot reach the intermediate."""
+        if self._temp_store is not None and self._intermediate is not None:
+            self._runner.try_reaching(self._intermediate)
+        for _ in self._runner.run(self.check):
+            pass
 
     def run(self, *, resume: bool) -> None:
         """Resume the copy, or start it at a destination that has been cleared."""
@@ -216,13 +244,19 @@ def _intermediate_metadata(dest: ArrayMetadata, edges: list[list[int]], compress
     )
 
 
-def _pass(source: StoredArray | ArrayLike, dest: StoredArray, blocks: Blocks, size: int) -> Stage:
+def _pass(
+    source: StoredArray | ArrayLike,
+    dest: StoredArray,
+    blocks: Blocks,
+    size: int,
+    task: Callable[..., None] = copy_block,
+) -> Stage:
     def make(number: int) -> Task:
         corners = blocks.corners(number)
         if isinstance(source, ArrayLike):
             # It may not survive the trip to a worker, so it is read here, and the values travel.
-            return partial(copy_block, source.read(*corners).view, dest, *corners)
-        return partial(copy_block, partial(read_block, source, *corners), dest, *corners)
+            return partial(task, source.read(*corners).view, dest, *corners)
+        return partial(task, partial(read_block, source, *corners), dest, *corners)
 
     stage = Stage(blocks.count, make, blocks.count * size)
-    return stage._replace(window=_LOADED_TASKS) if isinstance(source, ArrayLike) else stage
+    return stage._replace(window=LOADED_TASKS) if isinstance(source, ArrayLike) else stage

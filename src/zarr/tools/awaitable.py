@@ -8,8 +8,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec
 
 from zarr.nodes.array import Array
+from zarr.nodes.group import Group
 from zarr.runtime.driver import offload
-from zarr.tools import blocking
+from zarr.tools import exports
 
 P = ParamSpec("P")
 
@@ -17,6 +18,8 @@ P = ParamSpec("P")
 def _awaitable(function: Callable[P, Any]) -> Callable[P, Coroutine[Any, Any, Any]]:
     async def twin(*args: P.args, **kwargs: P.kwargs) -> Any:
         result = await offload(functools.partial(function, *args, **kwargs))
+        if isinstance(result, Group):
+            return result._async_group
         return result.async_array if isinstance(result, Array) else result
 
     twin.__name__ = twin.__qualname__ = function.__name__
@@ -25,8 +28,8 @@ def _awaitable(function: Callable[P, Any]) -> Callable[P, Coroutine[Any, Any, An
     return twin
 
 
-copy = _awaitable(blocking.copy)
-copy_all = _awaitable(blocking.copy_all)
-copy_store = _awaitable(blocking.copy_store)
-rechunk = _awaitable(blocking.rechunk)
-verify = _awaitable(blocking.verify)
+copy = _awaitable(exports.copy)
+copy_all = _awaitable(exports.copy_all)
+copy_store = _awaitable(exports.copy_store)
+rechunk = _awaitable(exports.rechunk)
+verify = _awaitable(exports.verify)

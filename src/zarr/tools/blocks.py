@@ -79,23 +79,27 @@ class Blocks:
     Args:
         shape: The array's.
         block: The shape of a block.
-        stored: A grid, and the places in it that have values. None if all may have.
+        stored: Grids, each with the places in it that have values. None if all may have.
     """
 
-    def __init__(self, shape: Shape, block: Shape, stored: tuple[ChunkGrid, Iterable[Shape]] | None) -> None:
+    def __init__(
+        self, shape: Shape, block: Shape, stored: Iterable[tuple[ChunkGrid, Iterable[Shape]]] | None
+    ) -> None:
         self._shape, self._block = shape, block
         self._counts = [-(-extent // length) for extent, length in zip(shape, block)]
-        self._places = None if stored is None else self._touched(*stored)
+        self._places = (
+            None if stored is None else sorted({p for pair in stored for p in self._touched(*pair)})
+        )
         self.count = math.prod(self._counts) if self._places is None else len(self._places)
 
-    def _touched(self, grid: ChunkGrid, places: Iterable[Shape]) -> list[Shape]:
+    def _touched(self, grid: ChunkGrid, places: Iterable[Shape]) -> set[Shape]:
         def span(axis: int, chunk: int) -> range:
             dimension, length = grid.dimensions[axis], self._block[axis]
             start = dimension.chunk_offset(chunk)
             return range(start // length, (start + dimension.data_size(chunk) - 1) // length + 1)
 
         spans = {tuple(itertools.starmap(span, enumerate(place))) for place in places}
-        return sorted({place for ranges in spans for place in itertools.product(*ranges)})
+        return {place for ranges in spans for place in itertools.product(*ranges)}
 
     def corners(self, number: int) -> tuple[Shape, Shape]:
         """Where a block starts and stops."""

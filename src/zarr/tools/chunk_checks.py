@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +23,7 @@ from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
 from zarr.storage.path import StorePath
 from zarr.tools.listing import StoredArray
-from zarr.tools.report import Problem, Report
+from zarr.tools.report import Problem
 from zarr.types import BytesLike, Shape
 
 # A shard is read this much at a time.
@@ -65,7 +67,16 @@ def _index_of(format: ShardFormat, shard: Snapshot) -> Index | None:
     return None if data is None else format.decode_index(data)
 
 
-def check_objects(array: StoredArray, objects: Sequence[tuple[str, Shape, int]]) -> Report:
+class Checked(NamedTuple):
+    """What was found in some objects. `covered` counts the array's chunks that they hold, sound or not."""
+
+    problems: list[Problem]
+    chunks: int
+    nbytes: int
+    covered: int
+
+
+def check_objects(array: StoredArray, objects: Sequence[tuple[str, Shape, int]]) -> Checked:
     """Decode stored objects, each given by its key, its place in the grid and its size, or 0 if unknown."""
     return _Checker(array).run(objects)
 
@@ -73,13 +84,14 @@ def check_objects(array: StoredArray, objects: Sequence[tuple[str, Shape, int]])
 class _Checker:
     def __init__(self, array: StoredArray) -> None:
         self._layout, self._store = array.engine().layout(), array.place.store
-        self._guess = array.object_bytes
+        self._array, self._guess = array, array.object_bytes
         # Threads only append.
         self._problems: list[Problem] = []
         self._chunks: list[int] = []
         self._sizes: list[int] = []
+        self._covered: list[int] = []
 
-    def run(self, objects: Sequence[tuple[str, Shape, int]]) -> Report:
+    def run(self, objects: Sequence[tuple[str, Shape, int]]) -> Checked:
         if self._store.direct_access is not None:
             for_each(self._check_directly, objects)
         else:
@@ -87,24 +99,41 @@ class _Checker:
             small = [item for item in objects if item not in large]
             self._layout.store_path.run(for_each_concurrently(self._check_awaited, small))
             for key, place, size in large:
-                self._check(key, place, _Ranges(StorePath(self._store, key), size))
+                with self._noting_errors(key, place):
+                    self._check(key, place, _Ranges(StorePath(self._store, key), size))
         problems = sorted(self._problems, key=lambda problem: (problem.key, problem.chunk or ()))
-        return Report(problems, chunks=sum(self._chunks), nbytes=sum(self._sizes))
+        return Checked(problems, sum(self._chunks), sum(self._sizes), sum(self._covered))
+
+    def _inside(self, place: Shape) -> Shape:
+        """Along each axis, how many chunks of a stored object lie inside the array."""
+        axes = zip(self._array.metadata.grid.dimensions, place, self._array.decoded_shape)
+        return tuple(-(-axis.data_size(at) // length) for axis, at, length in axes)
+
+    def _lose(self, key: str, place: Shape, reason: str) -> None:
+        """Note that nothing can be had from an object. Its chunks count as damaged, and not as absent."""
+        self._problems.append(Problem("chunk", key, reason))
+        self._covered.append(math.prod(self._inside(place)))
+
+    @contextlib.contextmanager
+    def _noting_errors(self, key: str, place: Shape) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            self._lose(key, place, f"it cannot be read: {error}")
 
     def _check_directly(self, item: tuple[str, Shape, int]) -> None:
         key, place, _ = item
         assert self._store.direct_access is not None
-        try:
+        with self._noting_errors(key, place):
             if (snapshot := self._store.direct_access.open(key)) is not None:
                 with snapshot:
                     self._check(key, place, snapshot)
-        except (OSError, ValueError) as error:
-            self._problems.append(Problem("chunk", key, f"it cannot be read: {error}"))
 
     async def _check_awaited(self, item: tuple[str, Shape, int]) -> None:
         key, place, _ = item
-        if (value := await self._store.get(key, prototype=cpu.buffer_prototype)) is not None:
-            await offload(self._check, key, place, BytesSnapshot(value.as_buffer_like()))
+        with self._noting_errors(key, place):
+            if (value := await self._store.get(key, prototype=cpu.buffer_prototype)) is not None:
+                await offload(self._check, key, place, BytesSnapshot(value.as_buffer_like()))
 
     def _batch(self, place: Shape) -> Batch:
         starts = [axis.chunk_offset(i) for axis, i in zip(self._layout.dimensions, place)]
@@ -113,14 +142,15 @@ class _Checker:
     def _check(self, key: str, place: Shape, stored: Snapshot) -> None:
         self._sizes.append(stored.size)
         if self._layout.sharded:
-            self._check_shard(key, self._layout.shard_format(self._batch(place)), stored)
+            self._check_shard(key, place, self._layout.shard_format(self._batch(place)), stored)
             return
         self._chunks.append(1)
         chain = self._layout.chain(self._batch(place))
         data = stored.read(0, min(stored.size, chain.max_stored_size + 1))
         self._problems += [Problem("chunk", key, reason) for reason in _faults(chain, [data]).values()]
+        self._covered.append(1)
 
-    def _check_shard(self, key: str, format: ShardFormat, shard: Snapshot) -> None:
+    def _check_shard(self, key: str, place: Shape, format: ShardFormat, shard: Snapshot) -> None:
         def note(position: int, reason: str) -> None:
             inner = tuple(int(i) for i in np.unravel_index(position, format.counts))
             self._problems.append(Problem("chunk", key, reason, inner))
@@ -133,9 +163,10 @@ class _Checker:
             if (index := _index_of(format, shard)) is None:
                 return
         except DamageError as damage:
-            self._problems.append(Problem("chunk", key, str(damage)))
+            self._lose(key, place, str(damage))
             return
-        present = np.flatnonzero((index != ABSENT).any(axis=1)).tolist()
+        is_present = (index != ABSENT).any(axis=1)
+        present = np.flatnonzero(is_present).tolist()
         self._chunks.append(len(present))
         positions: list[int] = []
         extents: list[Any] = []
@@ -145,11 +176,24 @@ class _Checker:
                 positions.append(position)
             except DamageError:
                 note(position, "the shard's index gives it an impossible place or size")
+        for member in _overlapping(extents):
+            note(positions[member], "the shard's index gives it part of the bytes of another chunk")
         step = max(_DECODED_AT_ONCE // max(format.chain.nbytes, 1), 1)
         for start, stop, members in merge_ranges(extents, 1 << 16, WINDOW):
             data = memoryview(shard.read(start, stop))
             chunks = [(positions[m], data[extents[m][0] - start : extents[m][1] - start]) for m in members]
             for_each(decode, (chunks[at : at + step] for at in range(0, len(chunks), step)))
+        inside = is_present.reshape(format.counts)[tuple(map(slice, self._inside(place)))]
+        self._covered.append(int(np.count_nonzero(inside)))
+
+
+def _overlapping(extents: Sequence[tuple[int, int]]) -> Iterator[int]:
+    """The positions of the extents that start inside another. Equal chunks may share all their bytes."""
+    last = (0, 0)
+    for position in sorted(range(len(extents)), key=extents.__getitem__):
+        if extents[position] != last and extents[position][0] < last[1]:
+            yield position
+        last = max(last, extents[position], key=lambda extent: extent[1])
 
 
 def _faults(chain: CodecChain, stored: Sequence[BytesLike]) -> dict[int, str]:
@@ -157,7 +201,7 @@ def _faults(chain: CodecChain, stored: Sequence[BytesLike]) -> dict[int, str]:
     try:
         with Scratch() as scratch:
             chain.decode(stored, scratch)
-    except ImportError:
+    except (ImportError, MemoryError):
         raise
     except Exception as error:
         if len(stored) == 1:

@@ -11,19 +11,10 @@ from zarr.codecs._v2 import V2Codec
 from zarr.codecs.bytes import BytesCodec
 from zarr.codecs.convert import to_codec
 from zarr.codecs.transpose import TransposeCodec
-from zarr.metadata import ArrayMetadata, ArrayV2Metadata, ArrayV3Metadata
+from zarr.metadata import ArrayV2Metadata, ArrayV3Metadata
 from zarr.metadata.chunk_grids import RegularChunkGridMetadata
 from zarr.metadata.documents import ZARR_JSON, dump_document, parse_document
-
-# The attribute in which xarray, GDAL and netCDF keep the names of the axes in format 2.
-DIMENSIONS = "_ARRAY_DIMENSIONS"
-
-
-def dimension_names_in(metadata: ArrayMetadata) -> list[str] | None:
-    """The names of the axes that a format 2 array has in its attributes."""
-    names = metadata.attributes.get(DIMENSIONS)
-    fits = isinstance(names, list) and len(names) == metadata.ndim and all(isinstance(n, str) for n in names)
-    return names if fits and names else None
+from zarr.tools.variables import variable_of
 
 
 def convert_array_metadata(metadata_v2: ArrayV2Metadata) -> ArrayV3Metadata:
@@ -31,7 +22,7 @@ def convert_array_metadata(metadata_v2: ArrayV2Metadata) -> ArrayV3Metadata:
 
     Raises ValueError if format 3 cannot describe the data type or the codecs.
     """
-    dtype, fill_value = metadata_v2.dtype, metadata_v2.fill_value
+    dtype, fill_value, variable = metadata_v2.dtype, metadata_v2.fill_value, variable_of(metadata_v2)
     try:
         converted = ArrayV3Metadata(
             shape=metadata_v2.shape,
@@ -40,8 +31,10 @@ def convert_array_metadata(metadata_v2: ArrayV2Metadata) -> ArrayV3Metadata:
             chunk_key_encoding=metadata_v2.chunk_key_encoding,
             fill_value=dtype.default_scalar() if fill_value is None else fill_value,
             codecs=_codecs(metadata_v2),
-            attributes=metadata_v2.attributes,
-            dimension_names=dimension_names_in(metadata_v2),
+            attributes=variable.arguments(metadata_v2, 3)["attributes"]
+            if variable
+            else metadata_v2.attributes,
+            dimension_names=variable.names if variable and variable.names else None,
         )
         # What counts is what a reader makes of the file.
         return ArrayV3Metadata.from_dict(parse_document(dump_document(converted.to_dict()), ZARR_JSON))

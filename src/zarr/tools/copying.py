@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Never
 
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.async_group import AsyncGroup
+from zarr.nodes.group import Group
 from zarr.nodes.new_array import ChunksLike, ShardsLike
 from zarr.nodes.paths import member_path
-from zarr.nodes.stored import read_array_metadata
+from zarr.nodes.stored import read_array_metadata, read_metadata
 from zarr.storage.path import StorePath
 from zarr.tools.array_copy import kind_at
 from zarr.tools.locations import writing_to
-from zarr.tools.log import Counts, conclude, logging_to
+from zarr.tools.log import Counts, check_call, conclude, logging_to
 from zarr.tools.node_copy import NodeCopy, Options
 from zarr.tools.sources import Source, SourceGroup, open_source
 from zarr.tools.stream import DEFAULT_MAX_MEM, Runner
 
 
 def copy(
-    source: Any,
-    dest: Any,
+    source: Any = ...,
+    dest: Any = ...,
     name: str | None = None,
     shallow: bool = False,
     without_attrs: bool = False,
     log: Any = None,
     if_exists: str = "raise",
     dry_run: bool = False,
-    *,
+    *surplus: Never,
     max_mem: int | str = DEFAULT_MAX_MEM,
     executor: Any = None,
     progress: bool | None = None,
@@ -49,12 +51,14 @@ def copy(
         if_exists: For a node in the way: "raise", "replace", "skip", or "skip_initialized", which skips
             an array only if all its chunks are stored. A group is merged into a group in any case.
         dry_run: Check and log, but write nothing.
+        *surplus: Must be empty. The other arguments go by keyword.
         max_mem: The memory for the values of one task: bytes, or text such as "512MiB".
         executor: A `concurrent.futures.Executor` or a dask.distributed Client, to run the tasks.
         progress: Whether to show a bar. By default on long work in a terminal or a notebook.
         temp_store: Where an intermediate goes, if new chunks need one. By default beside those.
         storage_options: The options of `dest`, if that is a URL.
         **create_kws: Arguments of `create_array`, such as `chunks`, in place of the source's own.
+            `chunks` and `shards` may go by the names of dimensions, as for `rechunk`.
 
     Returns:
         The number of nodes copied and skipped, and the decoded bytes of the arrays copied.
@@ -62,9 +66,11 @@ def copy(
     Raises:
         CopyError: A node, or an unfinished copy of something else, is in the way. Nothing was changed.
         FileExistsError: The destination holds files that are not Zarr's.
-        ValueError: The source and the destination overlap, or an argument is invalid.
+        ValueError: The source and the destination overlap, an argument is invalid, or a value does not
+            fit the new `dtype`.
         TypeError: The source has no name, and none is given.
     """
+    check_call(source, dest, surplus)
     runner = Runner(max_mem, executor, progress)
     options = Options(runner, create_kws, if_exists, shallow, without_attrs, temp_store)
     if _is_group(dest) and name is None:
@@ -78,14 +84,14 @@ def copy(
 
 
 def copy_all(
-    source: Any,
-    dest: Any,
+    source: Any = ...,
+    dest: Any = ...,
     shallow: bool = False,
     without_attrs: bool = False,
     log: Any = None,
     if_exists: str = "raise",
     dry_run: bool = False,
-    *,
+    *surplus: Never,
     max_mem: int | str = DEFAULT_MAX_MEM,
     executor: Any = None,
     progress: bool | None = None,
@@ -97,6 +103,7 @@ def copy_all(
 
     Arguments, result and errors are those of `copy`. The two groups themselves are not counted.
     """
+    check_call(source, dest, surplus)
     runner = Runner(max_mem, executor, progress)
     options = Options(runner, create_kws, if_exists, shallow, without_attrs, temp_store)
     if not isinstance(opened := open_source(source), SourceGroup):
@@ -115,7 +122,7 @@ def rechunk(
     source: Any,
     dest: Any,
     *,
-    chunks: ChunksLike,
+    chunks: ChunksLike | Mapping[str, int],
     shards: ShardsLike = None,
     max_mem: int | str = DEFAULT_MAX_MEM,
     name: str | None = None,
@@ -125,26 +132,29 @@ def rechunk(
     temp_store: Any = None,
     storage_options: Mapping[str, Any] | None = None,
     **create_kws: Any,
-) -> Array[Any]:
-    """Copy an array into one with other chunks, and return that. Repeat an interrupted call to resume it.
+) -> Any:
+    """Copy an array or a hierarchy into other chunks, and return the copy. Repeat the call to resume it.
 
     Each chunk of the source is read once if `max_mem` allows. If it would be read more than twice, the
     values go through an intermediate, as large as the decoded array, which is removed at the end.
 
     `chunks`, `shards` and `create_kws`, such as `compressors` or `zarr_format`, are as for `create_array`;
-    `chunks` may also be "keep". `overwrite` replaces a node that is in the way. The other arguments, and
+    `chunks` may also be "keep". Both may go by the names of dimensions, as in `{"time": -1, "lat": 10}`,
+    where -1 is the whole axis. Other axes then keep their chunks, and arrays that have none of the
+    dimensions stay as they are. `overwrite` replaces a node that is in the way. The other arguments, and
     the errors, are those of `copy`.
     """
     runner = Runner(max_mem, executor, progress)
     changes = {"chunks": chunks, "shards": shards, **create_kws}
     options = Options(runner, changes, "replace" if overwrite else "raise", temp_store=temp_store)
-    if isinstance(opened := open_source(source), SourceGroup):
-        raise TypeError("rechunk takes an array, but the source is a group. Pass one of its members.")
-    if _is_group(dest) and name is None:
+    opened = open_source(source)
+    if _is_group(dest) and name is None and not isinstance(opened, SourceGroup):
         raise TypeError("The destination is a group. Pass name= for the new array in it.")
     with writing_to(dest, storage_options) as place:
         place = place if name is None else place / member_path(name)
         NodeCopy(opened, place, options).run("rechunk")
+    if isinstance(opened, SourceGroup):
+        return Group(AsyncGroup(place.run(read_metadata(place, None)), place))  # type: ignore[arg-type]
     metadata = place.run(read_array_metadata(place, None))
     return Array(AsyncArray(metadata, place, create_kws.get("config")))
 

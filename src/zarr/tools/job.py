@@ -21,16 +21,26 @@ _SAVE_SECONDS = 0.25
 
 
 class Record:
-    """The record at a place. `stored` is its JSON: None if there is none, and empty if it is unreadable."""
+    """The record at a place."""
 
     def __init__(self, place: StorePath) -> None:
         self.key = place / RECORD
         self.is_kept = place.store.supports_deletes and takes_any_key(place)
-        self.stored: dict[str, Any] | None = None
-        if self.is_kept and (data := place.run(self.key.get_bytes())) is not None:
-            self.stored = {}
-            with contextlib.suppress(ValueError, TypeError):
-                self.stored = dict(json.loads(bytes(data)))
+
+    @property
+    def stored(self) -> dict[str, Any] | None:
+        """Its JSON when it was first asked for: None if there is none, and empty if it is unreadable."""
+        # Not a `cached_property`: in Python 3.11 all records would share one lock, and wait for each other.
+        if not hasattr(self, "_stored"):
+            self._stored = self._read()
+        return self._stored
+
+    def _read(self) -> dict[str, Any] | None:
+        if not self.is_kept or (data := self.key.run(self.key.get_bytes())) is None:
+            return None
+        with contextlib.suppress(ValueError, TypeError):
+            return dict(json.loads(bytes(data)))
+        return {}
 
     def says(self, **fields: Any) -> bool:
         """Whether there is a record with these values. An unknown value, None, matches nothing."""

@@ -15,6 +15,7 @@ from zarr.abc.spec import ArrayConfig
 from zarr.abc.store import Store, as_folder
 from zarr.abc.traits import overrides
 from zarr.engine.engine import Engine
+from zarr.errors import CopyError
 from zarr.indexing.grid import FixedDimension
 from zarr.metadata import ArrayMetadata
 from zarr.metadata.group import NodeMetadata, node_file
@@ -23,6 +24,7 @@ from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import collect
 from zarr.storage.path import StorePath
 from zarr.storage.wrapper import WrapperStore
+from zarr.tools.misplaced import dangling_links
 from zarr.types import Shape
 
 # What a string or another object is taken to need.
@@ -48,6 +50,14 @@ class Listing(NamedTuple):
 
     sizes: dict[str, int]
     version: str
+    dangling: frozenset[str] = frozenset()
+
+    def check_links(self, place: StorePath) -> None:
+        """Raise CopyError if a key is a link that leads nowhere."""
+        if self.dangling:
+            raise CopyError(
+                f"{place / min(self.dangling)} is a dangling link. Fetch or restore its target first."
+            )
 
 
 def _knows_sizes(store: Store) -> bool:
@@ -62,18 +72,21 @@ def _knows_sizes(store: Store) -> bool:
 def list_place(place: StorePath, *, measure: bool = False) -> Listing | None:
     """All keys below a place, or None if the store cannot or may not list them.
 
-    Sizes that cost a read are given as 0, unless `measure`.
+    Sizes that cost a read are given as 0, unless `measure`. Links that lead nowhere are among the keys,
+    so that nothing takes them for absent chunks.
     """
     store, prefix, folder = place.store, as_folder(place.path), local_folder(place)
     if not store.supports_listing:
         return None
-    if folder is not None and store.direct_access is not None:
+    if folder is not None and ((dangling := dangling_links(folder)) or store.direct_access is not None):
         sizes, changed = {}, []
-        for key in sorted(place.run(collect(store.list_prefix(prefix)))):
-            status = os.stat(f"{folder}/{key[len(prefix) :]}")
-            sizes[key[len(prefix) :]] = status.st_size
+        for name in sorted(
+            {*dangling, *(k[len(prefix) :] for k in place.run(collect(store.list_prefix(prefix))))}
+        ):
+            status = os.stat(f"{folder}/{name}", follow_symlinks=name not in dangling)
+            sizes[name] = status.st_size
             changed.append(status.st_mtime_ns)
-        return Listing(sizes, digest([*sizes.items(), changed]))
+        return Listing(sizes, digest([*sizes.items(), changed]), dangling)
     try:
         if measure or _knows_sizes(store):
             listed = place.run(_measured_keys(store, prefix))
@@ -123,9 +136,21 @@ class StoredArray(NamedTuple):
         return tuple(axis.size if isinstance(axis, FixedDimension) else max(axis.edges) for axis in axes)
 
     @property
+    def decoded_shape(self) -> Shape:
+        """A shape that holds any chunk, which is what is decoded at once."""
+        sharding = getattr(self.metadata, "sharding_codec", None)
+        return self.object_shape if sharding is None else tuple(sharding.chunk_shape)
+
+    @property
+    def native_dtype(self) -> np.dtype[Any]:
+        """The type of its values."""
+        dtype: np.dtype[Any] = self.metadata.dtype.to_native_dtype()
+        return dtype
+
+    @property
     def object_bytes(self) -> int:
         """The decoded size of a stored object, which stands in for a stored size that is not known."""
-        return math.prod(self.object_shape) * item_size(self.metadata.dtype.to_native_dtype())
+        return math.prod(self.object_shape) * item_size(self.native_dtype)
 
     def objects(self, names: Iterable[str]) -> dict[str, Shape]:
         """The place in the grid of each of these relative keys that is a chunk or a shard of the array."""

@@ -10,12 +10,15 @@ from typing import Any
 from zarr.abc.store import Store
 from zarr.metadata import GroupMetadata
 from zarr.metadata.group import NodeMetadata
-from zarr.nodes.paths import local_folder, overlap
+from zarr.nodes.paths import RECORD, local_folder, overlap
 from zarr.nodes.stored import not_found, read_metadata
 from zarr.runtime import driver
+from zarr.storage.memory import MemoryStore
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import make_store_path
 from zarr.storage.wrapper import WrapperStore
+from zarr.storage.zip.store import ZipStore
+from zarr.tools.hdf5 import refuse_hdf5_file
 from zarr.types import AccessModeLiteral
 
 
@@ -24,6 +27,8 @@ def place_of(
 ) -> StorePath:
     """Where a node or a store is. A store that is passed for reading is used as it is."""
     location = getattr(location, "store_path", location)
+    if isinstance(location, str | os.PathLike) and mode == "r":
+        refuse_hdf5_file(location)
     is_made = isinstance(location, Store | StorePath)
     mode = None if is_made and mode == "r" else mode
     return driver.run(make_store_path(location, mode=mode, storage_options=storage_options))
@@ -45,21 +50,39 @@ def writing_to(
 def node_at(source: Any) -> tuple[StorePath, NodeMetadata]:
     """The place of a node or a location, and its metadata as it is now. Raises NodeNotFoundError."""
     place, known = place_of(source, "r"), getattr(source, "metadata", None)
-    # A group that was opened without its consolidated metadata stays so.
-    plain = isinstance(known, GroupMetadata) and known.consolidated_metadata is None
     zarr_format = getattr(known, "zarr_format", None)
-    metadata = place.run(read_metadata(place, zarr_format, False if plain else None))
+    try:
+        metadata = place.run(read_metadata(place, zarr_format))
+    except ValueError:
+        # A group may have been opened without its consolidated metadata because that is unreadable.
+        if not isinstance(known, GroupMetadata):
+            raise
+        metadata = place.run(read_metadata(place, zarr_format, False))
     if metadata is None:
         raise place.run(not_found(place, "group" if isinstance(known, GroupMetadata) else "array", None))
     return place, metadata
 
 
-def is_private(place: StorePath) -> bool:
-    """Whether only this process sees what it writes to a place, as in memory or in an open archive."""
+def _unwrapped(place: StorePath) -> StorePath:
     store = place.store
     while isinstance(store, WrapperStore):
         store = store._store
-    return store.direct_access is not None and local_folder(place) is None
+    return StorePath(store, place.path)
+
+
+def is_private(place: StorePath) -> bool:
+    """Whether only this process sees what it writes to a place, as in memory or in an open archive."""
+    return isinstance(_unwrapped(place).store, MemoryStore | ZipStore)
+
+
+@contextlib.contextmanager
+def probe_key(place: StorePath) -> Iterator[StorePath]:
+    """A key below a place that nobody else knows, and that is deleted when the block ends."""
+    key = place / f"{RECORD}.{os.urandom(8).hex()}"
+    try:
+        yield key
+    finally:
+        key.run(key.delete())
 
 
 def takes_any_key(place: StorePath) -> bool:
@@ -75,5 +98,23 @@ def address(place: StorePath) -> str:
 
 def check_apart(source: StorePath, dest: StorePath) -> None:
     """Raise ValueError if one place lies within the other."""
-    if overlap(source, dest):
+    if overlap(source, dest) and _share_storage(_unwrapped(source), _unwrapped(dest)):
         raise ValueError(f"The source {source} and the destination {dest} overlap. Choose another place.")
+
+
+def _share_storage(source: StorePath, dest: StorePath) -> bool:
+    """Whether two places whose names overlap are on one service.
+
+    Two services may have one URL, and one service may have two endpoints, so a key is written to find out.
+    """
+    can_be_tried = dest.store.supports_deletes and takes_any_key(dest) and not dest.store.read_only
+    if local_folder(dest) is not None or is_private(dest) or source.store == dest.store or not can_be_tried:
+        return True
+    inner = max(str(source).rstrip("/"), str(dest).rstrip("/"), key=len)
+    source, dest = (place / inner[len(str(place).rstrip("/")) :] for place in (source, dest))
+    with probe_key(dest) as key:
+        key.run(key.set_bytes(b"{}"))
+        # S3 denies a key that is absent to a reader who may not list.
+        with contextlib.suppress(PermissionError):
+            return source.run((source / key.path.rpartition("/")[2]).exists())
+    return False

@@ -1,4 +1,4 @@
-"""The log and the counts of a copy."""
+"""What the ways to copy share: the log, the counts, and the checks of their arguments."""
 
 from __future__ import annotations
 
@@ -34,6 +34,17 @@ def logging_to(log: Any) -> Iterator[Callable[[str], object]]:
             yield partial(print, file=file)
     else:
         raise TypeError(f"log must be a function, an open file or a path, got {log!r}.")
+
+
+def check_call(source: object, dest: object, surplus: tuple[object, ...]) -> None:
+    """Raise TypeError for too few arguments or too many.
+
+    zarr-python declares the copying functions as `(*args, **kwargs)`, so any call must bind to ours too.
+    """
+    if source is ... or dest is ...:
+        raise TypeError("A copy needs a source and a dest.")
+    if surplus:
+        raise TypeError(f"Too many positional arguments. Pass {surplus[0]!r:.50} by keyword.")
 
 
 def check_choice(if_exists: str, choices: tuple[str, ...]) -> str:

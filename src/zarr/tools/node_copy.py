@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from zarr.abc.spec import parse_array_config
 from zarr.buffer import cpu
 from zarr.errors import CopyError
-from zarr.metadata import GroupMetadata
+from zarr.metadata import ArrayMetadata, GroupMetadata
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.consolidated import consolidate, update_consolidated
 from zarr.nodes.creation import Creation, choose_format
 from zarr.nodes.enclosing import check_outside_arrays
-from zarr.nodes.paths import NODE_JOB, RECORD, check_new_path, parents
+from zarr.nodes.paths import NODE_JOB, RECORD, check_new_path, local_folder, parents
 from zarr.nodes.removal import check_removable, holds_node
 from zarr.nodes.stored import Files, change_attributes, check_format, read_array_metadata, read_metadata
+from zarr.runtime.concurrent import concurrency
 from zarr.storage.path import StorePath
 from zarr.tools.array_copy import ArrayCopy, clear, kind_at
 from zarr.tools.job import Record
 from zarr.tools.listing import StoredArray, digest
 from zarr.tools.locations import check_apart, takes_any_key
 from zarr.tools.log import Counts, check_choice
-from zarr.tools.sources import Source, SourceGroup
+from zarr.tools.named_chunks import by_name, check_names
+from zarr.tools.side_by_side import LANES, side_by_side
+from zarr.tools.sources import ArrayLike, Source, SourceGroup, dimension_names_of
 from zarr.tools.stream import Runner
 from zarr.tools.target import target_metadata
 from zarr.tools.transfer import write_documents
 from zarr.types import ZarrFormat
+
+# A larger array keeps the cores and the network busy by itself.
+_LARGEST_SMALL_ARRAY = 4 << 20
 
 
 @dataclasses.dataclass
@@ -66,16 +73,27 @@ class NodeCopy:
         changes = dict(options.changes)
         self._format = _choose_format(source, place, changes.pop("zarr_format", None))
         keep_empty = parse_array_config(changes.pop("config", None)).write_empty_chunks
-        self._arrays: dict[str, ArrayCopy] = {}
+        arrays = {p: m for p, m in self._sources.items() if not isinstance(m, SourceGroup)}
+        if by_name(changes):
+            check_names(changes, [name for array in arrays.values() for name in dimension_names_of(array)])
         self._attributes: dict[str, dict[str, Any]] = {}
         for path, member in self._sources.items():
             check_new_path((place / path).path)
             if isinstance(member, SourceGroup):
                 self._attributes[path] = {} if options.without_attrs else member.attributes
-            else:
-                metadata = target_metadata(member, self._format, changes, not options.without_attrs)
-                dest = StoredArray(metadata, place / path, keep_empty)
-                self._arrays[path] = ArrayCopy(member, dest, options.runner, options.temp_store)
+        dests = {
+            p: StoredArray(self._target(p, a, changes), place / p, keep_empty) for p, a in arrays.items()
+        }
+
+        def plan(path: str) -> ArrayCopy:
+            array = arrays[path]
+            copy = ArrayCopy(array, dests[path], options.runner, options.temp_store)
+            # Only on disk can a link lead a member out of its group, which has been checked.
+            if not path or isinstance(array, ArrayLike) or local_folder(array.place) is not None:
+                copy.check_apart(place / path)
+            return copy
+
+        self._arrays = dict(zip(arrays, side_by_side(plan, arrays)))
         self._parents = self._check_parents()
         self._record = Record(place)
         jobs = [copy.job for copy in self._arrays.values()]
@@ -86,10 +104,27 @@ class NodeCopy:
         }
         # What happens at each path: create, replace, resume, merge, skip, or done for nothing more.
         self._actions: dict[str, str] = {}
-        for path in self._sources:
-            above = {self._actions.get(parent) for parent in parents(path)}
-            if "skip" not in above:
-                self._actions[path] = "create" if "replace" in above else self._decide(path)
+        # The paths at and below which nothing will be stored when the copy starts.
+        self._vacant: set[str] = set()
+        for level in _levels(self._sources):
+            level = [
+                path for path in level if not path or self._actions.get(parents(path)[-1], "skip") != "skip"
+            ]
+            self._actions |= zip(level, side_by_side(self._decide, level))
+        self._actions = {path: self._actions[path] for path in self._sources if path in self._actions}
+
+    def _target(self, path: str, array: StoredArray | ArrayLike, changes: Mapping[str, Any]) -> ArrayMetadata:
+        try:
+            return target_metadata(array, self._format, changes, not self._options.without_attrs)
+        except ValueError as error:
+            if not path:
+                raise
+            by_axis = any(isinstance(changes.get(field), tuple | list) for field in ("chunks", "shards"))
+            hint = (
+                " One shape must suit every array of a hierarchy. Give lengths by the names of dimensions, "
+                "as in chunks={'time': -1} or --chunks time=-1, or copy the arrays one by one."
+            )
+            raise ValueError(f"The array {path!r} cannot be copied so: {error}{hint * by_axis}") from error
 
     def _check_parents(self) -> Creation | None:
         if not self._place.path:
@@ -102,6 +137,15 @@ class NodeCopy:
         return creation
 
     def _decide(self, path: str) -> str:
+        if not self._vacant.isdisjoint(parents(path)):
+            return "create"
+        action, place = self._decide_by_what_is_there(path), self._place / path
+        is_new_group = action == "create" and path in self._attributes and place.store.supports_listing
+        if action == "replace" or (is_new_group and place.run(place.is_empty())):
+            self._vacant.add(path)
+        return action
+
+    def _decide_by_what_is_there(self, path: str) -> str:
         place, copy, if_exists = self._place / path, self._arrays.get(path), self._options.if_exists
         if copy is not None and copy.resumes:
             return "resume"
@@ -159,35 +203,55 @@ class NodeCopy:
         place, actions = self._place, self._actions
         if actions[""] == "skip":
             return
-        for path in actions:
-            if actions[path] == "replace":
-                clear(place / path)
-        if self._parents is not None:
-            place.run(self._parents.write(parents_only=True))
-        groups = [path for path in self._attributes if actions.get(path, "skip") != "skip"]
-        if groups:
-            self._record.save(**self._identity, skipped=[path for path in actions if actions[path] == "skip"])
-        if not takes_any_key(place):
-            self._write_groups(groups)
+        runner = self._options.runner
         waiting = {p: c for p, c in self._arrays.items() if actions.get(p) in ("create", "replace", "resume")}
-        with self._options.runner.showing(sum(copy.job.nbytes for copy in waiting.values()), label):
-            for path, copy in waiting.items():
-                copy.run(resume=actions[path] == "resume")
+        new = [copy for path, copy in waiting.items() if actions[path] != "resume"]
+        groups = [path for path in self._attributes if actions.get(path, "skip") != "skip"]
+        total = sum(copy.job.nbytes for copy in waiting.values()) + sum(copy.check.nbytes for copy in new)
+        with runner.showing(total, label):
+            runner.try_reaching(place)
+            for copy in new:
+                copy.rehearse()
+            side_by_side(clear, [place / path for path in actions if actions[path] == "replace"])
+            if self._parents is not None:
+                place.run(self._parents.write(parents_only=True))
+            if groups:
+                self._record.save(**self._identity, skipped=[p for p in actions if actions[p] == "skip"])
+            if not takes_any_key(place):
+                self._write_groups(_levels(groups))
+            self._copy_arrays(waiting)
         if takes_any_key(place):
-            self._write_groups(groups[::-1])
+            self._write_groups(_levels(groups)[::-1])
             if groups:
                 self._consolidate()
                 self._record.remove()
             place.run(update_consolidated(place, zarr_format=self._format, members=True))
 
-    def _write_groups(self, paths: list[str]) -> None:
-        for path in paths:
-            place, attributes = self._place / path, self._attributes[path]
-            metadata = GroupMetadata(attributes, self._format)
-            if self._actions[path] != "merge":
-                write_documents(place, metadata.to_buffer_dict(cpu.buffer_prototype))
-            elif attributes:
-                place.run(change_attributes(place, metadata, lambda old, new=attributes: old | new))  # type: ignore[misc]
+    def _copy_arrays(self, copies: Mapping[str, ArrayCopy]) -> None:
+        """Small arrays go side by side, and together take the memory and the requests of one large one."""
+
+        def run(path: str) -> None:
+            copies[path].run(resume=self._actions[path] == "resume")
+
+        most = min(self._options.runner.max_mem // (3 * LANES), _LARGEST_SMALL_ARRAY)
+        small = {path: size[1] for path, copy in copies.items() if (size := copy.size)[0] <= most}
+        lanes = concurrency() * len(small) // max(sum(small.values()), 1)
+        side_by_side(run, small, min(max(lanes, 1), LANES))
+        for path in copies:
+            if path not in small:
+                run(path)
+
+    def _write_groups(self, levels: list[list[str]]) -> None:
+        for level in levels:
+            side_by_side(self._write_group, level)
+
+    def _write_group(self, path: str) -> None:
+        place, attributes = self._place / path, self._attributes[path]
+        metadata = GroupMetadata(attributes, self._format)
+        if self._actions[path] != "merge":
+            write_documents(place, metadata.to_buffer_dict(cpu.buffer_prototype))
+        elif attributes:
+            place.run(change_attributes(place, metadata, lambda old: old | attributes))
 
     def _consolidate(self) -> None:
         """A new group is consolidated if its source is. One that was there stays as it was."""
@@ -197,6 +261,14 @@ class NodeCopy:
             like = place.run(read_metadata(place, self._format))
         if getattr(like, "consolidated_metadata", None) is not None:
             place.run(consolidate(place, self._format))
+
+
+def _levels(paths: Iterable[str]) -> list[list[str]]:
+    """The paths by their depth, from the top down."""
+    levels = collections.defaultdict(list)
+    for path in paths:
+        levels[len(parents(path))].append(path)
+    return [levels[depth] for depth in sorted(levels)]
 
 
 def _choose_format(source: Source, place: StorePath, asked: ZarrFormat | None) -> ZarrFormat:

@@ -11,7 +11,7 @@ from zarr.display.text import printable
 class Problem(NamedTuple):
     """One finding. `key` is the key in the store, and `chunk` the place of an inner chunk in its shard."""
 
-    kind: Literal["chunk", "metadata", "consolidated", "unfinished", "stray"]
+    kind: Literal["chunk", "metadata", "consolidated", "unfinished", "absent", "differs", "stray"]
     key: str
     message: str
     chunk: tuple[int, ...] | None = None
@@ -27,11 +27,12 @@ class Report:
 
     Attributes:
         problems: Each damaged chunk, bad metadata file, stale consolidated entry, unfinished copy and
-            stray key.
+            stray key; and if that was asked, each array that lacks chunks or differs from its source.
         limits: What could not be checked, and why.
         arrays: The number of arrays checked.
         chunks: The number of stored chunks found, in shards or on their own.
         nbytes: Their stored size.
+        absent: The number of chunks that are not stored, and so read as the fill value.
     """
 
     problems: list[Problem] = dataclasses.field(default_factory=list)
@@ -39,6 +40,7 @@ class Report:
     arrays: int = 0
     chunks: int = 0
     nbytes: int = 0
+    absent: int = 0
 
     @property
     def damage(self) -> list[Problem]:
@@ -57,7 +59,8 @@ class Report:
         damaged = len(self.damage)
         summary = (
             f"{'ok' if self.ok else 'DAMAGED'}: arrays {self.arrays:,}, chunks {self.chunks:,}, "
-            f"bytes {self.nbytes:,}, faults {damaged:,}, stray keys {len(self.problems) - damaged:,}"
+            f"absent {self.absent:,}, bytes {self.nbytes:,}, faults {damaged:,}, "
+            f"stray keys {len(self.problems) - damaged:,}"
         )
         lines = [*self.problems, *(f"limit: {limit}" for limit in self.limits), summary]
         return "\n".join(map(printable, lines))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import operator
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -12,19 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.store import Store
+from zarr.display.tree import dimension_names
 from zarr.metadata import GroupMetadata
-from zarr.metadata.documents import plain_json
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.members import find_members
-from zarr.nodes.paths import join
 from zarr.nodes.sources import as_source, layout_of, places_read_by
 from zarr.storage.path import StorePath
+from zarr.tools import hdf5
 from zarr.tools.listing import StoredArray, digest, lists_node
 from zarr.tools.locations import node_at
+from zarr.tools.variables import MISSING, Variable
 from zarr.types import Shape
-
-# HDF5's dimension scales, which refer to other datasets.
-_HDF5_REFERENCES = ("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS")
 
 
 class ArrayLike:
@@ -34,7 +34,7 @@ class ArrayLike:
         self.data = self._original = as_source(data)
         if self.data.shape is None:
             raise ValueError(f"{data} has no shape, so it cannot be copied.")
-        self.shape: Shape = tuple(self.data.shape)
+        self.shape: Shape = hdf5.netcdf_shape(data) if hdf5.is_netcdf(data) else tuple(self.data.shape)
         self.dtype = self.data.dtype
         self.chunks: Shape | None = layout_of(data, None).get("chunks")
         if self.dtype.kind == "O":
@@ -45,18 +45,51 @@ class ArrayLike:
 
     def read(self, starts: Shape, stops: Shape) -> NDArray[Any]:
         """The values between two corners."""
-        return np.asarray(self.data[tuple(map(slice, starts, stops))])
+        values = np.asarray(self.data[tuple(map(slice, starts, stops))])
+        if values.shape == (shape := tuple(map(operator.sub, stops, starts))):
+            return values
+        padded = np.full(shape, "" if self.dtype is str else self._original.fillvalue, values.dtype)
+        padded[tuple(map(slice, values.shape))] = values
+        return padded
+
+    @property
+    def native_dtype(self) -> np.dtype[Any]:
+        """The type of what `read` gives."""
+        dtype: np.dtype[Any] = self._original.dtype
+        return dtype
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The attributes, as JSON."""
+        return hdf5.attributes_of(self._original)
+
+    @functools.cached_property
+    def names(self) -> list[str | None]:
+        """The name of each axis, or None: xarray's dimensions, or HDF5's labels, or those of its scales."""
+        data = self._original
+        labels = [str(getattr(axis, "label", axis)) or None for axis in getattr(data, "dims", ())]
+        if not any(labels) and (scales := hdf5.scales_of(data)):
+            return [scale.name.rpartition("/")[2] for scale in scales]
+        return labels or [None] * len(self.shape)
+
+    @property
+    def variable(self) -> Variable | None:
+        """What it is in a dataset, if its axes all have names."""
+        if None in self.names or not (self.shape or hdf5.is_netcdf(self._original)):
+            return None
+        missing = getattr(self._original, "attrs", {}).get(MISSING)
+        missing = None if missing is None else np.ravel(missing)[0]
+        return Variable(list(filter(None, self.names)), missing)
 
     def description(self, with_attributes: bool) -> dict[str, Any]:
         """The arguments of `new_array_metadata` that say what the values are and mean."""
         data = self._original
-        labels = [getattr(axis, "label", axis) for axis in getattr(data, "dims", ())]
         known = {
             "shape": self.shape,
             "dtype": self.dtype,
             "chunks": self.chunks or "auto",
-            "attributes": attributes_of(data) if with_attributes else {},
-            "dimension_names": [str(label) or None for label in labels] if any(labels) else None,
+            "attributes": self.attributes if with_attributes else {},
+            "dimension_names": self.names if any(self.names) else None,
         }
         if data.dtype.kind in "biufc" and (fill_value := getattr(data, "fillvalue", None)) is not None:
             known["fill_value"] = fill_value
@@ -99,12 +132,12 @@ class SourceGroup:
     @property
     def attributes(self) -> dict[str, Any]:
         """The attributes, as JSON."""
-        return attributes_of(self.group) if self.place is None else dict(self.group.attributes)
+        return hdf5.attributes_of(self.group) if self.place is None else dict(self.group.attributes)
 
     def members(self, deep: bool) -> dict[str, Source]:
         """The members by relative path, each group before its own."""
         if self.place is None:
-            return dict(_hdf5_members(self.group, "", deep, ()))
+            return {path: open_source(member) for path, member in hdf5.members_of(self.group, deep)}
         # Consolidated metadata may be out of date, and a copy made from it would silently lack rows.
         listable = lists_node(self.place, self.group)
         group = dataclasses.replace(self.group, consolidated_metadata=None) if listable else self.group
@@ -132,42 +165,9 @@ def _zarr_source(place: StorePath, metadata: Any) -> Source:
     return SourceGroup(metadata, place) if is_group else StoredArray(metadata, place)
 
 
-def _hdf5_members(
-    group: Any, folder: str, deep: bool, above: tuple[Any, ...]
-) -> Iterator[tuple[str, Source]]:
-    if group in above:
-        raise ValueError(f"The HDF5 group {group.name!r} contains itself. Copy its members one by one.")
-    for name in sorted(group):
-        member, path = group[name], join(folder, name)
-        if hasattr(member, "visititems"):
-            yield path, SourceGroup(member)
-            if deep:
-                yield from _hdf5_members(member, path, deep, (*above, group))
-        elif hasattr(member, "shape"):
-            yield path, ArrayLike(member)
-
-
-def attributes_of(data: Any) -> dict[str, Any]:
-    """The `attrs` of an array-like or a group, as JSON. Raises TypeError for one that JSON cannot hold."""
-    attributes, stored = {}, getattr(data, "attrs", {})
-    for name in stored:
-        if name not in _HDF5_REFERENCES:
-            try:
-                attributes[name] = plain_json(_as_text(stored[name]))
-            except (TypeError, UnicodeDecodeError) as error:
-                raise TypeError(
-                    f"The attribute {name!r} of {data} cannot be copied: {error} Or pass without_attrs=True."
-                ) from error
-    return attributes
-
-
-def _as_text(value: Any) -> Any:
-    """HDF5 keeps most text as bytes."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "SO":
-        value = value.tolist()
-    if isinstance(value, list):
-        return [_as_text(item) for item in value]
-    return value.decode() if isinstance(value, bytes) else value
+def dimension_names_of(source: StoredArray | ArrayLike) -> list[str | None]:
+    """The name of each axis, or None."""
+    return source.names if isinstance(source, ArrayLike) else dimension_names(source.metadata)
 
 
 def as_array(source: StoredArray) -> AsyncArray[Any]:

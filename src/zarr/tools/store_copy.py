@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Never, TypeAlias
 
 from zarr.errors import CopyError
 from zarr.metadata.documents import ZMETADATA
@@ -14,7 +14,7 @@ from zarr.storage.path import StorePath
 from zarr.tools.job import Job
 from zarr.tools.listing import digest, list_place
 from zarr.tools.locations import address, check_apart, place_of, takes_any_key, writing_to
-from zarr.tools.log import Counts, check_choice, conclude, logging_to
+from zarr.tools.log import Counts, check_call, check_choice, conclude, logging_to
 from zarr.tools.stream import DEFAULT_MAX_MEM, Runner, Stage
 from zarr.tools.transfer import Keys
 
@@ -24,8 +24,8 @@ _OPENING_FILES = NODE_FILES | {ZMETADATA}
 
 
 def copy_store(
-    source: Any,
-    dest: Any,
+    source: Any = ...,
+    dest: Any = ...,
     source_path: str = "",
     dest_path: str = "",
     excludes: Patterns = None,
@@ -34,7 +34,7 @@ def copy_store(
     if_exists: str = "raise",
     dry_run: bool = False,
     log: Any = None,
-    *,
+    *surplus: Never,
     max_mem: int | str = DEFAULT_MAX_MEM,
     executor: Any = None,
     progress: bool | None = None,
@@ -53,6 +53,7 @@ def copy_store(
         if_exists: For a key that is in the way: "raise", "replace" or "skip".
         dry_run: Check and log, but write nothing.
         log: As for `copy`, with a line for each key.
+        *surplus: Must be empty. The other arguments go by keyword.
         max_mem: As for `copy`.
         executor: As for `copy`.
         progress: As for `copy`.
@@ -65,6 +66,7 @@ def copy_store(
         CopyError: A key is in the way, or the source is an unfinished copy. Nothing was changed.
         ValueError: The two overlap, the source cannot be listed, or an argument is invalid.
     """
+    check_call(source, dest, surplus)
     check_choice(if_exists, ("raise", "replace", "skip"))
     runner, origin = Runner(max_mem, executor, progress), place_of(source, "r") / source_path
     with writing_to(dest, storage_options) as root:
@@ -78,6 +80,7 @@ def copy_store(
                 f"{origin / unfinished[0]} marks an unfinished copy. Finish or remove that first."
             )
         wanted = _select(listing.sizes, origin.path, excludes, includes, flags)
+        listing._replace(dangling=listing.dangling.intersection(wanted)).check_links(origin)
         present = _present(place, wanted)
         sizes = {n: listing.sizes[n] for n in wanted if not (if_exists == "skip" and n in present)}
         stages = _stages(origin, place, sizes, runner.max_mem)
@@ -93,6 +96,7 @@ def copy_store(
                 verb = "copy" if name in sizes else "skip"
                 say(f"{verb} {join(origin.path, name)} -> {join(place.path, name)}")
             if not dry_run:
+                runner.try_reaching(place)
                 if not resume and job.record.is_kept:
                     # Under its old metadata, a mixture of old and new chunks would open as an array.
                     old = [join(place.path, name) for name in present if name in sizes and _turn(name)]

@@ -10,6 +10,7 @@ import concurrent.futures as futures
 import contextlib
 import re
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from zarr.display.progress import Progress
@@ -17,12 +18,14 @@ from zarr.errors import CopyError
 from zarr.runtime import pool
 from zarr.runtime.cancel import checkpoint
 from zarr.storage.path import StorePath
-from zarr.tools.locations import is_private
+from zarr.tools.locations import is_private, probe_key, takes_any_key
 
 Task: TypeAlias = Callable[[], Any]
 Results: TypeAlias = Generator[tuple[int, Any], None, None]
 
 DEFAULT_MAX_MEM = "1GiB"
+# Tasks that carry their values wait in this process, so there are few.
+LOADED_TASKS = 4
 _KEYS_PER_TASK = 1000
 _SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?")
 
@@ -81,11 +84,21 @@ class Runner:
         return self._executor is not None and not isinstance(self._executor, futures.ThreadPoolExecutor)
 
     def check_reaches(self, place: StorePath) -> None:
-        """Raise ValueError if what tasks write to a place would be lost."""
-        if self.leaves_process and is_private(place):
-            raise ValueError(
-                f"Other processes cannot write to {place}. Leave the executor out, or use a folder or a URL."
-            )
+        """Raise ValueError if a place is not of a kind that tasks can write to. Changes nothing."""
+        can_be_tried = place.store.supports_deletes and takes_any_key(place)
+        if self.leaves_process and (is_private(place) or not can_be_tried):
+            raise _out_of_reach(place)
+
+    def try_reaching(self, place: StorePath) -> None:
+        """Raise ValueError unless what a task writes to a place can be seen here.
+
+        No class tells that: a worker gets a copy of the store, which may keep what is written to itself.
+        """
+        if self.leaves_process:
+            with probe_key(place) as key:
+                list(self.run(Stage(1, lambda _: partial(_write_mark, key))))
+                if not key.run(key.exists()):
+                    raise _out_of_reach(place)
 
     def showing(self, total: int, label: str) -> Progress:
         """The bar, to be entered, for the stages that follow."""
@@ -126,7 +139,7 @@ class Runner:
         try:
             while True:
                 while len(running) < stage.window and (number := next(numbers, None)) is not None:
-                    running[self._executor.submit(_Errand(stage.make(number), landmarks))] = number
+                    running[self._executor.submit(_SubmittedTask(stage.make(number), landmarks))] = number
                 if not running:
                     return
                 checkpoint()
@@ -139,7 +152,17 @@ class Runner:
                 futures.wait([future for future in running if not future.cancel()])
 
 
-class _Errand:
+def _out_of_reach(place: StorePath) -> ValueError:
+    return ValueError(
+        f"Other processes cannot write to {place}. Leave the executor out, or use a folder or a URL."
+    )
+
+
+def _write_mark(key: StorePath) -> None:
+    key.run(key.set_bytes(b"{}"))
+
+
+class _SubmittedTask:
     """A task on its way to a worker. It is opaque, so that no scheduler looks through its arguments."""
 
     def __init__(self, task: Task, landmarks: Sequence[StorePath]) -> None:

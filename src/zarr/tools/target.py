@@ -10,13 +10,16 @@ from typing import Any
 from zarr.codecs._v2 import V2Codec
 from zarr.metadata import ArrayMetadata, ArrayV2Metadata
 from zarr.metadata.chunk_keys import DefaultChunkKeyEncoding
+from zarr.metadata.chunking import choose_grid
 from zarr.metadata.creation import new_array_metadata
 from zarr.metadata.documents import plain_json
 from zarr.nodes.new_array import merge_compressor
 from zarr.nodes.sources import description_of, layout_of
-from zarr.tools.conversion import DIMENSIONS, convert_array_metadata, dimension_names_in
-from zarr.tools.listing import StoredArray
-from zarr.tools.sources import ArrayLike, as_array
+from zarr.tools.conversion import convert_array_metadata
+from zarr.tools.listing import StoredArray, item_size
+from zarr.tools.named_chunks import by_name, for_array
+from zarr.tools.sources import ArrayLike, as_array, dimension_names_of
+from zarr.tools.variables import DIMENSIONS, variable_of
 from zarr.types import ZarrFormat
 
 
@@ -24,6 +27,8 @@ def target_metadata(
     source: StoredArray | ArrayLike, zarr_format: ZarrFormat, changes: Mapping[str, Any], attributes: bool
 ) -> ArrayMetadata:
     """`changes` are arguments of `create_array`. Raises TypeError or ValueError, naming the bad one."""
+    if by_name(changes):
+        changes = _by_axis(source, changes)
     # Shards that suited the old chunks may not suit new ones, so they stay only on request.
     changes = {"shards": None, **changes} if not _is_keep(changes.get("chunks", "keep")) else changes
     changes = {name: value for name, value in changes.items() if not _is_keep(value)}
@@ -31,19 +36,41 @@ def target_metadata(
     if "shape" in changes:
         raise TypeError("A copy has the shape of its source. Leave shape out.")
     if isinstance(source, ArrayLike):
-        known = source.description(attributes)
+        known, variable = source.description(attributes), source.variable
     else:
         metadata = _in_format(source.metadata, zarr_format)
         metadata = metadata if attributes else metadata.update_attributes({})
         if metadata.zarr_format == zarr_format and not changes:
             return metadata
         known = _arguments_of(source._replace(metadata=metadata), zarr_format, changes)
+        respelled = metadata.zarr_format != zarr_format or "dtype" in changes
+        variable = variable_of(source.metadata) if respelled else None
     if "dtype" in changes:
         known.pop("fill_value", None)
-    arguments: dict[str, Any] = {**known, **changes, "zarr_format": zarr_format}
+    if variable is not None:
+        known["dimension_names"] = variable.names or None
+    if variable is not None and attributes:
+        known |= variable.arguments(_new(known | changes, zarr_format), zarr_format)
+    return _new(known | changes, zarr_format)
+
+
+def _new(arguments: dict[str, Any], zarr_format: ZarrFormat) -> ArrayMetadata:
+    arguments["zarr_format"] = zarr_format
     if zarr_format == 2 and (names := arguments.pop("dimension_names", None)) and None not in names:
-        arguments["attributes"] = {DIMENSIONS: plain_json(list(names)), **(arguments["attributes"] or {})}
+        arguments["attributes"] = {**(arguments["attributes"] or {}), DIMENSIONS: plain_json(list(names))}
     return new_array_metadata(**arguments)
+
+
+def _by_axis(source: StoredArray | ArrayLike, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The changes, with lengths that were given by name put in the order of the axes."""
+    if isinstance(source, ArrayLike):
+        shape, own = source.shape, source.chunks
+    else:
+        shape, own = source.metadata.shape, layout_of(as_array(source), None)["chunks"]
+    chunks: Any = changes.get("chunks", "keep")
+    chunks = own if "chunks" in by_name(changes) or _is_keep(chunks) else chunks
+    grid, _ = choose_grid(shape, item_size(source.native_dtype), chunks, None)
+    return for_array(changes, dimension_names_of(source), shape, getattr(grid, "chunk_shape", chunks))
 
 
 def _is_keep(value: object) -> bool:
@@ -63,8 +90,6 @@ def _in_format(metadata: ArrayMetadata, zarr_format: ZarrFormat) -> ArrayMetadat
 def _arguments_of(source: StoredArray, zarr_format: ZarrFormat, changes: Mapping[str, Any]) -> dict[str, Any]:
     array = as_array(source)
     known = description_of(array) | layout_of(array, zarr_format)
-    if source.metadata.zarr_format == 2 and zarr_format == 3:
-        known["dimension_names"] = dimension_names_in(source.metadata)
     if "dtype" in changes or ("chunks" in changes and _depends_on_chunks(known.get("serializer"))):
         known |= {"filters": "auto", "serializer": "auto"}
     if "codecs" in changes:

@@ -13,6 +13,7 @@ from zarr.abc.buffer import Buffer
 from zarr.abc.direct import DirectAccess
 from zarr.abc.store import as_folder
 from zarr.buffer import cpu
+from zarr.codecs.casts import check_fit
 from zarr.engine.values import prepare
 from zarr.errors import CopyError
 from zarr.indexing.region import box
@@ -76,9 +77,17 @@ def read_block(source: StoredArray, starts: Shape, stops: Shape) -> NDArray[Any]
     return values
 
 
+def check_block(read: Callable[[], NDArray[Any]], dest: StoredArray, starts: Shape, stops: Shape) -> None:
+    """Raise ValueError unless what `read` gives fits the array's type."""
+    try:
+        check_fit(read(), dest.native_dtype)
+    except ValueError as error:
+        raise ValueError(f"Nothing was copied to {dest.place}. {error}") from error
+
+
 def copy_block(read: Callable[[], NDArray[Any]], dest: StoredArray, starts: Shape, stops: Shape) -> None:
-    """Store what `read` gives between two corners, cast as by assignment."""
-    values = read()
+    """Store what `read` gives between two corners, if the values fit the array's type."""
+    check_fit(values := read(), dest.native_dtype)
     values = driver.run(prepare(values, values.shape, dest.metadata.dtype))
     dest.place.run(dest.engine().write(box(starts, stops), values, cpu.buffer_prototype))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Mapping
@@ -18,15 +19,20 @@ from zarr.nodes.stored import StoredNode, not_found, read_metadata
 from zarr.runtime.concurrent import for_each_concurrently
 from zarr.storage.path import StorePath
 from zarr.tools.chunk_checks import check_objects, has_checksum
+from zarr.tools.comparison import compare, disagreements
 from zarr.tools.listing import StoredArray, list_place
 from zarr.tools.locations import place_of
+from zarr.tools.misplaced import in_place_of_folders, is_spelled_otherwise
 from zarr.tools.report import Problem, Report
+from zarr.tools.sources import as_array, open_source
 from zarr.tools.stream import DEFAULT_MAX_MEM, Runner, Stage, runs_of
 
 
 def verify(
     node: Any,
     *,
+    source: Any = None,
+    require_all_chunks: bool = False,
     max_mem: int | str = DEFAULT_MAX_MEM,
     executor: Any = None,
     progress: bool | None = None,
@@ -36,6 +42,9 @@ def verify(
 
     Args:
         node: An array or a group; or a store, path or URL, which also serves if the node does not open.
+        source: What the node is a copy of, as for `copy`. All that it has must be there, with equal values,
+            dimension names and attributes. Chunks, codecs and the format may differ.
+        require_all_chunks: Whether a chunk that is not stored is a problem. It is counted in any case.
         max_mem: As for `copy`.
         executor: As for `copy`.
         progress: As for `copy`.
@@ -44,14 +53,32 @@ def verify(
     Raises:
         NodeNotFoundError: There is nothing of Zarr's there.
     """
-    runner, survey = Runner(max_mem, executor, progress), _Survey(place_of(node, "r", storage_options))
-    report, stages = survey.report, survey.chunk_stages(runner.max_mem)
-    with runner.showing(sum(stage.nbytes for stage, _ in stages), "verify"):
-        for stage, landmark in stages:
-            for _, part in sorted(runner.run(stage, landmarks=[landmark]), key=lambda result: result[0]):
+    runner, place = Runner(max_mem, executor, progress), place_of(node, "r", storage_options)
+    survey = _Survey(place)
+    report, arrays = survey.report, survey.chunk_stages(runner.max_mem)
+    comparisons: list[Stage] = []
+    if source is not None:
+        problems, comparisons = compare(open_source(source), place, survey.nodes(), runner.max_mem)
+        report.problems += problems
+
+    def results(stage: Stage, *landmarks: StorePath) -> list[Any]:
+        return [part for _, part in sorted(runner.run(stage, landmarks=landmarks), key=lambda pair: pair[0])]
+
+    with runner.showing(sum(stage.nbytes for stage in [*arrays.values(), *comparisons]), "verify"):
+        for path, stage in arrays.items():
+            array = survey.array(path)
+            absent = count = as_array(array).nchunks
+            for part in results(stage, array.place / node_file(array.metadata)):
                 report.problems += part.problems
                 report.chunks += part.chunks
                 report.nbytes += part.nbytes
+                absent -= part.covered
+            report.absent += absent
+            if require_all_chunks and absent:
+                reason = f"{absent:,} of its {count:,} chunks are not stored"
+                report.problems.append(Problem("absent", array.place.path, reason))
+        for stage in comparisons:
+            report.problems += itertools.chain.from_iterable(results(stage))
     return report
 
 
@@ -66,14 +93,51 @@ class _Survey:
         listing = list_place(place)
         self._listed = listing is not None and any(_name(k) in {*NODE_FILES, RECORD} for k in listing.sizes)
         self._sizes = listing.sizes if listing is not None and self._listed else self._guess_keys()
-        place.run(for_each_concurrently(self._read, [k for k in self._sizes if _name(k) in METADATA_FILES]))
+        self._dangling = frozenset() if listing is None else listing.dangling
+        for key in sorted(self._dangling):
+            self._note("metadata" if _name(key) in METADATA_FILES else "chunk", key, "it is a dangling link")
+        files = [key for key in self._sizes if _name(key) in METADATA_FILES and key not in self._dangling]
+        place.run(for_each_concurrently(self._read, files))
         for key in sorted(self._documents):
             if _name(key) in NODE_FILES:
                 self._parse(key)
-        for (folder, _), metadata in self._nodes.items():
+        self._misplaced = self._drop_nodes_in_arrays()
+        for (folder, zarr_format), metadata in self._nodes.items():
             if isinstance(metadata, GroupMetadata):
                 self._check_consolidated(folder, metadata)
+            if (
+                zarr_format == 3
+                and (old := self._nodes.get((folder, 2)))
+                and (fields := disagreements(old, metadata))
+            ):
+                self._note(
+                    "metadata",
+                    join(folder, ZARR_JSON),
+                    f"it and {node_file(old)} disagree on {', '.join(fields)}",
+                )
         self._others = self._sort_keys()
+
+    def nodes(self) -> dict[str, NodeMetadata]:
+        """The nodes that a reader sees, by path. Format 3 wins."""
+        return {folder: self._nodes[folder, zarr_format] for folder, zarr_format in sorted(self._nodes)}
+
+    def array(self, folder: str) -> StoredArray:
+        """The array that a reader sees at a path."""
+        metadata: Any = self._nodes.get((folder, 3)) or self._nodes[folder, 2]
+        return StoredArray(metadata, self._place / folder)
+
+    def _drop_nodes_in_arrays(self) -> set[str]:
+        """Report and forget the metadata files among an array's chunks, so that those are still checked."""
+        arrays = {path for path, node in self.nodes().items() if not isinstance(node, GroupMetadata)}
+        files = [key for key in self._sizes if _name(key) in METADATA_FILES] if self._listed else []
+        inside = [key for key in files if not arrays.isdisjoint(parents(key)[:-1])]
+        for key in inside:
+            if _name(key) in NODE_FILES:
+                self._note(
+                    "metadata", key, "it makes a node among an array's chunks. Delete this file alone."
+                )
+                self._nodes.pop((parents(key)[-1], 3 if _name(key) == ZARR_JSON else 2), None)
+        return set(inside)
 
     def _note(self, kind: Any, name: str, message: object) -> None:
         self.report.problems.append(Problem(kind, join(self._place.path, name), str(message)))
@@ -99,10 +163,10 @@ class _Survey:
                 self._documents[key] = parse_document(data, _name(key))
         except ValueError as error:
             self._note("metadata", key, error)
-        except PermissionError:
-            # Some servers answer so for a key that is absent.
-            if self._listed:
-                raise
+        except OSError as error:
+            # Some servers deny a key that is absent.
+            if self._listed or not isinstance(error, PermissionError):
+                self._note("metadata", key, f"it cannot be read: {error}")
 
     def _parse(self, key: str) -> None:
         folder, _, file = key.rpartition("/")
@@ -149,9 +213,10 @@ class _Survey:
 
     def _sort_keys(self) -> dict[str, list[str]]:
         """The keys that are not metadata, relative to the nearest node or unfinished copy above them."""
-        folders = {key.rpartition("/")[0] for key in self._sizes if _name(key) in {*NODE_FILES, RECORD}}
+        keys = [key for key in self._sizes if key not in self._misplaced] if self._listed else []
+        folders = {key.rpartition("/")[0] for key in keys if _name(key) in {*NODE_FILES, RECORD}}
         owned = defaultdict(list)
-        for key in self._sizes if self._listed else ():
+        for key in keys:
             folder = key.rpartition("/")[0]
             if _name(key) == RECORD:
                 self._note("unfinished", key, "a copy to here did not finish. Repeat it.")
@@ -161,9 +226,9 @@ class _Survey:
                 owned[folder].append(key[len(folder) + bool(folder) :])
         return owned
 
-    def chunk_stages(self, max_mem: int) -> list[tuple[Stage, StorePath]]:
-        """The work for each array, with its metadata's key. Notes the keys that belong to no array."""
-        stages = []
+    def chunk_stages(self, max_mem: int) -> dict[str, Stage]:
+        """The work for each array, by its path. Notes the keys that belong to no array."""
+        stages = {}
         for folder in sorted({*self._others, *(folder for folder, _ in self._nodes)}):
             names = self._others.get(folder, [])
             metadata = self._nodes.get((folder, 3)) or self._nodes.get((folder, 2))
@@ -172,11 +237,11 @@ class _Survey:
                     f"/{join(self._place.path, folder)} does not open: its data is unchecked."
                 )
             elif metadata is None or isinstance(metadata, GroupMetadata):
-                for name in names:
-                    self._note("stray", join(folder, name), "it belongs to no array")
+                for key in (join(folder, name) for name in names):
+                    if key not in self._dangling:
+                        self._note("stray", key, "it belongs to no array")
             else:
-                stage = self._array_stage(folder, metadata, names, max_mem)
-                stages.append((stage, self._place / folder / node_file(metadata)))
+                stages[folder] = self._array_stage(folder, metadata, names, max_mem)
         return stages
 
     def _array_stage(self, folder: str, metadata: ArrayMetadata, names: list[str], max_mem: int) -> Stage:
@@ -186,14 +251,26 @@ class _Survey:
             self.report.limits.append(f"/{array.place.path} has no checksums: a changed value may go unseen.")
         if self._listed:
             places = array.objects(names)
-            for name in names:
-                if name not in places:
+            others = [
+                name for name in names if name not in places and join(folder, name) not in self._dangling
+            ]
+            hiding = in_place_of_folders(metadata, others, places)
+            for name in others:
+                if name in hiding:
+                    self._note("chunk", join(folder, name), "it is a file where a folder of chunks belongs")
+                elif is_spelled_otherwise(metadata, name):
+                    reason = (
+                        "no reader finds this chunk: the metadata declares another separator or key encoding"
+                    )
+                    self._note("chunk", join(folder, name), reason)
+                else:
                     self._note("stray", join(folder, name), "it is no chunk of the array, or lies outside it")
         else:
             places = {metadata.encode_chunk_key(p): p for p in iter_grid(metadata.grid.grid_shape)}
         objects = [
             (join(array.place.path, name), place, self._sizes.get(join(folder, name), 0))
             for name, place in places.items()
+            if join(folder, name) not in self._dangling
         ]
         guess = array.object_bytes
         runs, total = runs_of([size or guess for _, _, size in objects], max_mem)

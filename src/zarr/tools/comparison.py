@@ -1,0 +1,184 @@
+"""The part of `verify` that compares: a copy with its source, and a node's metadata in the two formats."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zarr.codecs.casts import same_values
+from zarr.errors import CorruptChunkError
+from zarr.metadata import ArrayMetadata, ArrayV2Metadata, ArrayV3Metadata, GroupMetadata
+from zarr.metadata.documents import plain_json
+from zarr.metadata.group import NodeMetadata
+from zarr.storage.path import StorePath
+from zarr.tools.blocks import Blocks, plan_passes
+from zarr.tools.conversion import convert_array_metadata
+from zarr.tools.listing import StoredArray, item_size
+from zarr.tools.report import Problem
+from zarr.tools.sources import ArrayLike, Source, SourceGroup, dimension_names_of
+from zarr.tools.stream import LOADED_TASKS, Stage, Task
+from zarr.tools.target import same_fill
+from zarr.tools.transfer import read_block
+from zarr.tools.variables import variable_of, without_conventions
+from zarr.types import Shape
+
+
+def differing_attributes(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """The names of the attributes that differ, apart from those that each format spells in its own way."""
+    one, other = (
+        {name: json.dumps(value, sort_keys=True, default=plain_json) for name, value in attributes.items()}
+        for attributes in map(without_conventions, (first, second))
+    )
+    return sorted(name for name in one | other if one.get(name) != other.get(name))
+
+
+def disagreements(old: NodeMetadata, new: NodeMetadata) -> list[str]:
+    """What readers of format 2 and of format 3 see differently in a node that has the metadata of both."""
+    if isinstance(old, ArrayV2Metadata) and isinstance(new, ArrayV3Metadata):
+        fields = ["the fill value"] * (not same_fill(old, new))
+        with contextlib.suppress(ValueError):
+            old = convert_array_metadata(old) if old.separator_declared else _with_keys_of(old, new)
+        one, other = _storage_of(old), _storage_of(new)
+        fields += [field for field in one if one[field] != other[field]]
+    elif isinstance(old, GroupMetadata) and isinstance(new, GroupMetadata):
+        fields = []
+    else:
+        return ["whether this is an array"]
+    return fields + [f"the attribute {n!r}" for n in differing_attributes(old.attributes, new.attributes)]
+
+
+def _with_keys_of(old: ArrayV2Metadata, new: ArrayV3Metadata) -> ArrayV3Metadata:
+    return dataclasses.replace(convert_array_metadata(old), chunk_key_encoding=new.chunk_key_encoding)
+
+
+def _storage_of(metadata: Any) -> dict[str, Any]:
+    """What decides the values that are read. A compressor's options do not, and writers differ in them."""
+    codecs = [codec.to_dict() for codec in getattr(metadata, "codecs", ())]
+    names = [codec["name"].removeprefix("numcodecs.") for codec in codecs]
+    dtype = metadata.dtype.to_native_dtype()
+    return {
+        "the shape": metadata.shape,
+        "the chunks": metadata.chunk_grid.largest_chunk if metadata.zarr_format == 3 else metadata.chunks,
+        "the data type": dtype if dtype.hasobject else dtype.newbyteorder("="),
+        "the chunk keys": metadata.encode_chunk_key((0,) * metadata.ndim),
+        "the codecs": [
+            (
+                name,
+                codec.get("configuration")
+                if name == "transpose" or (name == "bytes" and dtype.itemsize > 1)
+                else None,
+            )
+            for name, codec in zip(names, codecs)
+        ],
+    }
+
+
+def compare(
+    source: Source, place: StorePath, nodes: Mapping[str, NodeMetadata], max_mem: int
+) -> tuple[list[Problem], list[Stage]]:
+    """How the metadata of `nodes`, by path below a place, differs, and the work that compares the values."""
+    problems, stages = [], []
+    members = source.members(deep=True) if isinstance(source, SourceGroup) else {}
+    for path, original in {"": source, **members}.items():
+        copy, reasons = nodes.get(path), []
+        if copy is None or isinstance(copy, GroupMetadata) != isinstance(original, SourceGroup):
+            reasons.append(
+                f"the source has {'a group' if isinstance(original, SourceGroup) else 'an array'} here"
+            )
+        elif isinstance(original, SourceGroup) or isinstance(copy, GroupMetadata):
+            reasons += [
+                f"the attribute {n!r} differs"
+                for n in differing_attributes(_attributes(original), copy.attributes)
+            ]
+        else:
+            array = StoredArray(copy, place / path)
+            reasons += _differences(original, array)
+            if _shape(original) == copy.shape:
+                stages.append(_value_stage(original, array, max_mem))
+        problems += [Problem("differs", (place / path).path, reason) for reason in reasons]
+    return problems, stages
+
+
+def _attributes(source: Source) -> Mapping[str, Any]:
+    return source.metadata.attributes if isinstance(source, StoredArray) else source.attributes
+
+
+def _shape(source: StoredArray | ArrayLike) -> Shape:
+    return source.metadata.shape if isinstance(source, StoredArray) else source.shape
+
+
+def _differences(source: StoredArray | ArrayLike, copy: StoredArray) -> list[str]:
+    metadata = copy.metadata
+    variable = variable_of(source.metadata) if isinstance(source, StoredArray) else source.variable
+    reasons = []
+    if _shape(source) != metadata.shape:
+        reasons.append(f"its shape is {metadata.shape}, and that of the source {_shape(source)}")
+    expected, stored = _attributes(source), metadata.attributes
+    if variable is not None:
+        if dimension_names_of(copy) != variable.names:
+            reasons.append(f"the source has the dimensions {variable.names}")
+        elif isinstance(variable.missing, str):
+            expected, stored = ({"missing_value": variable.missing, **each} for each in (expected, stored))
+        elif not _same_missing(variable.missing, getattr(variable_of(metadata), "missing", None)):
+            reasons.append(f"missing data is marked by {variable.missing} in the source")
+    return reasons + [f"the attribute {name!r} differs" for name in differing_attributes(expected, stored)]
+
+
+def _same_missing(first: Any, second: Any) -> bool:
+    # NaN is missing whether or not that is stated.
+    first, second = (None if value is None or value != value else value for value in (first, second))
+    return first is second if first is None or second is None else bool(first == second)
+
+
+def _value_stage(source: StoredArray | ArrayLike, copy: StoredArray, max_mem: int) -> Stage:
+    metadata: ArrayMetadata = copy.metadata
+    size, stored = item_size(metadata.dtype.to_native_dtype()), None
+    if isinstance(source, StoredArray):
+        unit, listings = source.decoded_shape, [(array, array.listing()) for array in (source, copy)]
+        if same_fill(source.metadata, metadata) and all(listing for _, listing in listings):
+            stored = [
+                (a.metadata.grid, a.objects(listing.sizes).values()) for a, listing in listings if listing
+            ]
+    else:
+        unit = source.chunks or (1,) * metadata.ndim
+    block = plan_passes(metadata.shape, unit, copy.decoded_shape, size, max_mem)[-1]
+    blocks = Blocks(metadata.shape, block, stored)
+
+    def make(number: int) -> Task:
+        corners = blocks.corners(number)
+        read = (
+            source.read(*corners).view
+            if isinstance(source, ArrayLike)
+            else partial(read_block, source, *corners)
+        )
+        return partial(_compare_block, read, copy, *corners)
+
+    stage = Stage(blocks.count, make, blocks.count * math.prod(block) * size)
+    return stage._replace(window=LOADED_TASKS) if isinstance(source, ArrayLike) else stage
+
+
+def _compare_block(
+    read: Callable[[], NDArray[Any]], copy: StoredArray, starts: Shape, stops: Shape
+) -> list[Problem]:
+    try:
+        expected, found = read(), read_block(copy, starts, stops)
+    except (CorruptChunkError, OSError) as error:
+        reason = f"the values from {starts} to {stops} cannot be compared: {error}"
+    else:
+        if not (wrong := ~same_values(expected, found)).any():
+            return []
+        at = np.unravel_index(np.argmax(wrong), wrong.shape)
+        first = tuple(int(index + start) for index, start in zip(at, starts))
+        reason = (
+            f"{np.count_nonzero(wrong):,} of the values from {starts} to {stops} differ. "
+            f"At {first} it has {found[at]!s:.40}, and the source {expected[at]!s:.40}"
+        )
+    return [Problem("differs", copy.place.path, reason)]

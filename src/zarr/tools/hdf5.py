@@ -1,0 +1,136 @@
+"""What h5py's objects hold, with the bookkeeping of netCDF-4 turned into what it stands for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from zarr.metadata.documents import plain_json
+from zarr.nodes.paths import join
+from zarr.types import Shape
+
+# The attributes of HDF5's dimension scales, and those in which netCDF-4 keeps its own books.
+_BOOKKEEPING = {
+    *("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"),
+    *("_NCProperties", "_Netcdf4Coordinates", "_Netcdf4Dimid", "_nc3_strict"),
+}
+_ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+# netCDF puts this before the name of a variable that is called like a dimension, but is not its coordinate.
+_NOT_A_COORDINATE = "_nc4_non_coord_"
+
+
+def refuse_hdf5_file(path: str | os.PathLike[str]) -> None:
+    """Raise ValueError, with the way to copy it, if a path is that of an HDF5 or a netCDF file."""
+    if os.path.isfile(path := os.path.expanduser(path)):
+        with open(path, "rb") as file:
+            start = file.read(8)
+        if start == b"\x89HDF\r\n\x1a\n":
+            raise ValueError(
+                f"{path} is an HDF5 or netCDF-4 file, not Zarr. "
+                f"Copy it in Python, with zarr.copy(h5py.File({path!r}), dest)."
+            )
+        if start.startswith(b"CDF"):
+            raise ValueError(f"{path} is a netCDF-3 file, not Zarr. Convert it with xarray's to_zarr.")
+
+
+def members_of(
+    group: Any, deep: bool, folder: str = "", above: tuple[Any, ...] = ()
+) -> Iterator[tuple[str, Any]]:
+    """The groups and the datasets below a group, by relative path, each group before its own."""
+    if group in above:
+        raise ValueError(f"The HDF5 group {group.name!r} contains itself. Copy its members one by one.")
+    for name in sorted(group):
+        member, path = group[name], join(folder, name.removeprefix(_NOT_A_COORDINATE))
+        if hasattr(member, "visititems"):
+            yield path, member
+            if deep:
+                yield from members_of(member, deep, path, (*above, group))
+        elif hasattr(member, "shape") and not _is_only_a_dimension(member):
+            yield path, member
+
+
+def _is_scale(data: Any) -> bool:
+    return getattr(data, "is_scale", False) is True
+
+
+def _is_only_a_dimension(dataset: Any) -> bool:
+    return _is_scale(dataset) and _ONLY_A_DIMENSION in str(dataset.attrs.get("NAME"))
+
+
+def is_netcdf(data: Any) -> bool:
+    """Whether this is a group or a dataset of a netCDF-4 file. Early ones do not say so in their root."""
+    root = getattr(data, "file", None)
+    if not hasattr(root, "visititems"):
+        return False
+    marks = "_NCProperties" in root.attrs or "_nc3_strict" in root.attrs  # type: ignore[union-attr]
+    return marks or any("_Netcdf4Dimid" in scale.attrs for scale in scales_of(data) or ())
+
+
+def scales_of(data: Any) -> list[Any] | None:
+    """For each axis of a dataset, the dimension scale that names it. None unless every axis has one."""
+    if not (hasattr(data, "is_scale") and data.shape is not None):
+        return None
+    if not _is_scale(data):
+        return [axis[0] for axis in data.dims] if all(map(len, data.dims)) else None
+    if data.ndim == 1:
+        return [data]
+    # A scale cannot have scales, so netCDF numbers the dimensions of a coordinate with several axes.
+    group, by_number = data, dict[int, Any]()
+    while group.name != "/":
+        group = group.parent
+        by_number |= {
+            int(m.attrs["_Netcdf4Dimid"]): m
+            for m in group.values()
+            if _is_scale(m) and "_Netcdf4Dimid" in m.attrs
+        }
+    numbers = data.attrs.get("_Netcdf4Coordinates", ())
+    return [by_number[n] for n in numbers] if len(numbers) and by_number.keys() >= set(numbers) else None
+
+
+def netcdf_shape(dataset: Any) -> Shape:
+    """The shape that netCDF shows. Along an unlimited dimension, every variable is as long as the longest."""
+
+    def length(own: int, most: int | None, scale: Any) -> int:
+        if most is not None:
+            return own
+        users = scale.attrs.get("REFERENCE_LIST", ())
+        return int(max(own, len(scale), *(scale.file[user].shape[axis] for user, axis in users)))
+
+    scales = scales_of(dataset)
+    return tuple(map(length, dataset.shape, dataset.maxshape, scales) if scales else dataset.shape)
+
+
+def attributes_of(data: Any) -> dict[str, Any]:
+    """The `attrs` of an array-like or a group, as JSON. Raises TypeError for one that JSON cannot hold."""
+    attributes, stored, netcdf = {}, getattr(data, "attrs", {}), is_netcdf(data)
+    hidden = _BOOKKEEPING | ({"CLASS", "NAME"} if _is_scale(data) else set())
+    for name in stored:
+        if name not in hidden:
+            try:
+                attributes[name] = plain_json(
+                    _as_text(_as_netcdf_shows(stored[name]) if netcdf else stored[name])
+                )
+            except (TypeError, UnicodeDecodeError) as error:
+                raise TypeError(
+                    f"The attribute {name!r} of {data} cannot be copied: {error} Or pass without_attrs=True."
+                ) from error
+    return attributes
+
+
+def _as_netcdf_shows(value: Any) -> Any:
+    """It stores a single value as a list of one, and nothing as h5py.Empty."""
+    if getattr(value, "shape", ()) is None:
+        return "" if value.dtype.kind in "SO" else []
+    return value[0] if isinstance(value, np.ndarray) and value.shape == (1,) else value
+
+
+def _as_text(value: Any) -> Any:
+    """HDF5 keeps most text as bytes."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "SO":
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return value.decode() if isinstance(value, bytes) else value
