@@ -243,3 +243,4 @@ def test_a_copy_is_compared_with_its_source(tmp_path):
     assert sorted(said) == ["", "changed", "damaged", "gone", "grown", "lost", "renamed"]
     assert "At (1,) it has 2.0, and the source nan" in said["changed"]
     assert zarr.verify(source["same"], source=np.array([1, np.nan, 3])).ok
+    assert zarr.verify(zarr.create_array({}, data=["a"], dtype=str), source=np.array(["a"], object)).ok

@@ -15,7 +15,9 @@ def same_values(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
         fields = [same_values(first[name], second[name]) for name in first.dtype.names]
         return np.asarray(np.all([field.reshape(*first.shape, -1).all(-1) for field in fields], 0))
     if "O" in (first.dtype.kind, second.dtype.kind):
-        return np.asarray(np.frompyfunc(_same_object, 2, 1)(first, second), bool)
+        return np.asarray(
+            np.frompyfunc(_same_object, 2, 1)(first.astype(object), second.astype(object)), bool
+        )
     return np.asarray((first == second) | ((first != first) & (second != second)))
 
 
