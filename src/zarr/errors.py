@@ -67,6 +67,10 @@ class PickleCodecDisabledError(BaseZarrError):
     """Data needs the pickle codec, which can run any code, and it has not been allowed."""
 
 
+class URLPipelineError(BaseZarrError):
+    """A URL pipeline is malformed, or has a stage that nothing opens."""
+
+
 class ChunkNotFoundError(BaseZarrError):
     """A chunk is absent while `array.read_missing_chunks` is off."""
 

@@ -1,4 +1,4 @@
-"""Finding plug-ins by name: codecs, pipelines, buffers and chunk key encodings.
+"""Finding plug-ins by name: codecs, pipelines, buffers, chunk key encodings and URL adapters.
 
 A class gets here by a `register_*` call, by an entry point, or as one of the built-in defaults.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import re
 import threading
 import warnings
 from collections import defaultdict
@@ -24,9 +25,16 @@ if TYPE_CHECKING:
     from zarr.abc.buffer import Buffer, NDBuffer
     from zarr.abc.codec import Codec, CodecPipeline
     from zarr.abc.numcodec import Numcodec
+    from zarr.abc.url_pipeline import URLPipelineAdapter
     from zarr.metadata.chunk_keys import ChunkKeyEncoding
+    from zarr.types import ZarrFormat
 
 T = TypeVar("T")
+
+URL_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*")
+# The stages that end a URL pipeline, with the format that each asks for.
+FORMAT_SCHEMES: dict[str, ZarrFormat | None] = {"zarr2": 2, "zarr3": 3, "zarr": None, "auto": None}
+_OWN_SCHEMES = frozenset({"file", "memory", *FORMAT_SCHEMES})
 
 _BUILT_IN = {
     "zarr.buffer.cpu.Buffer": "zarr.buffer.cpu.Buffer",
@@ -254,3 +262,27 @@ def get_chunk_key_encoding_class(key: str) -> type[ChunkKeyEncoding]:
     """The class of the chunk key encoding named `key`. Raises BadConfigError if there is none."""
     found: type[ChunkKeyEncoding] = _find("chunk_key_encoding", key)
     return found
+
+
+def register_url_adapter(scheme: str, cls: type[URLPipelineAdapter]) -> None:
+    """Have `cls` open the stages of URL pipelines that have this scheme, in place of any other class.
+
+    Raises ValueError if the scheme is malformed, or is "file", "memory" or that of a format.
+    """
+    scheme, adapters = scheme.lower(), _others["url_adapters"]
+    if not URL_SCHEME.fullmatch(scheme) or scheme in _OWN_SCHEMES:
+        raise ValueError(f"The URL scheme {scheme!r} is malformed or reserved. Use one like 'vendor.name'.")
+    if adapters.get(scheme, cls) is not cls:
+        message = f"{fully_qualified_name(cls)} replaces another adapter for '{scheme}:'."
+        warnings.warn(message, ZarrUserWarning, stacklevel=2)
+    adapters.register(cls, scheme)
+
+
+def get_url_adapter(scheme: str) -> type[URLPipelineAdapter] | None:
+    """The plug-in for a scheme of URL pipelines, if there is one. No other is imported."""
+    adapters = _others["url_adapters"]
+    if scheme not in adapters and scheme not in _OWN_SCHEMES:
+        for entry in _installed_entry_points().select(group="zarr.url_adapters"):
+            if entry.name.lower() == scheme:
+                return adapters.setdefault(scheme, entry.load())
+    return adapters.get(scheme)

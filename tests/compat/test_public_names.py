@@ -14,6 +14,7 @@ import zarr.core
 PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = """
     zarr.abc.buffer zarr.abc.codec zarr.abc.metadata zarr.abc.numcodec zarr.abc.store zarr.errors
+    zarr.abc.url_pipeline
     zarr zarr.api.synchronous zarr.api.asynchronous zarr.buffer zarr.buffer.cpu zarr.buffer.gpu zarr.codecs
     zarr.codecs.numcodecs zarr.dtype zarr.metadata zarr.metadata.migrate_v3 zarr.registry zarr.storage
     zarr.storage._common zarr.experimental zarr.experimental.cache_store zarr.testing.buffer

@@ -71,6 +71,12 @@ class TestManagedMemoryStore(InDict):
     def store_kwargs(self):
         return {"name": uuid.uuid4().hex, "path": "some/where"}
 
+    async def set(self, store, key, value):
+        await super().set(store, f"some/where/{key}", value)
+
+    async def get(self, store, key):
+        return await super().get(store, f"some/where/{key}")
+
 
 class InFolder(Checks):
     @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import uuid
 import zipfile
+from pathlib import Path
 
 import fsspec
 import obstore.store
@@ -14,7 +15,6 @@ from upath import UPath
 
 import zarr
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
-from zarr.errors import ZarrDeprecationWarning
 from zarr.runtime.driver import sync
 from zarr.storage import (
     FsspecStore,
@@ -23,6 +23,7 @@ from zarr.storage import (
     MemoryStore,
     ObjectStore,
     StorePath,
+    local_paths,
     urls,
 )
 from zarr.storage.remote.cloud_options import NeedsFsspec
@@ -80,6 +81,78 @@ def test_no_mode_deletes(tmp_path, name):
 def test_a_folder_named_zip_is_a_folder(tmp_path):
     (tmp_path / "a.zip").mkdir()
     assert isinstance(resolve(tmp_path / "a.zip"), LocalStore)
+
+
+def test_a_zip_named_zarr_is_an_archive_and_another_file_is_left_alone(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zarr", "w") as archive:
+        archive.writestr("key", b"1")
+    assert get(resolve(tmp_path / "a.zarr", mode="r"), "key") == b"1"
+    (tmp_path / "b.zarr").write_text("notes")
+    with pytest.raises((OSError, ValueError)):
+        zarr.create_group(tmp_path / "b.zarr")
+    assert (tmp_path / "b.zarr").read_text() == "notes"
+
+
+def test_a_file_url_is_percent_decoded_unless_only_its_literal_name_exists(tmp_path):
+    folder = tmp_path / "field work é|#"
+    for url in (folder.as_uri(), *(folder.as_uri().replace("://", s) for s in (":", "://localhost"))):
+        assert resolve(url) == LocalStore(folder)
+    (tmp_path / "a%20b").mkdir()
+    assert resolve(f"file://{tmp_path}/a%20b") == LocalStore(tmp_path / "a%20b")
+
+
+def test_file_urls_on_a_simulated_windows(monkeypatch):
+    monkeypatch.setattr(local_paths, "_WINDOWS", True)
+    urls = ["file:///C:/a%20b", "file://C:/a b", "file:/C%3A/a b", "file://server/share/a"]
+    assert [*map(local_paths.path_of_url, urls)] == ["C:/a b"] * 3 + ["//server/share/a"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("htps://host.invalid/a", "'https://'"),
+        ("http:/host.invalid/a?hush", "'http://host.invalid/a'"),
+        ("http:///host.invalid/a", "'http://host.invalid/a'"),
+        ("https//host.invalid/a", "'https://host.invalid/a'"),
+        ("https:\\\\host.invalid", "'https://host.invalid'"),
+        ("s3:/b/a", "'s3://b/a'"),
+        ("s3:b/a", "'s3://b/a'"),
+        (" s3://b/a", "'s3://b/a'"),
+        (Path("gs://b/a"), "'gs://b/a'"),
+        ("www.host.invalid/a.zarr", "'https://www.host.invalid/a.zarr'"),
+        ("data.example.org/a", "'https://data.example.org/a'"),
+        ("localhost:8000/a", "lacks a scheme"),
+        ("qqq://b/a", "Unknown URL scheme 'qqq://'"),
+    ],
+)
+def test_a_mistyped_address_is_named_and_not_written_to(tmp_path, monkeypatch, typed, meant):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=meant):
+        zarr.create_group(typed)
+    assert not list(tmp_path.iterdir())
+
+
+def test_folders_that_only_resemble_addresses_are_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s3:/old").mkdir(parents=True)
+    (tmp_path / "example.org").mkdir()
+    for name in (
+        "s3:/old",
+        "example.org/a",
+        "www.v2.zarr",
+        "./s3:/new",
+        "run:1/a",
+        "C:/a",
+        "a|zip:",
+        "http/a",
+    ):
+        assert resolve(name) == LocalStore(name)
+
+
+def test_references_in_a_file_are_named_by_a_chain(tmp_path):
+    (tmp_path / "file").write_bytes(b"0123")
+    (tmp_path / "refs.json").write_text(json.dumps({"key": [str(tmp_path / "file"), 1, 2]}))
+    assert get(resolve(f"reference::{tmp_path}/refs.json", mode="r"), "key") == b"12"
 
 
 def test_bad_arguments_are_refused(tmp_path):
@@ -279,9 +352,7 @@ def test_a_bad_credential_is_refused_without_being_shown():
     assert "hush" not in everything_said(caught.value)
 
 
-def test_the_old_name_of_local_store_warns():
-    with pytest.warns(ZarrDeprecationWarning, match="LocalStore"):
-        assert zarr.storage.DirectoryStore is LocalStore
+def test_stores_that_are_imported_on_first_use_are_listed():
     assert "ZipStore" in dir(zarr.storage)
     assert not hasattr(zarr.storage, "NoSuchStore")
 

@@ -1,5 +1,8 @@
 import gc
 import io
+import itertools
+import json
+import linecache
 import os
 import pickle
 import signal
@@ -8,9 +11,12 @@ import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import tensorstore
 from support.stores import append, get, in_forks, listed, put
 
+import zarr
 from zarr.abc.store import RangeByteRequest
 from zarr.runtime.driver import sync
 from zarr.storage import ZipStore
@@ -65,10 +71,10 @@ def test_overwritten_and_deleted_values_leave_no_trace(path):
 
 def test_a_range_of_a_stored_entry_is_read_alone(path, monkeypatch):
     write(path, {"key": DATA})
-    sizes, read_at = [], local_posix.read_at
+    store, sizes, read_at = sync(ZipStore.open(path)), [], local_posix.read_at
     monkeypatch.setattr(local_posix, "read_at", lambda *args: sizes.append(args[2]) or read_at(*args))
-    assert get(ZipStore(path), "key", RangeByteRequest(100, 104)) == DATA[100:104]
-    assert sizes == [30, 4]
+    assert get(store, "key", RangeByteRequest(100, 104)) == DATA[100:104]
+    assert sizes == [30 + len("key"), 4]
 
 
 @pytest.mark.parametrize("portable", [False, True])
@@ -152,7 +158,7 @@ def test_a_file_that_is_no_archive_is_refused_untouched(path):
 
 
 def test_bad_arguments_are_refused(path):
-    for arguments in ({"mode": "q"}, {"read_only": False}, {"compression": 5}):
+    for arguments in ({"mode": "q"}, {"compression": 5}):
         with pytest.raises(ValueError, match="mode|compression"):
             ZipStore(path, **arguments)
     with ZipStore(path, mode="x") as store:
@@ -259,3 +265,148 @@ def test_moving(path, tmp_path):
     sync(store.move(tmp_path / "new/b.zip"))
     assert not path.exists()
     assert (get(store, "key"), contents(store.path)) == (b"1", {"key": b"1"})
+
+
+def test_mode_r_takes_no_writes_whatever_read_only_says(path):
+    write(path, {"key": b"1"})
+    store = ZipStore(path, mode="r", read_only=False)
+    assert (store.read_only, get(store, "key")) == (False, b"1")
+    for handle in (store, pickle.loads(pickle.dumps(store))):
+        with pytest.raises(ValueError, match="mode 'r'"):
+            put(handle, "key", b"2")
+
+
+def test_no_flipped_bit_in_the_directory_hides_an_entry(path):
+    entries = {"c/0": b"zero", "c/1": b"one", "c/3": b"three"}
+    write(path, entries)
+    whole, refused = path.read_bytes(), 0
+    for position in range(whole.index(b"PK\1\2"), len(whole)):
+        for bit in (1, 2, 0x80):
+            damaged = bytearray(whole)
+            damaged[position] ^= bit
+            for key, value in entries.items():
+                try:
+                    assert ZipStore(io.BytesIO(damaged)).direct_access.read(key) == value, (position, bit)
+                except (ValueError, zipfile.BadZipFile):
+                    refused += 1
+    assert refused > 100
+
+
+class Interrupt:
+    """Raises KeyboardInterrupt before the nth line that runs in the zip store's own code."""
+
+    def __init__(self, number):
+        self.left = number
+
+    def __call__(self, frame, event, _):
+        if f"storage{os.sep}zip" not in frame.f_code.co_filename:
+            return None
+        # Python takes no signal between the end of a `with` block and its exit.
+        if event == "line" and "with " not in linecache.getline(frame.f_code.co_filename, frame.f_lineno):
+            self.left -= 1
+            if self.left == 0:
+                raise KeyboardInterrupt
+        return self
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors in /proc")
+def test_ctrl_c_at_any_line_leaves_the_next_flush_right_and_leaks_nothing(path):
+    gc.collect()
+    descriptors, tracer = len(os.listdir("/proc/self/fd")), sys.gettrace()
+    for number in itertools.count(1):
+        write(path, {"old": b"1", "gone": b"2"})
+        store, interrupt = ZipStore(path, mode="a"), Interrupt(number)
+        sys.settrace(interrupt)
+        try:
+            store.direct_access.put("new", DATA)
+            store.direct_access.discard("gone")
+            store.close()
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracer)
+        store.direct_access.put("last", b"3")
+        seen = {key: get(store, key) for key in listed(store.list())}
+        store.close()
+        assert contents(path) == seen
+        assert {"new": DATA, "gone": b"2"} | seen == {"old": b"1", "gone": b"2", "new": DATA, "last": b"3"}
+        assert os.listdir(path.parent) == ["a.zip"]
+        if interrupt.left > 0:
+            break
+    del store
+    gc.collect()
+    assert number > 100 and len(os.listdir("/proc/self/fd")) <= descriptors
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="looks for open files in /proc")
+def test_on_a_simulated_windows_the_archive_is_closed_before_it_is_replaced(path, monkeypatch):
+    def replace(source, target, real=os.replace):
+        if str(path) in {os.path.realpath(f"/proc/self/fd/{n}") for n in os.listdir("/proc/self/fd")}:
+            raise PermissionError(13, "The file is open")
+        if failures:
+            raise failures.pop()
+        real(source, target)
+
+    monkeypatch.setattr(local_posix, "available", False)
+    monkeypatch.setattr(os, "replace", replace)
+    write(path, {"changed": b"1", "kept": DATA})
+    store, failures = ZipStore(path, mode="a"), [OSError(5, "I/O error")]
+    kept, changed = map(ZipStore(path).direct_access.open, ("kept", "changed"))
+    put(store, "changed", b"longer")
+    with pytest.raises(OSError, match="I/O"):
+        store.flush()
+    assert kept.read(1, 3) == DATA[1:3]
+    store.flush()
+    assert (kept.read(3, 9), contents(path)) == (DATA[3:9], {"changed": b"longer", "kept": DATA})
+    with pytest.raises(ValueError, match="changed while"):
+        changed.read(0, 1)
+
+
+def test_a_flush_that_is_tried_again_does_not_undo_another_writer(path, monkeypatch):
+    store = ZipStore(path, mode="a")
+    put(store, "ours", b"1")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(zip_format, "write_archive", lambda *_: 1 / 0)
+        store.flush()
+    write(path, {"theirs": b"2"})
+    with pytest.raises(OSError, match="Another process"):
+        store.flush()
+    assert contents(path) == {"theirs": b"2"}
+    path.unlink()
+    store.close()
+
+
+def write_image(store):
+    image = zarr.create_group(store)
+    image.create_array("labels/cells/0", data=np.eye(8, dtype="u1"), chunks=(4, 4))
+    image.create_array("0", data=np.arange(64).reshape(8, 8), chunks=(2, 2), shards=(4, 4))
+    image.attrs["ome"] = {"version": "0.5"}
+    return image
+
+
+def test_an_ozx_is_laid_out_as_rfc_9_asks_and_copied_back(tmp_path):
+    write_image(tmp_path / "image.zarr")
+    zarr.copy(tmp_path / "image.zarr", tmp_path / "image.ozx")
+    with zipfile.ZipFile(tmp_path / "image.ozx") as archive:
+        infos, comment = archive.infolist(), json.loads(archive.comment)
+    folders = ["", "0/", "labels/", "labels/cells/", "labels/cells/0/"]
+    assert [info.filename for info in infos[:5]] == [f"{folder}zarr.json" for folder in folders]
+    assert infos == sorted(infos, key=lambda info: info.header_offset)
+    assert {(info.compress_type, info.extract_version) for info in infos} == {(zipfile.ZIP_STORED, 45)}
+    assert b"PK\6\6" in (tmp_path / "image.ozx").read_bytes()
+    assert comment == {"ome": {"version": "0.5", "zipFile": {"centralDirectory": {"jsonFirst": True}}}}
+    theirs = tensorstore.open(f"file://{tmp_path}/image.ozx|zip:0/|zarr3:").result().read().result()
+    zarr.copy(tmp_path / "image.ozx", tmp_path / "back.zarr")
+    assert theirs.ravel().tolist() == zarr.load(tmp_path / "back.zarr/0").ravel().tolist() == [*range(64)]
+
+
+def test_an_ozx_has_no_compressed_entries_and_claims_no_image_that_it_lacks(tmp_path):
+    path = tmp_path / "a.ozx"
+    with pytest.raises(ValueError, match="compression"):
+        ZipStore(path, mode="w", compression=zipfile.ZIP_DEFLATED)
+    write(path, {"c/0": DATA}, zipfile.ZIP_DEFLATED)
+    with ZipStore(path, mode="a") as store:
+        put(store, "zarr.json", b"{}")
+    with zipfile.ZipFile(path) as archive:
+        assert [(i.filename, i.compress_type) for i in archive.infolist()] == [("zarr.json", 0), ("c/0", 0)]
+        assert (archive.read("c/0"), archive.comment) == (DATA, b"")

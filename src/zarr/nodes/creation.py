@@ -27,7 +27,7 @@ async def choose_format(
     place: StorePath, zarr_format: ZarrFormat | None, default: ZarrFormat | None = None
 ) -> ZarrFormat:
     """The format for a new node: the one asked for, else that of the groups above it, else the default."""
-    if (asked := check_format(zarr_format)) is not None:
+    if (asked := place.format_for(check_format(zarr_format))) is not None:
         return asked
     above = [StorePath(place.store, path) for path in parents(place.path)]
     for files in reversed(await map_concurrently(_node_files, above)):

@@ -141,7 +141,7 @@ async def read_metadata(
     wanted = use_consolidated is not False and place.store.supports_consolidated_metadata
     summary = use_consolidated if isinstance(use_consolidated, str) else ZMETADATA
     files = Files(place)
-    node = await files.node(zarr_format, also=(summary,) if wanted else ())
+    node = await files.node(place.format_for(zarr_format), also=(summary,) if wanted else ())
     if node is None:
         return None
     metadata = node.parse(consolidated=wanted)
@@ -200,7 +200,7 @@ async def not_found(place: StorePath, kind: Kind, zarr_format: ZarrFormat | None
 async def _what_is_there(place: StorePath, zarr_format: ZarrFormat | None) -> str:
     if (folder := local_folder(place)) is not None and not os.path.exists(folder):
         return f" The folder {folder} does not exist."
-    if zarr_format is not None and (other := await Files(place).node(None, attributes=False)):
+    if (zarr_format or place.zarr_format) and (other := await Files(place).node(None, attributes=False)):
         return f" It holds a format {other.zarr_format} {other.kind}: leave zarr_format out."
     if place.store.supports_listing:
         names = sorted([name async for name in place.store.list_dir(place.path)])[:20]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import warnings
 from typing import TYPE_CHECKING, Any
 
-from zarr.errors import ZarrDeprecationWarning
 from zarr.storage.local.store import LocalStore
 from zarr.storage.memory import MemoryStore
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike
+from zarr.storage.url_pipeline import PipelineContext, PipelineSegment, URLPipeline
 from zarr.storage.wrapper import WrapperStore
 
 if TYPE_CHECKING:
@@ -31,8 +30,11 @@ __all__ = [
     "ManagedMemoryStore",
     "MemoryStore",
     "ObjectStore",
+    "PipelineContext",
+    "PipelineSegment",
     "StoreLike",
     "StorePath",
+    "URLPipeline",
     "WrapperStore",
     "ZipStore",
 ]
@@ -50,9 +52,6 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "DirectoryStore":
-        warnings.warn("DirectoryStore is now zarr.storage.LocalStore.", ZarrDeprecationWarning, stacklevel=2)
-        return LocalStore
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -5,40 +5,15 @@ from __future__ import annotations
 import itertools
 import os
 import weakref
-from collections.abc import Iterator, MutableMapping
 from typing import Any, Self
 
 from zarr.abc.buffer import Buffer
+from zarr.abc.store import as_folder
+from zarr.storage.key_tree import KeyTree
 from zarr.storage.memory import MemoryStore
 from zarr.storage.path import normalize_path
 
-
-class _Folder(MutableMapping[str, Buffer]):
-    """The values below a path of a named store. It keeps the folder above it alive."""
-
-    def __init__(self, root: _Folder | None = None, path: str = "") -> None:
-        self._root = root
-        self._values: dict[str, Buffer] = {} if root is None else root._values
-        self._start = path and path + "/"
-
-    def __getitem__(self, key: str) -> Buffer:
-        return self._values[self._start + key]
-
-    def __setitem__(self, key: str, value: Buffer) -> None:
-        self._values[self._start + key] = value
-
-    def __delitem__(self, key: str) -> None:
-        del self._values[self._start + key]
-
-    def __iter__(self) -> Iterator[str]:
-        return (key[len(self._start) :] for key in [*self._values] if key.startswith(self._start))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
-# By name and path. Stores at one place share one object, and so share their locks.
-_folders: weakref.WeakValueDictionary[tuple[str, str], _Folder] = weakref.WeakValueDictionary()
+_named: weakref.WeakValueDictionary[str, KeyTree[Buffer]] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
 
@@ -52,7 +27,7 @@ def split_url(url: str) -> tuple[str, str]:
 
 def is_in_use(name: str) -> bool:
     """Whether a ManagedMemoryStore of this name is alive."""
-    return (name, "") in _folders
+    return name in _named
 
 
 class ManagedMemoryStore(MemoryStore):
@@ -75,10 +50,8 @@ class ManagedMemoryStore(MemoryStore):
         if "/" in name:
             raise ValueError(f"The name {name!r} cannot contain '/'. Pass the rest as `path`.")
         self._name, self.path = name, normalize_path(path)
-        root = _folders.setdefault((name, ""), _Folder())
-        super().__init__(
-            _folders.setdefault((name, self.path), _Folder(root, self.path)), read_only=read_only
-        )
+        self._folder = as_folder(self.path)
+        super().__init__(_named.setdefault(name, KeyTree()), read_only=read_only)
 
     @property
     def name(self) -> str:
@@ -105,7 +78,7 @@ class ManagedMemoryStore(MemoryStore):
         return (
             isinstance(other, type(self))
             and self._store_dict is other._store_dict
-            and self.read_only == other.read_only
+            and (self.path, self.read_only) == (other.path, other.read_only)
         )
 
     def __str__(self) -> str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, MutableMapping
+from collections.abc import Callable, Hashable, Iterable, MutableMapping
 from typing import Any, Self, TypeVar
 
 from zarr.abc.buffer import Buffer
 from zarr.abc.direct import BytesSnapshot, DirectAccess, Snapshot
+from zarr.abc.store import as_folder
 from zarr.buffer import cpu
 from zarr.storage.direct_store import BlockingStore, children_among
+from zarr.storage.key_tree import KeyTree
 from zarr.types import BytesLike
 
 T = TypeVar("T")
@@ -23,21 +25,23 @@ class _Value(cpu.Buffer):
 
 
 class DictAccess(DirectAccess):
-    """Direct access to a mapping from keys to buffers. It also reads values that are plain bytes."""
+    """Direct access to a folder of a mapping from keys to buffers. It also reads plain bytes."""
 
-    def __init__(self, mapping: MutableMapping[str, Any], buffer: type[Buffer]) -> None:
-        self._mapping, self._buffer = mapping, buffer
+    _folder = ""
+
+    def __init__(self, mapping: MutableMapping[str, Any], buffer: type[Buffer], folder: str) -> None:
+        self._mapping, self._buffer, self._folder = mapping, buffer, folder
 
     @property
     def lock_scope(self) -> Hashable:  # type: ignore[override]
-        return id(self._mapping)
+        return id(self._mapping), self._folder
 
     def read(self, key: str) -> BytesLike | None:
-        value = self._mapping.get(key)
+        value = self._mapping.get(self._folder + key)
         return value.as_buffer_like() if isinstance(value, Buffer) else value
 
     def open(self, key: str) -> Snapshot | None:
-        value = self._mapping.get(key)
+        value = self._mapping.get(self._folder + key)
         if value is None:
             return None
         snapshot = BytesSnapshot(value.as_buffer_like() if isinstance(value, Buffer) else value)
@@ -45,25 +49,29 @@ class DictAccess(DirectAccess):
         return snapshot
 
     def put(self, key: str, data: BytesLike) -> None:
-        self._mapping[key] = self._buffer.from_bytes(bytes(data))
+        self._mapping[self._folder + key] = self._buffer.from_bytes(bytes(data))
 
     def discard(self, key: str) -> None:
-        self._mapping.pop(key, None)
+        self._mapping.pop(self._folder + key, None)
 
 
 class MemoryStore(BlockingStore):
     """A store in this process's memory.
 
     Args:
-        store_dict: The mapping to keep the values in. By default a new dict.
+        store_dict: The mapping to keep the values in. Since others may change it at any time, each
+            listing looks at all its keys. The default, a new dict, is indexed by folder.
         read_only: Refuse every change with a ValueError.
     """
+
+    # What all this store's keys start with in the mapping.
+    _folder = ""
 
     def __init__(
         self, store_dict: MutableMapping[str, Buffer] | None = None, *, read_only: bool = False
     ) -> None:
         super().__init__(read_only=read_only)
-        self._store_dict = {} if store_dict is None else store_dict
+        self._store_dict = KeyTree() if store_dict is None else store_dict
 
     @property
     def _store_dict(self) -> MutableMapping[str, Buffer]:
@@ -72,7 +80,7 @@ class MemoryStore(BlockingStore):
     @_store_dict.setter
     def _store_dict(self, mapping: MutableMapping[str, Buffer]) -> None:
         self._mapping = mapping
-        self._access = DictAccess(mapping, self._buffer_class())
+        self._access = DictAccess(mapping, self._buffer_class(), self._folder)
 
     def _buffer_class(self) -> type[Buffer]:
         return _Value
@@ -84,13 +92,17 @@ class MemoryStore(BlockingStore):
         return function(*args)
 
     def _size(self, key: str) -> int | None:
-        value = self._mapping.get(key)
+        value = self._mapping.get(self._folder + key)
         return None if value is None else len(value)
 
-    def _keys(self, prefix: str) -> list[str]:
+    def _keys(self, prefix: str) -> Iterable[str]:
+        if isinstance(self._mapping, KeyTree):
+            return (key[len(self._folder) :] for key in self._mapping.starting_with(self._folder + prefix))
         return [key for key in [*self._mapping] if key.startswith(prefix)]
 
     def _children(self, prefix: str) -> list[str]:
+        if isinstance(self._mapping, KeyTree):
+            return self._mapping.children(self._folder + as_folder(prefix.strip("/")))
         return children_among([*self._mapping], prefix)
 
     async def set(self, key: str, value: Buffer, byte_range: tuple[int, int] | None = None) -> None:

@@ -14,7 +14,7 @@ from zarr.abc.store import ByteRequest, Change, Store, SupportsDeleteSync, Suppo
 from zarr.buffer import cpu
 from zarr.runtime import driver
 from zarr.settings import MAX_METADATA_BYTES
-from zarr.types import AccessModeLiteral, BytesLike
+from zarr.types import AccessModeLiteral, BytesLike, ZarrFormat
 
 T = TypeVar("T")
 
@@ -49,6 +49,8 @@ class StorePath:
 
     store: Store
     path: str
+    # The format that the last stage of a URL pipeline asked for, if that led here.
+    zarr_format: ZarrFormat | None = None
 
     def __init__(self, store: Store, path: str = "") -> None:
         self.store = store
@@ -83,6 +85,15 @@ class StorePath:
     def read_only(self) -> bool:
         """Whether the store refuses changes."""
         return self.store.read_only
+
+    def format_for(self, asked: ZarrFormat | None) -> ZarrFormat | None:
+        """The format that an argument or the URL pipeline asks for. Raises ValueError if they differ."""
+        if asked and self.zarr_format and asked != self.zarr_format:
+            raise ValueError(
+                f"zarr_format={asked} conflicts with the stage 'zarr{self.zarr_format}:' of the URL of "
+                f"{self}. Pass zarr_format={self.zarr_format}, or change the stage."
+            )
+        return self.zarr_format or asked
 
     async def ready(self) -> None:
         """Move the awaiting coroutine to an event loop, if the store needs one."""

@@ -10,17 +10,23 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from zarr.abc.store import Store
-from zarr.storage.local.store import LocalStore
+from zarr.storage import local_paths
 from zarr.storage.memory import MemoryStore
 from zarr.storage.path import StorePath, normalize_path
 from zarr.storage.remote import forks  # noqa: F401  (It must be watching before the first fork.)
+from zarr.storage.url_pipeline import URLPipeline
 from zarr.types import AccessModeLiteral
 
 # A mapping stands for a dict or an fsspec mapper. A UPath is accepted too.
-StoreLike: TypeAlias = Store | StorePath | Path | os.PathLike[str] | str | MutableMapping[str, Any]
+StoreLike: TypeAlias = (
+    Store | StorePath | URLPipeline | Path | os.PathLike[str] | str | MutableMapping[str, Any]
+)
 
 # Two letters at least: one is a Windows drive.
-_URL = re.compile(r"([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://|(zip|tar|blockcache|filecache|simplecache)::")
+_URL = re.compile(
+    r"([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://|(?i:file):/"
+    r"|(zip|tar|reference|blockcache|filecache|simplecache)::"
+)
 
 
 async def make_store_path(
@@ -33,7 +39,7 @@ async def make_store_path(
     """Resolve and open a store. Nothing is deleted, whatever the mode.
 
     Args:
-        store_like: A Store or StorePath; a local path, which is an archive if it ends in ".zip"; a URL;
+        store_like: A Store or StorePath; the path of a folder or a zip archive; a URL or a URL pipeline;
             a dict; an fsspec mapper or a UPath; or None, for a new MemoryStore.
         path: A path inside the store.
         mode: With "r" the store is read-only. "r" and "r+" need a local folder or archive to exist.
@@ -41,23 +47,17 @@ async def make_store_path(
 
     Raises:
         TypeError: `store_like` is none of these, or `storage_options` would have no effect on it.
-        ValueError: The mode is unknown, or the path is invalid.
+        ValueError: The mode is unknown, the path is invalid, or the URL is mistyped.
         FileNotFoundError: The folder or archive that the mode needs is absent.
         FileExistsError: The mode is "w-" and the path is not empty.
     """
     path = normalize_path(path)
-    store = _from_location(store_like, mode, dict(storage_options or {}))
-    if store is None:
-        if storage_options:
-            raise TypeError(
-                f"'storage_options' was provided but unused: it applies to URLs, "
-                f"not to a {type(store_like).__name__}. Leave it out, or pass a URL."
-            )
-        if isinstance(store_like, StorePath):
-            store, path = store_like.store, (store_like / path).path
-        else:
-            store = _from_object(store_like, mode)
-    return await StorePath.open(store, path, mode)
+    found = await _locate(store_like, mode, dict(storage_options or {}))
+    if not isinstance(found, StorePath):
+        return await StorePath.open(found, path, mode)
+    place = await StorePath.open(found.store, (found / path).path, mode)
+    place.zarr_format = found.zarr_format
+    return place
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -65,38 +65,35 @@ def _is_instance(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
 
 
-def _from_location(location: Any, mode: AccessModeLiteral | None, options: dict[str, Any]) -> Store | None:
-    """The store at a URL or UPath, or None if `location` is neither."""
-    if _is_instance(location, "upath", "UPath") and location.protocol:
+async def _locate(value: Any, mode: AccessModeLiteral | None, options: dict[str, Any]) -> Store | StorePath:
+    is_url = isinstance(value, str) and _URL.match(value)
+    if isinstance(value, URLPipeline) or (is_url and re.match(r"zarr[23]?://|.*\|", value)):
+        from zarr.storage import stages
+
+        return await stages.open_pipeline(stages.parse(value) if is_url else value, mode, options or None)
+    if is_url:
+        if value.lower().startswith("file:") and "::" not in value and not options:
+            return local_paths.store_at(local_paths.path_of_url(value), mode)
+        from zarr.storage.urls import open_url
+
+        local_paths.check_address(value)
+        return await open_url(value, options, mode)
+    if _is_instance(value, "upath", "UPath") and value.protocol:
         from zarr.storage.remote.fsspec_store import FsspecStore
 
-        if options:
-            location = type(location)(location, **options)
-        return FsspecStore.from_upath(location, read_only=mode == "r")
-    if not (isinstance(location, str) and _URL.match(location)):
-        return None
-    if location.startswith("file://") and "::" not in location and not options:
-        return _from_object(location.removeprefix("file://"), mode)
-    from zarr.storage.urls import store_from_url
-
-    return store_from_url(location, options, read_only=mode == "r")
+        return FsspecStore.from_upath(
+            type(value)(value, **options) if options else value, read_only=mode == "r"
+        )
+    if isinstance(value, str | os.PathLike):
+        local_paths.check_address(value := os.fsdecode(value))
+    local_paths.refuse_options(options, "a path" if isinstance(value, str) else f"a {type(value).__name__}")
+    return value if isinstance(value, Store | StorePath) else _from_object(value, mode)
 
 
 def _from_object(value: Any, mode: AccessModeLiteral | None) -> Store:
     read_only = mode == "r"
-    if isinstance(value, Store):
-        return value
-    if isinstance(value, str | os.PathLike):
-        path = os.path.expanduser(value)
-        if path.lower().endswith(".zip") and not os.path.isdir(path):
-            from zarr.storage.zip.store import ZipStore
-
-            if mode == "r+" and not ZipStore.is_present(path):
-                raise FileNotFoundError(f"{path} does not exist.")
-            return ZipStore(path, mode="r" if read_only else "a")
-        if mode == "r+" and not os.path.exists(path):
-            raise FileNotFoundError(f"{path} does not exist")
-        return LocalStore(path, read_only=read_only)
+    if isinstance(value, str):
+        return local_paths.store_at(value, mode)
     if _is_instance(value, "fsspec.mapping", "FSMap"):
         from zarr.storage.remote.fsspec_store import FsspecStore
 

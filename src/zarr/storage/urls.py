@@ -2,21 +2,81 @@
 
 from __future__ import annotations
 
+import contextlib
+import difflib
 import importlib
 import importlib.util
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
-from zarr.abc.store import Store
+from zarr.abc.store import RangeByteRequest, Store
 from zarr.storage import managed
+from zarr.storage.local_paths import ARCHIVE_SUFFIXES
+from zarr.storage.path import StorePath
 from zarr.storage.remote.cloud_options import TRANSLATORS, NeedsFsspec, Recipe
 from zarr.storage.remote.faults import without_secrets
 from zarr.storage.remote.fsspec_store import FsspecStore
 from zarr.storage.remote.url_stores import UrlStore, WebStore
+from zarr.types import AccessModeLiteral
+
+
+class UnknownScheme(ValueError):
+    """Nothing opens URLs of this kind."""
 
 
 def _is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
+
+
+async def open_url(url: str, options: dict[str, Any], mode: AccessModeLiteral | None) -> Store:
+    """The store at a URL: a folder or, if it is named like one and is one, a zip archive."""
+    name = url.partition("?")[0].lower()
+    if name.endswith(ARCHIVE_SUFFIXES) and name.partition("://")[0] in TRANSLATORS and "::" not in name:
+        place, start = file_at(url, options), None
+        await place.ready()
+        with contextlib.suppress(PermissionError):
+            start = await place.get(byte_range=RangeByteRequest(0, 2))
+        is_archive = start is not None and start.to_bytes() == b"PK"
+        if is_archive or (name.endswith(".ozx") and mode in ("a", "w", "w-")):
+            return await open_archive(place, mode)
+    return store_from_url(url, options, read_only=mode == "r")
+
+
+def file_at(url: str, options: dict[str, Any]) -> StorePath:
+    """The file at a URL, as a key of its folder, for reading."""
+    is_web = url.lower().startswith(("http:", "https:"))
+    base, mark, query = url.partition("?") if is_web else (url, "", "")
+    folder, _, name = base.rpartition("/")
+    if folder.endswith(":/") or not name:
+        raise ValueError(f"{without_secrets(url)} is a folder. Give the URL of the archive itself.")
+    store = store_from_url(folder + mark + query, options, read_only=True)
+    return StorePath(store, unquote(name) if is_web else name)
+
+
+async def open_archive(place: StorePath, mode: AccessModeLiteral | None) -> Store:
+    """The zip archive that is stored at a place. Raises ValueError if the mode is to write."""
+    from zarr.storage.zip.remote import RemoteZipStore
+
+    if mode not in (None, "r"):
+        raise ValueError(
+            f"The archive {place} can only be read, and the mode is {mode!r}. Pass mode='r', or write "
+            "a local archive and upload that."
+        )
+    return RemoteZipStore(place)
+
+
+def _check_scheme(scheme: str) -> None:
+    known = [*TRANSLATORS, "file", "memory"]
+    if scheme in known or (_is_installed("fsspec") and _fsspec_knows(scheme)):
+        return
+    similar = difflib.get_close_matches(scheme, known, 1, 0.7)
+    advice = f"Did you mean '{similar[0]}://'?" if similar else "Install fsspec and the package that adds it."
+    raise UnknownScheme(f"Unknown URL scheme '{scheme}://'. {advice}")
+
+
+def _fsspec_knows(scheme: str) -> bool:
+    fsspec = importlib.import_module("fsspec")
+    return scheme in fsspec.registry or scheme in fsspec.available_protocols()
 
 
 def store_from_url(url: str, options: dict[str, Any], *, read_only: bool) -> Store:
@@ -25,6 +85,8 @@ def store_from_url(url: str, options: dict[str, Any], *, read_only: bool) -> Sto
     Raises ImportError if the URL, or an option, needs a package that is not installed.
     """
     scheme = url.partition("://")[0].lower()
+    if not FsspecStore.is_chained(url):
+        _check_scheme(scheme)
     if scheme == "memory" and not options:
         name, path = managed.split_url(url)
         if managed.is_in_use(name) or not _is_installed("fsspec"):

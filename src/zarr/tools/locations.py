@@ -43,7 +43,7 @@ def writing_to(
     try:
         yield place
     finally:
-        if isinstance(location, str | os.PathLike) and hasattr(place.store, "flush"):
+        if not isinstance(location, Store | StorePath) and hasattr(place.store, "flush"):
             place.store.flush()
 
 

@@ -3,6 +3,8 @@
 The file is never changed in place. New values go to an unnamed spool file, and `finish` writes a new
 archive beside the old one and renames it. From the first change until then, the archive's temporary file
 is locked as `zarr.storage.local.files` describes, so another process cannot write at the same time.
+
+Ctrl-C can strike between any two steps, so they are ordered such that each state can be carried on from.
 """
 
 from __future__ import annotations
@@ -15,17 +17,20 @@ import threading
 import weakref
 import zipfile
 import zlib
+from collections.abc import Callable, Sequence
 from typing import IO
 
 from zarr.settings import setting
 from zarr.storage.local import posix
-from zarr.storage.local.files import PARTIAL_SUFFIX, FileDraft
+from zarr.storage.local.files import FileDraft
 from zarr.storage.zip import format as zip_format
-from zarr.storage.zip.format import Entry, Source
+from zarr.storage.zip import ozx
+from zarr.storage.zip.directory import Directory, read_directory
+from zarr.storage.zip.format import Entry
+from zarr.storage.zip.sources import FileSource, file_identity
 from zarr.types import BytesLike
 
-_NODE_FILES = ("zarr.json", ".zgroup", ".zarray")
-_LITTER = ("__MACOSX/", ".DS_Store")
+_UNKNOWN = object()
 _HEADER_BYTES = 76
 
 _archives: weakref.WeakValueDictionary[str | int, Archive] = weakref.WeakValueDictionary()
@@ -60,60 +65,41 @@ class Archive:
 
     def __init__(self, target: str | IO[bytes]) -> None:
         self.target = target
-        self.entries: dict[str, Entry] = {}
-        # The one folder that everything is in, with its slash, if the archive was made from a folder.
-        self.top = ""
+        self.directory = Directory()
         self.changed = False
         # The process and id of each handle that has written, and is still open.
         self.writers: set[tuple[int, int]] = set()
-        self._comment = b""
+        self._source: FileSource | None = None
+        # The identity of the file that the directory came from.
         self._loaded: object = None
         self._lock = threading.RLock()
         self._writing_pid: int | None = None
         self._draft: FileDraft | None = None
-        self._spool: Source | None = None
+        # Whether the draft is locked and still empty.
+        self._draft_is_ready = False
+        self._spool: FileSource | None = None
         self._spool_size = 0
 
     def _file_identity(self) -> object:
-        if not isinstance(self.target, str):
-            return True
-        with contextlib.suppress(FileNotFoundError):
-            status = os.stat(self.target)
-            return status.st_ino, status.st_size, status.st_mtime_ns
-        return None
+        return file_identity(self.target) if isinstance(self.target, str) else True
 
     def refresh(self) -> None:
         """Read the directory, unless it is current or is being changed. Raises BadZipFile."""
         with self._lock:
             if self._writing_pid is None and (identity := self._file_identity()) != self._loaded:
-                self._load(*(({}, b"") if identity is None else self._read_directory()))
+                self.directory = Directory() if identity is None else self._read_directory(self.target)
                 self._loaded = identity
 
-    def _read_directory(self) -> tuple[dict[str, Entry], bytes]:
-        if isinstance(self.target, str):
-            source = Source(open(self.target, "rb"), own=True)  # noqa: SIM115
-        else:
-            source = Source(self.target, own=False)
-        try:
-            return zip_format.read_directory(source) if source.file.seek(0, os.SEEK_END) else ({}, b"")
-        except zipfile.BadZipFile as error:
-            raise zipfile.BadZipFile(
-                f"{self.target} is not a zip archive, or is cut short: {error}"
-            ) from None
+    def _read_directory(self, file: str | IO[bytes], *, own: bool = False) -> Directory:
+        source = self._source = FileSource(file, own=own)
+        size = source.size()
+        return read_directory(source, size, str(self.target)) if size else Directory()
 
-    def _load(self, entries: dict[str, Entry], comment: bytes) -> None:
-        tops = {"".join(name.partition("/")[:2]) for name in entries if not name.startswith(_LITTER)}
-        top = tops.pop() if len(tops) == 1 else ""
-        self.entries, self._comment = entries, comment
-        self.top = top if top.endswith("/") and self.has_node(top) else ""
-
-    def has_node(self, folder: str) -> bool:
-        """Whether a folder, given with its slash, is an array or a group."""
-        return any(folder + name in self.entries for name in _NODE_FILES)
-
-    def names(self, prefix: str) -> list[str]:
-        """The names of the entries that start with `prefix`, but for a desktop's litter."""
-        return [name for name in [*self.entries] if name.startswith(prefix) and not name.startswith(_LITTER)]
+    def find_again(self, name: str) -> Entry | None:
+        """The entry of a name, once any replacing of the file is over."""
+        with self._lock:
+            self.refresh()
+            return self.directory.entries.get(name)
 
     def begin(self, *, empty: bool = False) -> None:
         """Become the one process that writes, starting from what is stored or, with `empty`, from nothing."""
@@ -121,20 +107,25 @@ class Archive:
             if self._writing_pid not in (None, os.getpid()):
                 raise self._busy()
             if self._writing_pid is None:
-                with contextlib.ExitStack() as undo:
-                    undo.callback(self._release)
+                try:
                     self._lock_file()
-                    if not empty:
+                    if empty:
+                        self._loaded = self._file_identity()
+                    else:
                         self.refresh()
                     folder = os.path.dirname(self.target) if isinstance(self.target, str) else None
-                    self._spool = Source(tempfile.TemporaryFile(dir=folder, buffering=0), own=True)  # noqa: SIM115
+                    self._spool = FileSource(tempfile.TemporaryFile(dir=folder, buffering=0), own=True)  # noqa: SIM115
                     self._spool_size, self._writing_pid = 0, os.getpid()
-                    undo.pop_all()
+                except BaseException:
+                    self._loaded = _UNKNOWN
+                    self._release()
+                    raise
             if empty:
-                self._load({}, b"")
                 self.changed = True
+                self.directory = Directory()
 
     def _lock_file(self) -> None:
+        self._unlock_file()
         if isinstance(self.target, str):
             self._draft = FileDraft(self.target, setting("storage", "fsync"))
             try:
@@ -142,6 +133,7 @@ class Archive:
                     raise self._busy()
             except posix.NoLocksError:
                 self._draft.__enter__()
+            self._draft_is_ready = True
 
     def _busy(self) -> OSError:
         return OSError(
@@ -162,12 +154,13 @@ class Archive:
                 self._spool.append(stored, self._spool_size)
             except OSError as error:
                 raise OSError(error.errno, f"Cannot write {name!r}: {error.strerror}", self.target) from error
-            self.entries[name] = Entry.new(self._spool, self._spool_size, method, crc, *sizes)
+            entry = Entry.new(self._spool, self._spool_size, method, crc, *sizes)
             self._spool_size += sizes[0]
             self.changed = True
+            self.directory.entries[name] = entry
 
     def _check_small(self, name: str, size: int) -> None:
-        sizes = {other: entry.stored_size for other, entry in self.entries.items()} | {name: size}
+        sizes = {other: entry.stored_size for other, entry in self.directory.entries.items()} | {name: size}
         total = sum(_HEADER_BYTES + 2 * len(other.encode()) + size for other, size in sizes.items())
         if zip_format.needs_zip64(len(sizes), total):
             raise zipfile.LargeZipFile(f"With {name!r}, {self.target} is too large. Pass allowZip64=True.")
@@ -176,7 +169,9 @@ class Archive:
         """Remove an entry, if it is there."""
         with self._lock:
             self.begin()
-            self.changed |= self.entries.pop(name, None) is not None
+            if name in self.directory.entries:
+                self.changed = True
+                del self.directory.entries[name]
 
     def finish(self) -> None:
         """Put the changes in the file, and let other processes write. If it fails, it can be tried again."""
@@ -190,40 +185,56 @@ class Archive:
                     self._rewrite(self.target)
                 self.changed = False
             self._release()
+            # The old file and the spool are let go, with the space that they take.
+            self.refresh()
+
+    def _write(self, write: Callable[[Sequence[BytesLike]], object]) -> None:
+        entries, comment = self.directory.entries, self.directory.comment
+        if not ozx.is_ozx(self.target):
+            return zip_format.write_archive(entries, comment, False, write)
+        for name in [name for name, entry in entries.items() if entry.method != zipfile.ZIP_STORED]:
+            self.put(name, entries[name].read(), zipfile.ZIP_STORED, True)
+        return zip_format.write_archive(ozx.in_order(entries), ozx.comment(entries), True, write)
 
     def _replace_file(self, path: str) -> None:
-        if self._draft is None:
-            self._lock_file()
-        assert self._draft is not None
-        with contextlib.suppress(OSError):
-            shutil.copymode(path, path + PARTIAL_SUFFIX)
         try:
-            zip_format.write_archive(self.entries, self._comment, self._draft.append)
-            self._draft.commit()
+            if not self._draft_is_ready:
+                # An earlier try gave up the lock.
+                self._lock_file()
+                if self._loaded is not _UNKNOWN and self._file_identity() not in (None, self._loaded):
+                    raise OSError(f"Another process has replaced {path}. Copy this store to a new place.")
+            assert self._draft is not None
+            self._draft_is_ready = False
+            with contextlib.suppress(OSError):
+                shutil.copymode(path, self._draft.partial)
+            self._write(self._draft.append)
+            self._loaded = _UNKNOWN
+            if self._source is None:
+                self._draft.commit()
+            else:
+                self._source.replace_by(self._draft.commit)
         except BaseException:
             self._unlock_file()
             raise
-        self._loaded = self._file_identity()
-        # The old file and the spool are let go, with the space that they take.
-        self.entries, _ = self._read_directory()
 
     def _rewrite(self, file: IO[bytes]) -> None:
         """The old entries are read from `file` itself, so the new archive is built elsewhere first."""
-        built = Source(tempfile.TemporaryFile(), own=True)  # noqa: SIM115
-        zip_format.write_archive(self.entries, self._comment, built.file.writelines)
-        self.entries, _ = zip_format.read_directory(built)
-        self._loaded = True
+        built = tempfile.TemporaryFile()  # noqa: SIM115
+        self._write(built.writelines)
+        built.flush()
+        self.directory, self._loaded = self._read_directory(built, own=True), True
         if file.seekable():
             file.seek(0)
             file.truncate()
-        built.file.seek(0)
-        shutil.copyfileobj(built.file, file)
+        built.seek(0)
+        shutil.copyfileobj(built, file)
         file.flush()
 
     def _unlock_file(self) -> None:
-        draft, self._draft = self._draft, None
-        if draft is not None:
-            draft.__exit__()
+        self._draft_is_ready = False
+        if self._draft is not None:
+            self._draft.__exit__()
+            self._draft = None
 
     def _release(self) -> None:
         self._unlock_file()

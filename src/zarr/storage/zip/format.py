@@ -1,24 +1,21 @@
-"""The zip file format (PKWARE's APPNOTE.TXT): finding, reading and writing entries.
+"""The zip file format (PKWARE's APPNOTE.TXT): reading and writing entries.
 
-`zipfile` parses the directory. It is not used for the data, which it reads under one lock, inflates
-without a bound, and cannot copy without recompressing.
+`zipfile` is not used for them: it reads under one lock, inflates without a bound, and cannot copy
+without recompressing.
 """
 
 from __future__ import annotations
 
 import bz2
-import contextlib
 import lzma
 import struct
-import threading
 import time
-import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from zarr.storage.local import posix
+from zarr.storage.zip.sources import Source
 from zarr.types import BytesLike
 
 METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -26,46 +23,12 @@ METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.
 MAX_INFLATED_BYTES = 256 << 20
 MAX_INFLATION = 100
 
-_ENCRYPTED, _LZMA_HAS_END, _SIZES_FOLLOW, _UTF8 = 0x1, 0x2, 0x8, 0x800
+_ENCRYPTED, _LZMA_HAS_END, _SIZES_FOLLOW, UTF8_NAME = 0x1, 0x2, 0x8, 0x800
 _LOCAL_MARK = b"PK\3\4"
 _LOCAL_SIZE = 30
 _FULL_16, _FULL_32 = 0xFFFF, 0xFFFFFFFF
 _ZIP64_FROM = (1 << 31) - 1  # Some readers take the 32-bit fields as signed.
 _COPY_STEP = 8 << 20
-
-
-class Source:
-    """An open file that threads read at once. With `own`, it is closed once nothing refers to it."""
-
-    def __init__(self, file: IO[bytes], *, own: bool) -> None:
-        self.file = file
-        # Only where reading moves the file's position.
-        self._lock = None if own and posix.available else threading.Lock()
-        self.identity = object()
-        if own:
-            weakref.finalize(self, file.close).atexit = False
-
-    def read(self, start: int, size: int) -> bytes:
-        """Exactly `size` bytes. Raises ValueError if the file ends before."""
-        parts = []
-        while size > 0:
-            if self._lock is None:
-                part = posix.read_at(self.file.fileno(), start, min(size, 1 << 30))
-            else:
-                with self._lock:
-                    self.file.seek(start)
-                    part = self.file.read(size)
-            if not part:
-                raise ValueError("the archive ends inside it")
-            parts.append(part)
-            start, size = start + len(part), size - len(part)
-        return b"".join(parts)
-
-    def append(self, data: BytesLike, end: int) -> None:
-        """Write at `end`, over whatever a failed write left there. For one writer at a time."""
-        with self._lock or contextlib.nullcontext():
-            self.file.seek(end)
-            posix.write_all(self.file.fileno(), [data])
 
 
 class Entry(NamedTuple):
@@ -74,7 +37,8 @@ class Entry(NamedTuple):
     source: Source
     # Of its local header or, if it has none yet, of its data.
     offset: int
-    has_header: bool
+    # The name that its local header must have. None if it has no header yet.
+    header_name: bytes | None
     method: int
     flags: int
     crc: int
@@ -86,16 +50,22 @@ class Entry(NamedTuple):
     def new(cls, source: Source, offset: int, method: int, crc: int, stored_size: int, size: int) -> Self:
         """An entry whose stored bytes are at `offset`, with no header before them."""
         flags = _LZMA_HAS_END if method == zipfile.ZIP_LZMA else 0
-        return cls(source, offset, False, method, flags, crc, stored_size, size, time.localtime()[:6])
+        return cls(source, offset, None, method, flags, crc, stored_size, size, time.localtime()[:6])
 
     def data_offset(self) -> int:
         """Where the stored bytes start. Raises ValueError."""
-        if not self.has_header:
+        if self.header_name is None:
             return self.offset
-        mark, name_size, extra_size = struct.unpack("<4s22xHH", self.source.read(self.offset, _LOCAL_SIZE))
-        if mark != _LOCAL_MARK:
-            raise ValueError("its header is damaged")
-        return int(self.offset + _LOCAL_SIZE + name_size + extra_size)
+        header = self.source.read(self.offset, self.least_header_size)
+        mark, name_size, extra_size = struct.unpack_from("<4s22xHH", header)
+        if (mark, name_size, header[_LOCAL_SIZE:]) != (_LOCAL_MARK, len(self.header_name), self.header_name):
+            raise ValueError("its header, or its record in the archive's directory, is damaged")
+        return int(self.offset + len(header) + extra_size)
+
+    @property
+    def least_header_size(self) -> int:
+        """The size of the local header without its extra fields, which the directory does not tell."""
+        return _LOCAL_SIZE + len(self.header_name or b"")
 
     @property
     def is_plain(self) -> bool:
@@ -146,31 +116,21 @@ def compress(method: int, data: BytesLike) -> BytesLike:
     return data
 
 
-def read_directory(source: Source) -> tuple[dict[str, Entry], bytes]:
-    """The files of an archive by name, the last of each name, and its comment. Raises BadZipFile."""
-    with zipfile.ZipFile(source.file) as archive:
-        return {
-            info.filename.replace("\\", "/"): Entry(
-                *(source, info.header_offset, True, info.compress_type, info.flag_bits),
-                *(info.CRC, info.compress_size, info.file_size, info.date_time),
-            )
-            for info in archive.infolist()
-            if not info.filename.endswith(("/", "\\"))
-        }, archive.comment
-
-
 def needs_zip64(count: int, size: int) -> bool:
     """Whether an archive with so many entries and bytes needs the zip64 extensions."""
     return count >= _FULL_16 or size > _ZIP64_FROM
 
 
 def write_archive(
-    entries: Mapping[str, Entry], comment: bytes, write: Callable[[Sequence[BytesLike]], Any]
+    entries: Mapping[str, Entry], comment: bytes, zip64: bool, write: Callable[[Sequence[BytesLike]], Any]
 ) -> None:
-    """Write a whole archive from start to end, copying the entries' stored bytes as they are."""
+    """Write a whole archive from start to end, copying the entries' stored bytes as they are.
+
+    The zip64 extensions are used where they are needed or, with `zip64`, throughout.
+    """
     directory, position = [], 0
     for name, entry in entries.items():
-        local, central = _headers(name.encode(), entry, position)
+        local, central = _headers(name.encode(), entry, position, zip64)
         directory.append(central)
         start, parts = entry.data_offset(), [local]
         for done in range(0, max(entry.stored_size, 1), _COPY_STEP):
@@ -178,17 +138,17 @@ def write_archive(
             parts = []
         position += len(local) + entry.stored_size
     listing = b"".join(directory)
-    write([listing, _end_records(len(directory), len(listing), position, comment)])
+    write([listing, _end_records(len(directory), len(listing), position, comment, zip64)])
 
 
-def _headers(name: bytes, entry: Entry, offset: int) -> tuple[bytes, bytes]:
+def _headers(name: bytes, entry: Entry, offset: int, zip64: bool) -> tuple[bytes, bytes]:
     """An entry's local header, and its record in the central directory."""
-    large = max(entry.size, entry.stored_size, offset) > _ZIP64_FROM
+    large = zip64 or max(entry.size, entry.stored_size, offset) > _ZIP64_FROM
     version = {zipfile.ZIP_BZIP2: 46, zipfile.ZIP_LZMA: 63}.get(entry.method, 45 if large else 20)
     year, month, day, hour, minute, second = entry.modified
     common = struct.pack(
         "<5H3LH",
-        *(version, entry.flags & ~_SIZES_FOLLOW | _UTF8, entry.method),
+        *(version, entry.flags & ~_SIZES_FOLLOW | UTF8_NAME, entry.method),
         *(hour << 11 | minute << 5 | second // 2, max(year - 1980, 0) << 9 | month << 5 | day, entry.crc),
         *((_FULL_32, _FULL_32) if large else (entry.stored_size, entry.size)),
         len(name),
@@ -203,13 +163,13 @@ def _headers(name: bytes, entry: Entry, offset: int) -> tuple[bytes, bytes]:
     )
 
 
-def _end_records(count: int, size: int, offset: int, comment: bytes) -> bytes:
+def _end_records(count: int, size: int, offset: int, comment: bytes, zip64: bool) -> bytes:
     """What follows a central directory of `count` records and `size` bytes, at `offset`."""
-    zip64 = b""
-    if needs_zip64(count, offset + size):
-        zip64 = struct.pack("<4sQ2H2L4Q", b"PK\6\6", 44, 45, 45, 0, 0, count, count, size, offset)
-        zip64 += struct.pack("<4sLQL", b"PK\6\7", 0, offset + size, 1)
+    start = b""
+    if zip64 or needs_zip64(count, offset + size):
+        start = struct.pack("<4sQ2H2L4Q", b"PK\6\6", 44, 45, 45, 0, 0, count, count, size, offset)
+        start += struct.pack("<4sLQL", b"PK\6\7", 0, offset + size, 1)
         count, size, offset = min(count, _FULL_16), min(size, _FULL_32), min(offset, _FULL_32)
     return (
-        zip64 + struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, count, count, size, offset, len(comment)) + comment
+        start + struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, count, count, size, offset, len(comment)) + comment
     )

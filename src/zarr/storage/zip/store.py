@@ -17,10 +17,12 @@ from zarr.abc.direct import DirectAccess, Draft, Snapshot
 from zarr.errors import BaseZarrError
 from zarr.runtime.driver import offload
 from zarr.storage.deferred import finish_deferred
-from zarr.storage.direct_store import BlockingStore, children_among
+from zarr.storage.direct_store import BlockingStore
 from zarr.storage.path import check_key
 from zarr.storage.zip import format as zip_format
+from zarr.storage.zip import ozx
 from zarr.storage.zip.archive import Archive, is_pending, shared_archive
+from zarr.storage.zip.sources import Replaced, Source
 from zarr.types import BytesLike
 
 ZipMode = Literal["r", "w", "a", "x"]
@@ -29,25 +31,30 @@ ZipMode = Literal["r", "w", "a", "x"]
 class EntrySnapshot(Snapshot):
     """An entry. Ranges of a stored one are read alone; a compressed one is inflated once."""
 
-    def __init__(self, entry: zip_format.Entry, label: str) -> None:
-        self._entry, self._label = entry, label
+    def __init__(self, entry: zip_format.Entry, archive: Archive, key: str) -> None:
+        self._entry, self._archive, self._key = entry, archive, key
         self.size, self.version = entry.size, (entry.source.identity, entry.offset, entry.size)
         self._value: memoryview | None = None
-        self._data_offset: int | None = None
+        self._located: tuple[Source, int] | None = None
         self._lock = threading.Lock()
 
     def read(self, start: int, stop: int) -> BytesLike:
+        entry = self._entry
         try:
-            if self._entry.is_plain and stop - start < self.size:
-                if self._data_offset is None:
-                    self._data_offset = self._entry.data_offset()
-                return self._entry.source.read(self._data_offset + start, stop - start)
+            if entry.is_plain and stop - start < self.size:
+                source, offset = self._located = self._located or (entry.source, entry.data_offset())
+                return source.read(offset + start, stop - start)
             with self._lock:
                 if self._value is None:
-                    self._value = memoryview(self._entry.read())
+                    self._value = memoryview(entry.read())
             return self._value[start:stop]
         except ValueError as error:
-            raise BaseZarrError(f"Cannot read {self._label}: {error}.") from error
+            if isinstance(error, Replaced):
+                moved = self._archive.find_again(self._archive.directory.name_of(self._key))
+                if moved and moved != entry and (moved.crc, moved.size) == (entry.crc, entry.size):
+                    self._entry, self._located = moved, None
+                    return self.read(start, stop)
+            raise BaseZarrError(f"Cannot read {self._key!r} in {self._archive.target}: {error}.") from error
 
 
 class ZipAccess(DirectAccess):
@@ -88,8 +95,8 @@ class ZipAccess(DirectAccess):
                 # Unlike weakref's and atexit's, this also runs when a multiprocessing worker ends.
                 from multiprocessing.util import Finalize
 
-                archive.writers.add(token)
                 self._leave = Finalize(self, _leave_writers, (archive, token), exitpriority=0)
+                archive.writers.add(token)
         return archive
 
     def finish(self) -> None:
@@ -101,31 +108,30 @@ class ZipAccess(DirectAccess):
         """Finish, and let go of the file until the next use."""
         with self._lock:
             self.finish()
+            if self._archive is not None:
+                self._archive.writers.discard((os.getpid(), id(self)))
             if self._leave is not None:
                 self._leave()
             self._archive = self._leave = None
 
-    def name_of(self, key: str) -> str:
-        """A key's entry. It is in the top folder, if there is one, whether or not the key says so."""
-        archive = self.archive
-        top = archive.top
-        names_top = top and key.startswith(top) and not archive.has_node(top + top)
-        return key if names_top else top + key
-
-    def keys(self, prefix: str) -> list[str]:
-        """The keys that start with `prefix`."""
-        start = self.name_of(prefix)
-        return [prefix + name[len(start) :] for name in self.archive.names(start)]
+    def check_mode(self) -> None:
+        """Raise ValueError if the mode allows no change."""
+        if self.mode == "r":
+            raise ValueError(f"{self.target} was opened with mode 'r'. To change it, use mode 'a'.")
 
     def _for_writing(self) -> Archive:
+        self.check_mode()
         archive = self._join_writers(self.archive)
         archive.begin()
         return archive
 
     def open(self, key: str) -> Snapshot | None:
         archive = self._for_writing() if self.mode != "r" and current_update() else self.archive
-        entry = archive.entries.get(self.name_of(key))
-        return None if entry is None else EntrySnapshot(entry, f"{key!r} in {self.target}")
+        directory = archive.directory
+        if (entry := directory.entries.get(directory.name_of(key))) is None:
+            directory.check_names(self.target)
+            return None
+        return EntrySnapshot(entry, archive, key)
 
     def read(self, key: str) -> BytesLike | None:
         snapshot = self.open(key)
@@ -138,10 +144,12 @@ class ZipAccess(DirectAccess):
     def put(self, key: str, data: BytesLike) -> None:
         if not key or key.endswith("/") or "\\" in key:
             raise ValueError(f"The key {key!r} cannot be a file in {self.target}. Choose another name.")
-        self._for_writing().put(self.name_of(check_key(key)), data, self._method, self._allow_zip64)
+        archive = self._for_writing()
+        archive.put(archive.directory.name_of(check_key(key)), data, self._method, self._allow_zip64)
 
     def discard(self, key: str) -> None:
-        self._for_writing().discard(self.name_of(key))
+        archive = self._for_writing()
+        archive.discard(archive.directory.name_of(key))
 
 
 def _leave_writers(archive: Archive, token: tuple[int, int]) -> None:
@@ -156,6 +164,8 @@ class ZipStore(BlockingStore):
     Changes show at once in this process. They reach the file, all together, when the store is closed,
     flushed, pickled or dropped, or when the program ends. One process writes at a time.
 
+    An archive named ".ozx" is laid out as single-file OME-Zarr asks.
+
     Args:
         path: The archive, or an open binary file, which is not closed.
         mode: "r" reads; "a" updates or creates; "w" replaces; "x" creates and refuses an existing file.
@@ -165,7 +175,7 @@ class ZipStore(BlockingStore):
         allowZip64: Allow more than 2 GiB, or 65,534 entries.
 
     Raises:
-        ValueError: The mode or the compression is unknown, or the mode is "r" and `read_only` is False.
+        ValueError: The mode or the compression is unknown, or a ".ozx" is to be compressed.
     """
 
     path: Path | IO[bytes]
@@ -181,13 +191,19 @@ class ZipStore(BlockingStore):
         allowZip64: bool = True,
     ) -> None:
         super().__init__(read_only=mode == "r" if read_only is None else read_only)
-        if mode not in ("r", "w", "a", "x") or (mode == "r" and not self.read_only):
+        if mode not in ("r", "w", "a", "x"):
             raise ValueError(f"Invalid mode {mode!r} for a ZipStore. Use 'r' to read, or 'a', 'w' or 'x'.")
         if compression not in zip_format.METHODS:
             raise ValueError(f"Unknown compression {compression!r}. Use one of {zip_format.METHODS}.")
         self.compression, self.allowZip64 = compression, allowZip64
         self.path = Path(path).expanduser() if isinstance(path, str | os.PathLike) else path
         self._attach("r" if self.read_only else mode)
+        if compression != zipfile.ZIP_STORED and ozx.is_ozx(self._access.target):
+            raise ValueError(f"The entries of {path} are to be stored as they are. Leave compression out.")
+
+    def _check_writable(self) -> None:
+        super()._check_writable()
+        self._access.check_mode()
 
     def _attach(self, mode: ZipMode) -> None:
         target = os.path.realpath(self.path) if isinstance(self.path, Path) else self.path
@@ -238,10 +254,10 @@ class ZipStore(BlockingStore):
         self._attach("a")
 
     def _keys(self, prefix: str) -> Iterable[str]:
-        return self._access.keys(prefix)
+        return self._access.archive.directory.keys(prefix)
 
     def _children(self, prefix: str) -> Iterable[str]:
-        return children_among(self._access.keys(f"{prefix.strip('/')}/".lstrip("/")), prefix)
+        return self._access.archive.directory.children(prefix)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -253,11 +269,13 @@ class ZipStore(BlockingStore):
         if self._access.mode in ("w", "x"):
             _ = self._access.archive
         self.flush()
-        return {**vars(self), "_is_open": False, "_access": self._access.target}
+        return {**vars(self), "_is_open": False, "_access": self._access.target, "_mode": self._access.mode}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._access = ZipAccess(state["_access"], "r" if self.read_only else "a", *self._format())
+        self._access = ZipAccess(
+            state["_access"], vars(self).pop("_mode", "r" if self.read_only else "a"), *self._format()
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self._access.target == other._access.target
