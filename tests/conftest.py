@@ -44,4 +44,5 @@ def pytest_configure(config):
     # Not in pyproject.toml, from where they would import zarr before coverage is measured.
     for name in ("ZarrUserWarning", "ZarrDeprecationWarning"):
         config.addinivalue_line("filterwarnings", f"error::zarr.errors.{name}")
+    config.addinivalue_line("filterwarnings", "ignore:The `order` keyword argument has no effect")
     config.addinivalue_line("filterwarnings", "ignore:Consolidated metadata is optional")

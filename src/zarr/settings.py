@@ -8,7 +8,7 @@ import donfig
 
 # Limits, far above what real data needs, that make hostile files fail quickly.
 MAX_METADATA_BYTES = 256 << 20
-MAX_METADATA_DEPTH = 100
+MAX_METADATA_DEPTH = 256
 MAX_DIMENSIONS = 32
 MAX_CODEC_DEPTH = 16
 MAX_CHUNK_BYTES = 16 << 30
@@ -63,6 +63,7 @@ DEFAULTS: dict[str, Any] = {
         "path": "zarr.core.codec_pipeline.BatchedCodecPipeline",
         "batch_size": 1,
         "max_workers": None,
+        "max_decompressed_nbytes": None,
     },
     "codecs": CODECS,
     "buffer": "zarr.buffer.cpu.Buffer",
@@ -102,3 +103,20 @@ def setting(*path: str) -> Any:
         for name in path:
             value = value[name]
     return value
+
+
+def decompressed_limit(needed: int = 0) -> int:
+    """The most bytes that a chunk may decompress to. Raises ValueError if the setting is below `needed`."""
+    limit = setting("codec_pipeline", "max_decompressed_nbytes")
+    if limit is None:
+        return MAX_CHUNK_BYTES
+    if type(limit) is not int or limit < 1:
+        raise BadConfigError(
+            f"codec_pipeline.max_decompressed_nbytes must be a positive integer or None, got {limit!r}."
+        )
+    if needed > limit:
+        raise ValueError(
+            f"A chunk decompresses to {needed:,} bytes, but codec_pipeline.max_decompressed_nbytes "
+            f"allows {limit:,}. Raise that setting, if you trust the data."
+        )
+    return limit

@@ -113,16 +113,25 @@ def test_the_arguments_of_create(tmp_path):
     assert zarr.create((900, 900), chunks=True).chunks == zarr.create((900, 900)).chunks != (900, 900)
     assert zarr.create(4, chunk_shape=2, codecs=[BytesCodec()]).compressors == ()
     assert zarr.create(4, chunk_key_encoding=("v2", ".")).metadata.encode_chunk_key((1,)) == "1"
-    assert zarr.create(4, read_only=True).read_only
-    options = {"zarr_format": 2, "compressor": None, "dimension_separator": "/", "write_empty_chunks": True}
+    options = {
+        "zarr_format": 2,
+        "compressor": None,
+        "dimension_separator": "/",
+        "config": {"write_empty_chunks": True},
+    }
     zarr.create((1, 1), store=tmp_path, path="a", **options)[:] = 0
     assert files_in(tmp_path)["a/0/0"] == bytes(8)
-    words = zarr.array(["a", "bc"], dtype=object, object_codec=numcodecs.VLenUTF8(), zarr_format=2, name="w")
+    words = zarr.array(["a", "bc"], dtype=object, filters=[numcodecs.VLenUTF8()], zarr_format=2, name="w")
     assert words[:].tolist() == ["a", "bc"] and words.path == "w"
     with pytest.raises(ValueError, match="chunk_shape"):
         zarr.create(4, chunks=2, chunk_shape=2)
     with pytest.raises(ValueError, match="dimension_separator"):
-        zarr.create(4, dimension_separator=".", chunk_key_encoding=("v2", "."))
+        zarr.create(4, zarr_format=2, dimension_separator=".", chunk_key_encoding=("v2", "."))
+    for name, value in [("compressor", None), ("dimension_separator", "/")]:
+        with pytest.raises(ValueError, match=f"{name} is for format 2"):
+            zarr.create(4, **{name: value})
+    with pytest.warns(zarr.errors.ZarrRuntimeWarning, match="`order` keyword"):
+        zarr.create(4, order="F")
 
 
 def test_save_and_load_an_array(tmp_path):

@@ -1,7 +1,6 @@
 import asyncio
 import inspect
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,10 +14,11 @@ from zarr.errors import (
     ContainsGroupError,
     GroupNotFoundError,
     NodeTypeValidationError,
+    ZarrDeprecationWarning,
     ZarrUserWarning,
 )
 from zarr.metadata import GroupMetadata
-from zarr.storage import LocalStore, MemoryStore
+from zarr.storage import MemoryStore
 
 OLD, NEW = {"age": "old"}, {"age": "new"}
 OPENERS = {
@@ -96,7 +96,7 @@ def test_not_found_says_what_is_there_instead(tmp_path):
         (lambda path: zarr.open_array(path, mode="w"), TypeError, "shape"),
         (lambda path: zarr.open_group(path, mode="w", attributes={"a": set()}), TypeError, "JSON"),
         (lambda path: zarr.open_group(path, path="below"), ContainsArrayError, "inside the array"),
-        (lambda path: zarr.open_group(path, meta_array=[]), TypeError, "enable_gpu"),
+        (lambda path: zarr.open_consolidated(path, mode="w"), ValueError, "no consolidated"),
     ],
 )
 def test_bad_arguments_change_nothing(tmp_path, call, error, cause):
@@ -150,7 +150,8 @@ def test_settings_reach_the_array():
     store = {}
     zarr.create_array(store, shape=2, dtype="i1")
     assert zarr.open(store, config={"order": "F"}).order == "F"
-    assert zarr.open_array(store, write_empty_chunks=True).config.write_empty_chunks
+    with pytest.warns(zarr.errors.ZarrRuntimeWarning, match="deprecated"):
+        assert zarr.open_array(store, write_empty_chunks=True).config.write_empty_chunks
 
 
 def test_open_like():
@@ -163,12 +164,10 @@ def test_open_like():
 
 def test_group_opens_or_overwrites():
     store = {}
-    zarr.group(store, attributes=OLD, synchronizer=object(), cache_attrs=True, meta_array=np.empty(0))
+    zarr.group(store, attributes=OLD)
     assert zarr.group(store).attrs == OLD and zarr.group(store, overwrite=True).attrs == {}
     with pytest.raises(ContainsGroupError, match="overwrite=True"):
         zarr.create_group(store)
-    with pytest.warns(ZarrUserWarning, match="cache_attrs"):
-        zarr.group(store, cache_attrs=False)
 
 
 @pytest.mark.parametrize("opener", [zarr.open, zarr.open_array])
@@ -184,28 +183,22 @@ def test_no_shape_opens_a_group(tmp_path):
     assert isinstance(zarr.open(tmp_path, mode="r", shape=None), zarr.Group)
 
 
-def test_a_chunk_store_shares_the_locks_of_its_folder(tmp_path):
-    places = {"store": tmp_path / "metadata", "chunk_store": tmp_path / "chunks"}
-    split = zarr.create(200, dtype="i4", **places)
-    # Only the locks on disk, which also hold between processes, are common to these two handles.
-    plain = zarr.Array.from_dict(
-        zarr.storage.StorePath(LocalStore(places["chunk_store"])), split.metadata.to_dict()
-    )
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda i: (split, plain)[i % 2].__setitem__(i, i + 1), range(200)))
-    assert split[:].tolist() == list(range(1, 201))
+@pytest.mark.parametrize("name", ["synchronizer", "chunk_store", "cache_attrs", "meta_array"])
+@pytest.mark.parametrize("function", [zarr.group, zarr.open, lambda **given: zarr.create(1, **given)])
+def test_an_ignored_argument_gives_a_warning_at_the_callers_line(function, name):
+    with pytest.warns(ZarrDeprecationWarning, match=f"{name} is ignored") as caught:
+        function(**{name: {}})
+    assert caught[0].filename == __file__
 
 
-def test_chunks_can_have_a_store_of_their_own(tmp_path):
-    places = {"store": tmp_path / "metadata", "chunk_store": tmp_path / "chunks"}
-    group = zarr.open_group(mode="w-", **places)
-    group.create_array("a", data=[1, 2], chunks=1)
-    assert set(files_in(places["store"])) == {"zarr.json", "a/zarr.json"}
-    assert set(files_in(places["chunk_store"])) == {"a/c/0", "a/c/1"}
-    assert zarr.open_group(group.store, mode="r")["a"][:].tolist() == [1, 2]
-    assert zarr.open_group(**places) == group and group["a"].nchunks_initialized == 2
-    del group["a"]
-    assert list(files_in(tmp_path)) == ["metadata/zarr.json"]
+def test_chunks_in_a_store_of_their_own_are_never_read_as_fill_values(tmp_path):
+    zarr.create_array(tmp_path / "metadata", data=[1, 2], chunks=1)
+    (tmp_path / "chunks").mkdir()
+    (tmp_path / "metadata/c").rename(tmp_path / "chunks/c")
+    with pytest.raises(ValueError, match="copy_store"):
+        zarr.open(tmp_path / "metadata", chunk_store=tmp_path / "chunks")
+    zarr.copy_store(tmp_path / "chunks", tmp_path / "metadata")
+    assert zarr.load(tmp_path / "metadata").tolist() == [1, 2]
 
 
 async def test_callers_who_open_at_the_same_time_all_get_the_node():

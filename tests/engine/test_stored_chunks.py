@@ -79,11 +79,14 @@ def test_both_grids():
 def test_the_description():
     a = zarr.create_array({}, name="g/100%", data=np.ones((2, 3), "i2"), zarr_format=2, order="F")
     assert (a.path, a.name, a.basename, a.ndim, a.size, a.order) == ("g/100%", "/g/100%", "100%", 2, 6, "F")
-    assert (a.serializer, a.filters, a.compressors, a.read_only) == (None, (), (a.compressor,), False)
+    assert (a.serializer, a.filters, a.compressors, a.read_only) == (
+        None,
+        (),
+        (a.metadata.compressor,),
+        False,
+    )
     assert repr(a).endswith("/g/100% shape=(2, 3) dtype=int16>")
     same(a[...], np.ones((2, 3)))
-    with pytest.raises(TypeError, match="compressors"):
-        _ = zarr.zeros(1).compressor
 
 
 def test_a_used_array_pickles(tmp_path):

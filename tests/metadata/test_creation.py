@@ -1,3 +1,5 @@
+import math
+
 import numcodecs
 import numpy as np
 import pytest
@@ -43,10 +45,10 @@ def test_the_defaults():
         ({"chunks": (2, 4), "shards": (2, -1)}, (2, 4), (2, 8)),
         ({"chunks": 2, "shards": {"shape": 4, "index_location": "start"}}, (2, 2), (4, 4)),
         ({"shape": (1000, 1000), "shards": (100, 900)}, (100, 450), (100, 900)),
-        # The shapes below are those that zarr-python 3.4.2 chooses.
+        # The next is the shape that zarr-python chooses.
         ({"shape": (236248, 2946), "dtype": str}, (14766, 185), None),
-        ({"shape": (10**4, 10**4), "dtype": "u1", "shards": "auto"}, (625, 1250), (1250, 1250)),
-        ({"shape": (1000, 30), "chunks": 10, "shards": "auto"}, (10, 10), (20, 10)),
+        ({"shape": (10**4, 10**4), "dtype": "u1", "shards": "auto"}, (625, 1250), (2500, 3750)),
+        ({"shape": (1000, 30), "chunks": 10, "shards": "auto"}, (10, 10), (1000, 30)),
     ],
 )
 def test_chunks_and_shards(arguments, chunks, shards):
@@ -56,11 +58,28 @@ def test_chunks_and_shards(arguments, chunks, shards):
 
 @pytest.mark.parametrize(
     "shape, chunks, shards",
-    [((1000, 1000), 10, (70, 70)), ((1000, 30), 10, (30, 30)), ((1000, 1000), 100, (100, 100)), ((), 1, ())],
+    [((1000, 1000), 10, (70, 70)), ((1000, 30), 10, (160, 30)), ((1000, 1000), 100, (100, 100)), ((), 1, ())],
 )
 def test_automatic_shards_stay_within_the_target(shape, chunks, shards):
     with config.set({"array.target_shard_size_bytes": 10_000}):
         assert new(shape=shape, dtype="u2", chunks=chunks, shards="auto").shards == shards
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(4096, 2048, 2048), (10**10,), (1, 10**5, 10**5), (3, 10**9), (10**6, 721, 1440), (40,) * 6, (2,) * 30],
+)
+def test_automatic_shards_are_few_and_of_a_good_size(shape):
+    def files(metadata):
+        return math.prod(-(-n // m) for n, m in zip(shape, metadata.shards or metadata.chunks))
+
+    metadata = new(shape=shape, dtype="f4", shards="auto")
+    assert 32 << 20 <= math.prod(metadata.shards) * 4 <= 512 << 20
+    assert files(metadata) * 8 <= files(new(shape=shape, dtype="f4"))
+
+
+def test_automatic_shards_leave_room_to_append():
+    assert new(shape=(0, 100), dtype="f4", chunks=(10, 100), shards="auto").shards == (10480, 100)
 
 
 def test_automatic_chunks_are_bounded_for_the_largest_shapes():
@@ -140,7 +159,7 @@ def test_attributes_are_copied_as_plain_json():
         ({"chunks": (2,)}, ValueError, "chunks"),
         ({"chunks": (2, 0)}, ValueError, "chunks"),
         ({"chunks": (2, 1.5)}, TypeError, "chunks"),
-        ({"chunks": "big"}, ValueError, "chunks"),
+        ({"chunks": "big"}, TypeError, "chunks"),
         ({"chunks": (2**20, 2**20)}, ValueError, "limit"),
         ({"chunks": ([1, 3], 6)}, ValueError, "array.rectilinear_chunks"),
         ({"chunks": 2, "shards": 3}, ValueError, "divisible"),

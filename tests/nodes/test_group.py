@@ -14,7 +14,6 @@ from zarr.errors import (
     ContainsArrayError,
     ContainsGroupError,
     GroupNotFoundError,
-    ZarrDeprecationWarning,
     ZarrUserWarning,
 )
 from zarr.metadata import GroupMetadata
@@ -137,15 +136,38 @@ def test_the_group_itself_cannot_be_deleted_as_a_member(root):
         del root["/"]
 
 
-def test_spellings_from_zarr_python_2_work_with_a_warning_at_the_callers_line():
+def test_slips_at_the_keyboard_destroy_nothing():
+    root = zarr.group()
+    root["run/t"] = [1, 2]
+    for slip, error, words in [
+        (lambda: root[:], TypeError, "a group, not an array"),
+        (lambda: root.__setitem__(..., [0]), TypeError, "a group, not an array"),
+        (lambda: root.__delitem__(None), TypeError, "member's name"),
+        (lambda: root.__setitem__("run/t", 0), TypeError, "set the values"),
+        (lambda: root.__setitem__("run/t", np.float32(0)), TypeError, "set the values"),
+        (lambda: root.__setitem__("run", [0]), ValueError, "group with members"),
+        (lambda: root.require_group("run", "other"), TypeError, "overwrite must be"),
+        (lambda: root.create_group("run", overwrite="no"), TypeError, "overwrite must be"),
+        (lambda: root.__setitem__("run/t/c", [0]), ValueError, "inside the array"),
+    ]:
+        with pytest.raises(error, match=words):
+            slip()
+    assert root["run/t"][:].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_group_that_an_array_has_replaced_takes_no_members(zarr_format):
+    root = zarr.group(zarr_format=zarr_format)
+    old = root.create_group("g")
+    root.create_array("g", data=[1], overwrite=True)
+    with pytest.raises(ValueError, match="inside the array"):
+        old.create_group("c", overwrite=True)
+    assert root["g"][0] == 1
+
+
+def test_arguments_of_a_member_array():
     group = zarr.group()
-    with pytest.warns(ZarrDeprecationWarning, match="create_array") as caught:
-        assert group.create_dataset("a", data=[1, 2]).dtype == "i8"
-    assert caught[0].filename == __file__
-    with pytest.warns(ZarrDeprecationWarning, match="require_array"):
-        assert group.require_dataset("a", 2)[1] == 2
-        assert group.require_dataset("b", 2).dtype == "f8"
-    with pytest.warns(ZarrDeprecationWarning, match="compressors"):
+    with pytest.warns(ZarrUserWarning, match="compressors"):
         assert group.create_array("c", data=[1], compressor=None).compressors == ()
     with pytest.raises(ValueError, match="compressors alone"):
         group.create_array("d", data=[1], compressor=None, compressors=None)

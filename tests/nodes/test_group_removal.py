@@ -86,7 +86,7 @@ def test_the_source_is_never_overwritten(root, tmp_path, lazily):
     source = lazily(zarr.open_array(tmp_path / "store/run/t", mode="r"))
     for name in ("run", "run/t"):
         with pytest.raises(ValueError, match="data comes from"):
-            root[name] = source
+            root.create_array(name, data=source, overwrite=True)
     root["runner"] = source
     assert root["run/t"][:].tolist() == VALUES.tolist()
     assert root["runner"][:].tolist() == np.asarray(source).tolist()

@@ -71,7 +71,7 @@ VLEN = {"data_type": "string", "fill_value": ""}
 # The metadata, the first stored object, and the corners or a word of the refusal. A number is a sparse file.
 CASES = {
     "large metadata": (4 << 30, None, "larger than 256 MiB"),
-    "deep metadata": (nested(10**6), None, "nested more than 100"),
+    "deep metadata": (nested(10**6), None, "nested more than 256"),
     "metadata just shallow enough": (nested(settings.MAX_METADATA_DEPTH - 2), None, [7, 7]),
     "too many axes": (document([1] * (AXES + 1), [1] * (AXES + 1)), None, str(AXES)),
     "the most axes": (document([1] * AXES, [1] * AXES), None, [7, 7]),

@@ -63,7 +63,7 @@ def test_processes_share_an_object(tmp_path, layout):
     array = zarr.create_array(ways[0], shape=(48,), dtype="i4", **layout)
 
     def process(number):
-        handle = zarr.open_array(ways[number], synchronizer=threading.Lock())
+        handle = zarr.open_array(ways[number])
         in_threads(2, lambda thread: write_own_elements(handle, 6, 2 * number + thread))
 
     assert in_forks(*[partial(process, number) for number in range(3)]) == [None] * 3

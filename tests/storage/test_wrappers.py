@@ -9,7 +9,6 @@ import pytest
 from support.stores import append, get, in_forks, listed, put, resolve
 from support.watched import WatchedStore, files_in
 
-import zarr
 from zarr.abc.atomic import watch_version
 from zarr.abc.store import RangeByteRequest
 from zarr.buffer import cpu
@@ -242,7 +241,6 @@ LINK_FOLLOWERS = {
     "wrapper": lambda root: Prefixing(LocalStore(root)),
     "two wrappers": lambda root: Prefixing(LoggingStore(LocalStore(root), log_level="ERROR")),
     "obstore": lambda root: ObjectStore(obstore.store.LocalStore(root)),
-    "chunk_store": lambda root: zarr.open_group({}, chunk_store=root).store,
 }
 
 

@@ -203,13 +203,16 @@ class NDBuffer:
         self._data.fill(value)
 
     def all_equal(self, other: Any, equal_nan: bool = True) -> bool:
-        """Whether every value equals `other`. Zeros of different sign differ."""
+        """Whether every value equals `other`. Floating-point zeros of different sign differ."""
         if other is None:
             return False
         data = self.as_numpy_array()
         expected = np.broadcast_to(other, data.shape)
-        if data.dtype.kind == "f" and not np.all((np.signbit(data) == np.signbit(expected)) | (data != 0)):
-            return False
+        # An integer zero has no sign, so it equals both.
+        if data.dtype.kind in "fc" and expected.dtype.kind in "fc":
+            for ours, theirs in ((data.real, expected.real), (data.imag, expected.imag)):
+                if np.any((np.signbit(ours) != np.signbit(theirs)) & (ours == 0)):
+                    return False
         return np.array_equal(data, expected, equal_nan=equal_nan and data.dtype.kind in "fcmM")
 
     def __getitem__(self, key: Any) -> Self:

@@ -37,10 +37,10 @@ class ArrayConfig:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The given values, and for the rest those of `zarr.config`. Raises ValueError for other keys."""
+        """The given values, and for the rest those of `zarr.config`. Raises TypeError for other keys."""
         names = cls.__dataclass_fields__
         if unknown := data.keys() - names:
-            raise ValueError(f"Unknown array settings {sorted(unknown)}. The known ones are {list(names)}.")
+            raise TypeError(f"Unknown array settings {sorted(unknown)}. The known ones are {list(names)}.")
         return cls(**{name: data[name] if name in data else setting("array", name) for name in names})
 
     def to_dict(self) -> dict[str, Any]:

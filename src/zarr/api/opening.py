@@ -15,8 +15,8 @@ from zarr.nodes.async_group import AsyncGroup, AsyncNode, make_node, new_group
 from zarr.nodes.caller_warnings import warn
 from zarr.nodes.consolidated import consolidate, restore_consolidated
 from zarr.nodes.creation import create_nodes, parse_hierarchy
+from zarr.nodes.ignored_arguments import drop_ignored
 from zarr.nodes.new_array import passed_on
-from zarr.nodes.older_arguments import OLDER_ARGUMENTS, open_place
 from zarr.nodes.shorthands import create, like, with_write_empty_chunks
 from zarr.nodes.stored import Kind, not_found, read_metadata
 from zarr.storage.path import StorePath
@@ -44,6 +44,8 @@ async def _open(
             return make_node(metadata, place, config)
         if mode != "a" or use_consolidated or create is None:
             raise await not_found(place, kind, zarr_format)
+    if use_consolidated:
+        raise ValueError(f"Mode {mode!r} makes a new group, which has no consolidated metadata. Use 'r+'.")
     if create is None:
         raise TypeError(f"Mode {mode!r} creates an array, which needs shape=.")
     try:
@@ -59,10 +61,6 @@ def _warn_of_unknown(kwargs: Mapping[str, Any]) -> None:
     # Programs pass the same arguments whether or not the node exists, and zarr-python looks only to create.
     if unknown := kwargs.keys() - _ARRAY_ARGUMENTS - _GROUP_ARGUMENTS:
         warn(f"Ignoring the unknown argument {min(unknown)!r}.")
-
-
-def _take_older(kwargs: dict[str, Any]) -> dict[str, Any]:
-    return {name: kwargs.pop(name) for name in OLDER_ARGUMENTS if name in kwargs}
 
 
 async def open(
@@ -91,7 +89,8 @@ async def open(
             config=config,
             **kwargs,
         )
-    place = await open_place(store, path, mode, storage_options, **_take_older(kwargs))
+    await drop_ignored(kwargs)
+    place = await make_store_path(store, path=path, mode=mode, storage_options=storage_options)
     mode = mode or ("r" if place.read_only else "a")
     config = with_write_empty_chunks(config, kwargs.pop("write_empty_chunks", None))
 
@@ -134,7 +133,8 @@ async def open_array(
         FileNotFoundError: The folder does not exist, and the mode needs it.
         FileExistsError: The mode is "w-" and the path holds data, or "w" and it holds other data than Zarr.
     """
-    place = await open_place(store, path, mode, storage_options, **_take_older(kwargs))
+    await drop_ignored(kwargs)
+    place = await make_store_path(store, path=path, mode=mode, storage_options=storage_options)
     mode = mode or ("r" if place.read_only else "a")
     config = with_write_empty_chunks(config, kwargs.pop("write_empty_chunks", None))
     creator = None
@@ -191,7 +191,7 @@ async def open_group(
         attributes: The attributes of the group, if it is created.
         use_consolidated: None uses consolidated metadata if there is any, True demands it, and False ignores
             it. In format 2, a string names the file to use in place of ".zmetadata".
-        cache_attrs: See `create`, also for `synchronizer`, `chunk_store` and `meta_array`.
+        cache_attrs: Ignored, with a warning. So are `synchronizer`, `chunk_store` and `meta_array`.
 
     Raises:
         GroupNotFoundError: There is no group, and none is to be created.
@@ -200,8 +200,8 @@ async def open_group(
         FileExistsError: The mode is "w-" and the path holds data, or "w" and it holds other data than Zarr.
         ValueError: The mode writes to a read-only store, or consolidated metadata is demanded in vain.
     """
-    older = _take_older(dict(locals()))
-    place = await open_place(store, path, mode, storage_options, **older)
+    await drop_ignored(dict(locals()))
+    place = await make_store_path(store, path=path, mode=mode, storage_options=storage_options)
     mode = mode or ("r" if place.read_only else "a")
     creator = partial(new_group, place, zarr_format, attributes, overwrite=mode == "w")
     node = await _open(place, mode, "group", zarr_format, creator, use_consolidated)

@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.buffer import Buffer, NDBuffer
-from zarr.abc.codec import ArrayBytesCodec
+from zarr.abc.codec import ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin
 from zarr.abc.metadata import parse_named_configuration
 from zarr.abc.spec import ArraySpec
+from zarr.abc.store import ByteGetter, RangeByteRequest
 from zarr.codecs.host import check_size
 from zarr.dtype import ZDType, has_byte_order
 
@@ -29,7 +30,7 @@ class Endian(enum.StrEnum):
 
 
 @dataclasses.dataclass(frozen=True)
-class BytesCodec(ArrayBytesCodec):
+class BytesCodec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin):
     """Stores values of a fixed size as they are.
 
     Args:
@@ -83,6 +84,30 @@ class BytesCodec(ArrayBytesCodec):
             _clear_spare_bits(values, chunk_spec.dtype)
         native = values.astype(chunk_spec.dtype.to_native_dtype(), copy=False)
         return chunk_spec.prototype.nd_buffer.from_numpy_array(native)
+
+    async def _decode_partial_single(
+        self, byte_getter: ByteGetter, selection: Any, chunk_spec: ArraySpec
+    ) -> NDBuffer | None:
+        key, shape, wanted = (
+            selection if isinstance(selection, tuple) else (selection,),
+            chunk_spec.shape,
+            None,
+        )
+        if shape and key and isinstance(key[0], slice | int) and not isinstance(key[0], bool):
+            rows = range(shape[0])[key[0]]
+            rows = range(rows, rows + 1) if isinstance(rows, int) else rows
+            if rows and rows.step > 0:
+                # Only the rows from the first to the last that is wanted are fetched.
+                row_size = math.prod(shape[1:]) * self.stored_dtype(chunk_spec.dtype).itemsize
+                wanted = RangeByteRequest(rows[0] * row_size, (rows[-1] + 1) * row_size)
+                shape = (rows[-1] + 1 - rows[0], *shape[1:])
+                key = (0 if isinstance(key[0], int) else slice(None, None, rows.step), *key[1:])
+        data = await byte_getter.get(chunk_spec.prototype, wanted)
+        return (
+            None
+            if data is None
+            else self._decode_sync(data, dataclasses.replace(chunk_spec, shape=shape))[key]
+        )
 
     def _encode_sync(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer | None:
         values = np.ascontiguousarray(chunk_data.as_numpy_array(), self.stored_dtype(chunk_spec.dtype))

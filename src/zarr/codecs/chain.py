@@ -21,7 +21,7 @@ from zarr.codecs.transpose import TransposeCodec
 from zarr.registry import get_codec_class
 from zarr.runtime.driver import sync
 from zarr.runtime.scratch import Scratch
-from zarr.settings import MAX_CHUNK_BYTES
+from zarr.settings import MAX_CHUNK_BYTES, decompressed_limit
 from zarr.types import BytesLike, Shape
 
 # The lowest and the highest index along each axis of a chunk.
@@ -158,8 +158,9 @@ class CodecChain:
         most = self.nbytes if self.plain else self.nbytes * 256 + (16 << 20)
         most = MAX_CHUNK_BYTES if self.dtype.hasobject else most
         self._limits = []
+        limit = decompressed_limit(self.nbytes if compressors and not self.dtype.hasobject else 0)
         for _ in compressors:
-            self._limits.append(min(most, MAX_CHUNK_BYTES))
+            self._limits.append(min(most, limit))
             most = most * 4 + (1 << 20)
         self.max_stored_size = most
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec
 from zarr.abc.spec import ArraySpec
-from zarr.settings import MAX_CHUNK_BYTES
+from zarr.settings import decompressed_limit
 from zarr.types import BytesLike
 
 
@@ -94,7 +94,7 @@ class HostBytesCodec(BytesBytesCodec):
         return chunk_spec.prototype.buffer.from_bytes(self.encode_bytes(chunk_data.as_buffer_like()))
 
     def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> Buffer:
-        decoded = self.decode_bytes(chunk_data.as_buffer_like(), MAX_CHUNK_BYTES)
+        decoded = self.decode_bytes(chunk_data.as_buffer_like(), decompressed_limit())
         return chunk_spec.prototype.buffer.from_bytes(decoded)
 
 

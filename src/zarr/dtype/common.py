@@ -110,10 +110,12 @@ class BuiltInType(ZDType[Any, Any]):
         return {key: getattr(self, key) for key in self._configuration_keys}
 
     def _wrong_kind(self, value: object, expected: str) -> TypeError:
-        return TypeError(f"{reprlib.repr(value)} is no fill value for {self._label}: expected {expected}.")
+        error = _BadText if isinstance(value, str | bytes) else TypeError
+        return error(f"{reprlib.repr(value)} is no fill value for {self._label}: expected {expected}.")
 
     def _misfit(self, value: object, reason: str) -> ValueError:
-        return ValueError(f"The fill value {reprlib.repr(value)} does not fit {self._label}: {reason}.")
+        error = _OutOfRange if is_integer(value) else ValueError
+        return error(f"The fill value {reprlib.repr(value)} does not fit {self._label}: {reason}.")
 
     @property
     def _label(self) -> str:
@@ -189,6 +191,14 @@ class NumberType(FixedSizeType):
     def item_bits(self) -> int:
         """The number of bits that carry a value. A stored value's higher bits mean nothing."""
         return 8 * self.item_size
+
+
+class _BadText(TypeError, ValueError):
+    """Text that spells no value of a type. NumPy raises ValueError for it."""
+
+
+class _OutOfRange(ValueError, OverflowError):
+    """An integer that a type cannot hold. NumPy raises OverflowError for it."""
 
 
 def is_integer(x: object) -> TypeGuard[int]:

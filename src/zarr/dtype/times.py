@@ -39,8 +39,14 @@ class TimeType(OrderedType):
         object.__setattr__(self, "scale_factor", check_count("scale_factor", self.scale_factor, 2**31 - 1))
 
     def _make_native(self) -> np.dtype[Any]:
-        tick = "" if self.unit == "generic" else f"[{self.scale_factor}{self.unit}]"
+        tick = f"[{self.scale_factor}{self.unit}]"
         return np.dtype(f"{self._scalar_cls.__name__}{tick}")
+
+    def _to_json_v2(self) -> Any:
+        spelled = super()._to_json_v2()
+        if self.unit == "generic" and self.scale_factor != 1:  # NumPy's own spelling leaves the factor out.
+            spelled["name"] += f"[{self.scale_factor}generic]"
+        return spelled
 
     @classmethod
     def _parameters_of(cls, dtype: np.dtype[Any]) -> dict[str, Any]:

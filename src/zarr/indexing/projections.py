@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from types import EllipsisType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +67,17 @@ class DimIndexer:
                 yield ChunkDimProjection(chunk, within, slice(run.at, run.at + run.size), complete)
 
 
-class OrthogonalIndexer:
+@runtime_checkable
+class Indexer(Protocol):
+    """A selection: the shape of its result, and a ChunkProjection for each chunk that it touches."""
+
+    shape: Shape
+    drop_axes: Shape
+
+    def __iter__(self) -> Iterator[ChunkProjection]: ...
+
+
+class OrthogonalIndexer(Indexer):
     """An orthogonal selection. Iterating gives a ChunkProjection for each chunk that it touches.
 
     Args:

@@ -14,12 +14,16 @@ from zarr.metadata.chunk_grids import (
     RectilinearChunkGridMetadata,
     RegularChunkGridMetadata,
 )
-from zarr.settings import MAX_CHUNK_BYTES, setting
+from zarr.settings import MAX_CHUNK_BYTES, MAX_CHUNKS_PER_SHARD, setting
 from zarr.types import Shape
 
 _SMALLEST_AUTO_CHUNK = 128 << 10
 _LARGEST_AUTO_CHUNK = 64 << 20
 _LARGEST_AUTO_CHUNK_IN_AUTO_SHARD = 1 << 20
+# A change to a shard rewrites it, and a writer to a bucket holds it in memory.
+_SMALLEST_AUTO_SHARD, _LARGEST_AUTO_SHARD = 4 << 20, 512 << 20
+# Each read of a shard begins with its index, which takes 16 bytes for each chunk.
+_MOST_CHUNKS_IN_AUTO_SHARD = 1 << 14
 
 
 def choose_grid(
@@ -74,7 +78,8 @@ def _parse_grid(field: str, value: Any, shape: Shape, unit: Shape) -> ChunkGridM
     elif isinstance(value, RectilinearChunkGridMetadata):
         value = value.chunk_shapes
     elif isinstance(value, str | Mapping) or value is True:
-        raise ValueError(f"{field} must be 'auto', a length, or one entry for each axis, got {value!r:.100}.")
+        error = TypeError if isinstance(value, str) else ValueError
+        raise error(f"{field} must be 'auto', a length, or one entry for each axis, got {value!r:.100}.")
     axes = tuple(value) if _is_sequence(value) else (-1 if value is False else value,) * len(shape)
     check_axes(field, len(axes), shape)
     try:
@@ -127,15 +132,26 @@ def _auto_chunks(shape: Shape, item_size: int, largest: int) -> Shape:
 
 
 def _auto_shards(shape: Shape, chunks: Shape, item_size: int) -> Shape:
-    whole_chunks = tuple(map(operator.floordiv, shape, chunks))
-    target = setting("array", "target_shard_size_bytes")
-    if target is None or not shape:
-        return tuple(2 * length if count > 8 else length for length, count in zip(chunks, whole_chunks))
-    # The same number of chunks along every axis: as many as fit in both the target and the array.
-    room = int(target) // (math.prod(chunks) * max(item_size, 1))
-    count = round(room ** (1 / len(shape)))
-    count = max(min(count - (count ** len(shape) > room), *whole_chunks), 1)
-    return tuple(count * length for length in chunks)
+    """Whole chunks, about as many along each axis. What a short axis cannot take goes to the others."""
+    chunk_size = math.prod(chunks) * max(item_size, 1)
+    if (target := setting("array", "target_shard_size_bytes")) is not None:
+        room = min(max(int(target) // chunk_size, 1), MAX_CHUNKS_PER_SHARD)
+    else:
+        # The size of a shard in MiB and the number of shards grow alike: 32 of 32 MiB for 1 GiB.
+        aim = math.isqrt(math.prod(shape) * item_size << 20)
+        aim = min(max(aim, _SMALLEST_AUTO_SHARD, 8 * chunk_size), _LARGEST_AUTO_SHARD)
+        room = min(max(aim // chunk_size, 1), _MOST_CHUNKS_IN_AUTO_SHARD)
+    # An empty axis is there to be appended to, so it sets no bound.
+    totals = [-(-extent // length) or room for extent, length in zip(shape, chunks)]
+    counts = [1] * len(shape)
+    for done, axis in enumerate(sorted(range(len(shape)), key=totals.__getitem__)):
+        count = round(room ** (1 / (len(shape) - done)))
+        count = min(count - (count ** (len(shape) - done) > room), totals[axis])
+        if target is None and shape[axis]:
+            # The same number of shards, all of about one length.
+            count = -(-totals[axis] // -(-totals[axis] // count))
+        counts[axis], room = count, room // count
+    return tuple(map(operator.mul, counts, chunks))
 
 
 def _nearest_divisor(number: int, wanted: int) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
 
 import numpy as np
@@ -94,6 +93,8 @@ def _has_json_values(dtype: np.dtype[Any]) -> bool:
 
 
 def _plain_key(key: object) -> str:
+    if type(key) is str:
+        return key
     plain = plain_json(key)
     if isinstance(plain, list | dict):
         raise TypeError(f"A key in JSON must be a string, got {key!r:.100}.")
@@ -105,40 +106,10 @@ def dump_document(document: Mapping[str, Any]) -> bytes:
 
     Raises TypeError for what JSON cannot hold, and MetadataValidationError past a limit.
     """
-    indent = setting("json_indent")
-    step = indent if isinstance(indent, str) else " " * (indent or 0)
-    text = _format(document, "" if indent is None else "\n", step, 0)
+    text = json.dumps(plain_json(document), indent=setting("json_indent"))
     if len(text) > MAX_METADATA_BYTES:
         raise MetadataValidationError(f"The document {_TOO_LARGE}")
     return text.encode()
-
-
-def _format(value: Any, newline: str, step: str, depth: int) -> str:
-    """What `json.dumps` gives, which with an indent takes three times as long before Python 3.14."""
-    kind = type(value)
-    if kind is str:
-        return _quote(value)
-    if kind is int or (kind is float and value - value == 0):
-        return repr(value)
-    if kind is bool:
-        return "true" if value else "false"
-    if kind is not dict and kind is not list and kind is not tuple:
-        if value is None or kind is float:
-            return json.dumps(value)
-        return _format(plain_json(value, depth), newline, step, depth)
-    if depth >= MAX_METADATA_DEPTH:
-        raise MetadataValidationError(f"A value contains itself or {_TOO_DEEP}")
-    if not value:
-        return "{}" if kind is dict else "[]"
-    inner, depth = newline + step, depth + 1
-    comma = "," + (inner or " ")
-    if kind is not dict:
-        return f"[{inner}{comma.join([_format(item, inner, step, depth) for item in value])}{newline}]"
-    members = [
-        f"{_quote(key if type(key) is str else _plain_key(key))}: {_format(item, inner, step, depth)}"
-        for key, item in value.items()
-    ]
-    return f"{{{inner}{comma.join(members)}{newline}}}"
 
 
 def resize_document(document: dict[str, Any], shape: ShapeLike) -> dict[str, Any]:

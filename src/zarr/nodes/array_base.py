@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from zarr.abc.codec import ArrayBytesCodec
-from zarr.abc.numcodec import Numcodec
 from zarr.abc.spec import ArrayConfig
 from zarr.codecs.chain import split_codecs
 from zarr.display.info import ArrayInfo
@@ -90,13 +89,6 @@ class ArrayBase(NodeBase):
         if isinstance(self.metadata, ArrayV2Metadata):
             return () if self.metadata.compressor is None else (self.metadata.compressor,)
         return split_codecs(self.metadata.inner_codecs)[2]
-
-    @property
-    def compressor(self) -> Numcodec | None:
-        """The compressor of a format 2 array. Raises TypeError in format 3: use `compressors`."""
-        if not isinstance(self.metadata, ArrayV2Metadata):
-            raise TypeError("`compressor` is not available for Zarr format 3 arrays. Use `compressors`.")
-        return self.metadata.compressor
 
     @property
     def chunks(self) -> Shape:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -19,10 +19,10 @@ from zarr.metadata.documents import plain_json
 from zarr.metadata.group import NodeMetadata
 from zarr.nodes import shorthands
 from zarr.nodes.async_array import AsyncArray
-from zarr.nodes.caller_warnings import warn, warn_renamed
+from zarr.nodes.caller_warnings import warn
 from zarr.nodes.consolidated import forget_consolidated, restore_consolidated, update_consolidated
 from zarr.nodes.creation import choose_format, create_nodes, parse_hierarchy
-from zarr.nodes.members import Loader, find_member, find_members, trusted_copy
+from zarr.nodes.members import Loader, find_member, find_members, has_members, trusted_copy
 from zarr.nodes.moving import move_node
 from zarr.nodes.new_array import (
     ChunksLike,
@@ -313,7 +313,7 @@ class AsyncGroup(NodeBase):
     async def require_group(self, name: str, overwrite: bool = False) -> AsyncGroup:
         """The subgroup, created if it is absent or with `overwrite`. Raises TypeError for an array."""
         if overwrite:
-            return await self.create_group(name, overwrite=True)
+            return await self.create_group(name, overwrite=overwrite)
         node = await self._get_or_create(name, lambda: self.create_group(name))
         if not isinstance(node, AsyncGroup):
             raise TypeError(f"Incompatible object: {node.store_path} exists, and is an array, not a group.")
@@ -362,7 +362,9 @@ class AsyncGroup(NodeBase):
         if storage_options:
             raise TypeError("storage_options has no effect on a group, whose store is open. Leave it out.")
         zarr_format = self.metadata.zarr_format
-        merge_compressor(options, zarr_format)
+        merge_compressor(options)
+        if zarr_format == 3 and not is_auto(compressor):
+            warn("The `compressor` argument is deprecated. Use `compressors` instead.")
         if zarr_format == 2 and is_auto(options["compressors"]):
             # As in zarr-python, so that the readers of what xarray writes need no new codec.
             options["compressors"] = {"id": "blosc"}
@@ -399,20 +401,21 @@ class AsyncGroup(NodeBase):
                 raise TypeError(f"Incompatible dtype: {node.store_path} has {node.dtype}, not {wanted}.")
         return node if config is None else node.with_config(config)
 
-    async def create_dataset(self, /, name: str, **kwargs: Any) -> AsyncArray[Any]:
-        """The older spelling of `create_array`. Takes the arguments of `zarr.create`."""
-        warn_renamed("create_dataset", "create_array")
-        return await self._create(shorthands.create, name, **{"shape": None, **kwargs})
-
-    async def require_dataset(self, /, name: str, shape: ShapeLike, **kwargs: Any) -> AsyncArray[Any]:
-        """The older spelling of `require_array`."""
-        warn_renamed("require_dataset", "require_array")
-        if kwargs.get("dtype") is None and kwargs.get("data") is None and not await self.contains(name):
-            kwargs["dtype"] = "float64"
-        return await self.require_array(name, shape=shape, **kwargs)
-
     async def setitem(self, key: str, value: Any) -> None:
-        """Store values as a member array, in place of any member of that name."""
+        """Store an array or a list as a member, in place of any array of that name.
+
+        Raises:
+            TypeError: The value is a single number or the like.
+            ContainsGroupError: A group with members has that name.
+        """
+        if np.isscalar(value) or not (hasattr(value, "shape") or isinstance(value, Sequence)):
+            raise TypeError(
+                f"group[{key!r}] = ... replaces the member by a new array, and {value!r:.50} is no array. "
+                f"To set the values of an array, assign to group[{key!r}][...]."
+            )
+        place = self._place_to_change(key)
+        if await has_members(place):
+            raise ContainsGroupError(f"{place} is a group with members. To replace it, delete it first.")
         await self._create(shorthands.array, key, value, overwrite=True)
 
     async def _create(
@@ -481,7 +484,8 @@ class AsyncGroup(NodeBase):
 
         Raises:
             FileExistsError: The name is that of a folder with files but no Zarr node.
-            ValueError: The store is read-only, or cannot delete.
+            ValueError: The store is read-only.
+            NotImplementedError: The store cannot list and delete.
         """
         place = self._place_to_change(key)
         check_removable(place)

@@ -6,7 +6,7 @@ import sys
 import warnings
 from types import FrameType
 
-from zarr.errors import ZarrDeprecationWarning, ZarrUserWarning
+from zarr.errors import ZarrUserWarning
 
 
 def warn(message: str, category: type[Warning] = ZarrUserWarning) -> None:
@@ -16,8 +16,3 @@ def warn(message: str, category: type[Warning] = ZarrUserWarning) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("zarr."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
-
-
-def warn_renamed(old: str, new: str) -> None:
-    """Say what a spelling from zarr-python 2 is called today."""
-    warn(f"{old} is deprecated. Use {new} instead.", ZarrDeprecationWarning)

@@ -15,7 +15,7 @@ from zarr.metadata.group import NodeMetadata, node_file
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.enclosing import check_outside_arrays, inside_array
 from zarr.nodes.paths import RECORD, check_new_path, is_within, overlap, parents
-from zarr.nodes.removal import check_removable, holds_node, holds_unfinished_copy, remove_node
+from zarr.nodes.removal import can_remove, holds_node, holds_unfinished_copy, remove_node
 from zarr.nodes.stored import Document, Files, change_document, check_format
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.settings import setting
@@ -49,13 +49,14 @@ class Creation:
         store: An open store.
         nodes: The metadata by normalised path, all of one format.
         overwrite: Replace nodes that are in the way, with all that is in them.
-        group: The path of a group that the caller has open. It and those above it are not read again,
-            which with consolidated metadata would cost as much as the hierarchy is large.
+        group: The path of a group that the caller has open. The groups from it upwards need fewer checks.
     """
 
     def __init__(
         self, store: Store, nodes: Mapping[str, NodeMetadata], *, overwrite: bool, group: str | None = None
     ) -> None:
+        if isinstance(overwrite, str) and overwrite:
+            raise TypeError(f"overwrite must be True or False, got {overwrite!r}.")
         self._store, self._nodes, self._overwrite, self._group = store, nodes, overwrite, group
         self._format: ZarrFormat = next(iter(nodes.values())).zarr_format
         self._parents = {parent for path in nodes for parent in parents(path)} - nodes.keys()
@@ -101,15 +102,19 @@ class Creation:
                     f"{place} holds the chunks of an unfinished copy. Repeat it, or pass overwrite=True."
                 )
         elif await holds_node(place):
-            check_removable(place)
+            if not can_remove(self._store):
+                node = await Files(place).node(None, attributes=False)
+                advice = "The store cannot list and delete keys, so choose another path."
+                raise _taken(place, "array" if node is None else node.kind, advice)
             self._in_the_way.add(path)
 
     async def _check_parent(self, place: StorePath) -> None:
         is_open = self._group is not None and is_within(self._group, place.path)
-        if is_open and await (place / (ZARR_JSON if self._format == 3 else ZGROUP)).exists():
+        if is_open and self._format == 2 and await (place / ZGROUP).exists():
             return
         files = Files(place)
-        node = await files.node(None, attributes=False)
+        node = await files.node(3) if is_open and self._format == 3 else None
+        node = node or await files.node(None, attributes=False)
         if node is not None and node.kind == "array":
             raise inside_array(place)
         if node is not None and node.zarr_format < self._format:
@@ -177,12 +182,11 @@ async def _write_first(place: StorePath, main: str, files: dict[str, Buffer]) ->
         await (change_document(key, add_attributes) if file == ZATTRS else key.set(files[file]))
 
 
-def _taken(place: StorePath, kind: str) -> BaseZarrError:
+def _taken(
+    place: StorePath, kind: str, advice: str = "Open it, or pass overwrite=True to replace it."
+) -> BaseZarrError:
     error, what = (ContainsArrayError, "An array") if kind == "array" else (ContainsGroupError, "A group")
-    return error(
-        f"{what} exists in store {place.store} at path {place.path!r}. "
-        "Open it, or pass overwrite=True to replace it."
-    )
+    return error(f"{what} exists in store {place.store} at path {place.path!r}. {advice}")
 
 
 async def create_nodes(

@@ -253,8 +253,6 @@ class Group(NodeBase):
     require_group = _for_group(AsyncGroup.require_group)
     create_array = create = _for_array(AsyncGroup.create_array)
     require_array = _for_array(AsyncGroup.require_array)
-    create_dataset = _for_array(AsyncGroup.create_dataset)
-    require_dataset = _for_array(AsyncGroup.require_dataset)
     empty = _for_array(AsyncGroup.empty)
     zeros = _for_array(AsyncGroup.zeros)
     ones = _for_array(AsyncGroup.ones)

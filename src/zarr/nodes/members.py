@@ -64,6 +64,14 @@ async def find_members(
     return {path: found[path] for path in sorted(found, key=lambda path: path.split("/"))}
 
 
+async def has_members(place: StorePath) -> bool:
+    """Whether a group that is not empty is at a place."""
+    node = await _read(place, None)
+    if not isinstance(node, StoredNode) or node.kind != "group":
+        return False
+    return not place.store.supports_listing or bool(await walk_store(place, node.zarr_format, 0))
+
+
 def trusted_copy(place: StorePath, group: GroupMetadata) -> ConsolidatedMetadata | None:
     """The consolidated metadata that answers for a group's members, or None if the store does."""
     consolidated = group.consolidated_metadata
@@ -115,7 +123,7 @@ async def walk_store(
     return found
 
 
-async def _read(place: StorePath, zarr_format: ZarrFormat) -> StoredNode | ValueError | None:
+async def _read(place: StorePath, zarr_format: ZarrFormat | None) -> StoredNode | ValueError | None:
     try:
         return await Files(place).node(zarr_format)
     except ValueError as error:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from zarr.abc.spec import ArrayConfigLike, parse_array_config
+from zarr.errors import ZarrRuntimeWarning
 from zarr.metadata.creation import DEFAULT_FILL_VALUE, new_array_metadata
 from zarr.nodes.async_array import AsyncArray
-from zarr.nodes.caller_warnings import warn_renamed
+from zarr.nodes.caller_warnings import warn
 from zarr.nodes.creation import Creation, choose_format
 from zarr.nodes.sources import as_source, check_castable, description_of, layout_of, places_read_by
 from zarr.storage.path import StorePath
@@ -52,6 +53,12 @@ class NewArray:
         if (order := options.pop("order", None)) is not None:
             # Format 2 stores the order. In format 3 it is the order of the results, a setting of the handle.
             self.config = dataclasses.replace(self.config, order=order)
+            if options["zarr_format"] == 3:
+                warn(
+                    "The `order` keyword argument has no effect on how a format 3 array is stored. "
+                    "For the order of results, pass config={'order': ...}.",
+                    ZarrRuntimeWarning,
+                )
         if options["zarr_format"] == 2:
             options["order"] = self.config.order
         self.metadata = new_array_metadata(**options)
@@ -119,15 +126,13 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def merge_compressor(options: dict[str, Any], zarr_format: ZarrFormat | None) -> None:
+def merge_compressor(options: dict[str, Any]) -> None:
     """Turn the argument `compressor`, which is format 2's word, into `compressors`."""
     if is_auto(compressor := options.pop("compressor", "auto")):
         return
     if not is_auto(options.get("compressors", "auto")):
         raise ValueError("Both compressor and compressors were given. Pass compressors alone.")
-    if zarr_format != 2:
-        warn_renamed("The `compressor` argument", "`compressors`")
-    options["compressors"] = "auto" if compressor == "default" else compressor
+    options["compressors"] = compressor
 
 
 async def create_array(
@@ -152,7 +157,6 @@ async def create_array(
     overwrite: bool = False,
     config: ArrayConfigLike | None = None,
     write_data: bool = True,
-    compressor: CodecsLike = "auto",
 ) -> AsyncArray[Any]:
     """Create an array, and any groups missing above it.
 
@@ -168,7 +172,7 @@ async def create_array(
         compressors: Codecs from bytes to bytes, applied last. None for no compression.
         serializer: The codec from array to bytes. Format 3 only.
         fill_value: The value of elements that were never written. By default the dtype's zero.
-        order: "C" or "F": the memory order of results, and in format 2 also that of the stored chunks.
+        order: "C" or "F": the memory order of a format 2 array's chunks, and of its results.
         zarr_format: 2 or 3. None means that of the groups above, or the setting `default_zarr_format`.
         attributes: JSON values by name.
         chunk_key_encoding: How chunks are named, such as `{"name": "v2", "separator": "."}`.
@@ -177,7 +181,6 @@ async def create_array(
         overwrite: Replace a node that is there, once all the arguments have been checked.
         config: Settings for this handle, such as `{"write_empty_chunks": True}`. They are not stored.
         write_data: With False, `data` only gives the shape and the dtype.
-        compressor: The older spelling of `compressors`.
 
     Raises:
         ContainsArrayError: An array is at the path or above it.
@@ -187,7 +190,6 @@ async def create_array(
         TypeError: An argument has the wrong type, or an attribute is not JSON.
     """
     options = passed_on(locals(), but=("store", "name", "storage_options"))
-    merge_compressor(options, zarr_format)
     place = await make_store_path(store, path=name, mode="a", storage_options=storage_options)
     return await new_array(place, **options)
 

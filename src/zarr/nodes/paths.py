@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import PurePath
 
 from zarr.abc.store import Store
 from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA
@@ -36,14 +37,17 @@ def is_within(path: str, folder: str) -> bool:
 
 def relative_path(name: str) -> str:
     """A member's name as a normalised path, or "" for the group itself. Raises TypeError or ValueError."""
-    if name is None:
-        raise TypeError("The name of a member must be a string, got None.")
+    if not isinstance(name, str | bytes | PurePath):
+        raise TypeError(
+            f"This is a group, not an array: it is indexed by a member's name, got {name!r:.50}. "
+            "Get an array first, as in group['name'][:]. list(group) gives the names."
+        )
     return normalize_path(name)
 
 
 def member_path(name: str) -> str:
     """The normalised path of a member. Raises ValueError if it means the group itself, or leaves it."""
-    if path := normalize_path(name):
+    if path := relative_path(name):
         return path
     raise ValueError(f"The name {name!r} means the group itself. Give the name of a member.")
 

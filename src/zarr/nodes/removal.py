@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections import defaultdict
 
-from zarr.abc.store import as_folder
+from zarr.abc.store import Store, as_folder
 from zarr.nodes.paths import METADATA_FILES, NODE_FILES, NODE_JOB, RECORD, plain_folder
 from zarr.nodes.stored import Files
 from zarr.runtime.cancel import checkpoint
@@ -62,12 +62,16 @@ async def _has_node_file(place: StorePath) -> bool:
     return any(await map_concurrently(lambda file: (place / file).exists(), NODE_FILES))
 
 
+def can_remove(store: Store) -> bool:
+    """Whether a kind of store can remove a node."""
+    return store.supports_deletes and store.supports_listing
+
+
 def check_removable(place: StorePath) -> None:
-    """Raise ValueError unless the store can remove a node."""
-    store = place.store
-    store._check_writable()
-    if not (store.supports_deletes and store.supports_listing):
-        raise ValueError(f"Cannot remove {place}: the store cannot list and delete keys. Use a new path.")
+    """Raise ValueError if the store is read-only, and NotImplementedError if it cannot remove a node."""
+    place.store._check_writable()
+    if not can_remove(place.store):
+        raise NotImplementedError(f"Cannot remove {place}: the store cannot list and delete keys.")
 
 
 async def remove_node(place: StorePath) -> None:

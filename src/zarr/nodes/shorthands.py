@@ -1,4 +1,4 @@
-"""Creating arrays in the manner of NumPy and of zarr-python 2: `create`, `array`, `zeros` and their kin."""
+"""Creating arrays in the manner of NumPy: `create`, `array`, `zeros` and their kin."""
 
 from __future__ import annotations
 
@@ -9,22 +9,24 @@ from typing import Any, Literal
 import numpy as np
 
 from zarr.abc.spec import ArrayConfigLike, parse_array_config
+from zarr.errors import ZarrRuntimeWarning, ZarrUserWarning
 from zarr.metadata.creation import DEFAULT_FILL_VALUE
 from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.caller_warnings import warn
 from zarr.nodes.creation import choose_format
+from zarr.nodes.ignored_arguments import drop_ignored
 from zarr.nodes.new_array import (
     ChunksLike,
     CodecsLike,
     DimensionNames,
     ShardsLike,
+    is_auto,
     merge_compressor,
     new_array,
     passed_on,
 )
-from zarr.nodes.older_arguments import OLDER_ARGUMENTS, open_place
 from zarr.nodes.sources import as_source, description_of, layout_of
-from zarr.storage.path import StorePath
-from zarr.storage.resolve import StoreLike
+from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import AccessModeLiteral, MemoryOrder, ShapeLike, ZarrFormat
 
 # What an argument, once given, makes unfit to be taken over from another array.
@@ -83,46 +85,44 @@ async def create(
         mode: "w" replaces what is there, and "w-" demands an empty path.
         chunk_shape: Another name for `chunks`.
         codecs: The whole format 3 chain, in place of `filters`, `serializer`, `compressors` and `shards`.
-        object_codec: For format 2 object arrays, the filter that turns objects into bytes.
-        dimension_separator: What separates the indices in a chunk's key.
-        write_empty_chunks: Store chunks that hold only the fill value too.
-        read_only: Return a handle that cannot write.
-        chunk_store: A second store for the chunks, while the metadata stays in `store`.
-        synchronizer: Accepted and not needed: writers exclude each other anyway.
-        cache_metadata: A handle always keeps its metadata, so False gives a warning.
-        cache_attrs: The same.
-        meta_array: Only a NumPy array is accepted. `zarr.config.enable_gpu()` gives CuPy results.
+        compressor: The one compressor of a format 2 array.
+        dimension_separator: What separates the indices in the keys of a format 2 array's chunks.
+        write_empty_chunks: The setting of that name in `config`. Deprecated.
+        synchronizer: Ignored, with a warning. So are `cache_attrs`, `cache_metadata`, `chunk_store`,
+            `meta_array`, `object_codec` and `read_only`.
     """
-    options = passed_on(locals(), but=("store", "path", "mode", "read_only", "storage_options"))
-    older = {name: options.pop(name) for name in OLDER_ARGUMENTS}
-    place = await open_place(store, path, mode or "a", storage_options, **older)
+    options = passed_on(locals(), but=("store", "path", "mode", "storage_options"))
+    await drop_ignored(options)
+    place = await make_store_path(store, path=path, mode=mode or "a", storage_options=storage_options)
     options["overwrite"] = overwrite or mode == "w"
     options["zarr_format"] = await choose_format(place, zarr_format)
-    array = await new_array(place, **_in_todays_words(options))
-    if read_only:
-        return AsyncArray(array.metadata, await StorePath.open(place.store, place.path, "r"), array.config)
-    return array
+    return await new_array(place, **_for_new_array(options))
 
 
-def _in_todays_words(options: dict[str, Any]) -> dict[str, Any]:
+def _for_new_array(options: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `new_array` for those of `create`."""
-    merge_compressor(options, options["zarr_format"])
+    if options["zarr_format"] == 3:
+        if not is_auto(options["compressor"]):
+            raise ValueError("compressor is for format 2. In format 3, pass compressors= or codecs=.")
+        if options["dimension_separator"] is not None:
+            raise ValueError("dimension_separator is for format 2. In format 3, pass chunk_key_encoding=.")
+    merge_compressor(options)
     chunks, chunk_shape = options["chunks"], options.pop("chunk_shape")
     if chunks is not None and chunk_shape is not None:
         raise ValueError("Both chunks and chunk_shape were given. They mean the same: pass one.")
     chunks = chunk_shape if chunks is None else chunks
     options["chunks"] = "auto" if chunks is None or chunks is True else -1 if chunks is False else chunks
+    if options["shape"] is None and options["data"] is None:
+        raise TypeError("An array needs a shape, got None. Pass shape=, or data= to take it from.")
     if options["dtype"] is None and options["data"] is None:
         options["dtype"] = "float64"
-    if (object_codec := options.pop("object_codec")) is not None:
-        options["filters"] = [object_codec, *(options["filters"] or ())]
     if options["filters"] is None:
         options["filters"] = "auto"
     encoding, separator = options["chunk_key_encoding"], options.pop("dimension_separator")
     if separator is not None:
         if encoding is not None:
             raise ValueError("Both dimension_separator and chunk_key_encoding were given. Pass one.")
-        encoding = ("v2" if options["zarr_format"] == 2 else "default", separator)
+        encoding = ("v2", separator)
     if isinstance(encoding, tuple):
         options["chunk_key_encoding"] = {"name": encoding[0], "configuration": {"separator": encoding[1]}}
     options["config"] = with_write_empty_chunks(options["config"], options.pop("write_empty_chunks"))
@@ -133,6 +133,12 @@ def with_write_empty_chunks(config: ArrayConfigLike | None, wanted: bool | None)
     """`config`, with the separate argument `write_empty_chunks` worked in."""
     if wanted is None:
         return config
+    warn(
+        "The `write_empty_chunks` keyword argument is deprecated. Pass config={'write_empty_chunks': ...}.",
+        ZarrRuntimeWarning,
+    )
+    if config is not None:
+        warn("Both write_empty_chunks and config were given. The former wins.", ZarrUserWarning)
     return dataclasses.replace(parse_array_config(config), write_empty_chunks=wanted)
 
 

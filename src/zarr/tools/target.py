@@ -32,7 +32,7 @@ def target_metadata(
     # Shards that suited the old chunks may not suit new ones, so they stay only on request.
     changes = {"shards": None, **changes} if not _is_keep(changes.get("chunks", "keep")) else changes
     changes = {name: value for name, value in changes.items() if not _is_keep(value)}
-    merge_compressor(changes, 2)
+    merge_compressor(changes)
     if "shape" in changes:
         raise TypeError("A copy has the shape of its source. Leave shape out.")
     if isinstance(source, ArrayLike):

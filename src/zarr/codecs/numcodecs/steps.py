@@ -24,7 +24,7 @@ from zarr.codecs.numcodecs.losses import encode_checked
 from zarr.codecs.numcodecs.value_types import TYPE_OPTIONS, stated_types
 from zarr.codecs.vlen_utf8 import check_count
 from zarr.errors import PickleCodecDisabledError
-from zarr.settings import MAX_CHUNK_BYTES, MAX_DIMENSIONS, setting
+from zarr.settings import MAX_CHUNK_BYTES, MAX_DIMENSIONS, decompressed_limit, setting
 from zarr.types import BytesLike, MemoryOrder
 
 # The types that json2 and msgpack2 write. NumPy's own parser also takes records, whose size can overflow.
@@ -76,7 +76,7 @@ def decode_steps(codecs: Sequence[Numcodec], data: Any, spec: ArraySpec, order: 
     for position, codec in reversed(list(enumerate(codecs))):
         name = builtin_id(codec)
         if host := host_codec(codec):
-            data = host.decode_bytes(raw_bytes(data), min(limit, MAX_CHUNK_BYTES))
+            data = host.decode_bytes(raw_bytes(data), min(limit, decompressed_limit()))
         elif name in ("json2", "msgpack2"):
             data = raw_bytes(data)
             most = min(limit, 1024 * len(data) + (16 << 20)) if dtype.hasobject else limit

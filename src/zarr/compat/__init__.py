@@ -1,0 +1,1 @@
+"""Adapters for packages that were written against zarr-python's internals. `zarr.core` re-exports them."""
