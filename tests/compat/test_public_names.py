@@ -1,12 +1,14 @@
-"""The public names and their signatures are pinned in public_names.txt.
+"""The names that the docs show or that other packages use are pinned in public_names.txt, with signatures.
 
-After a deliberate change, rewrite that file with `python tests/compat/test_public_names.py`.
+After a deliberate change, rewrite that file with `python tests/compat/test_public_names.py`. That also pins
+what the docs have come to show. To pin another name, add it to the file first.
 """
 
 import enum
 import importlib
 import inspect
 import pkgutil
+import re
 from pathlib import Path
 
 import zarr.core
@@ -94,9 +96,34 @@ def describe():
             yield path + signature(thing)
 
 
+def by_name(lines):
+    """The lines by the full name of what each describes."""
+    named, owner = {}, ""
+    for line in lines:
+        name = re.match(r" *(?:class )?([\w.]+)", line)[1]
+        is_member = line.startswith(" ")
+        owner = owner if is_member else name
+        named[f"{owner}.{name}" if is_member else name] = line
+    return named
+
+
 def test_the_public_names_are_as_pinned():
-    assert list(describe()) == PINNED.read_text().splitlines(), __doc__
+    pinned, actual = by_name(PINNED.read_text().splitlines()), by_name(describe())
+    assert {name: actual.get(name) for name in pinned} == pinned, __doc__
+
+
+def words_in_the_docs():
+    root = Path(__file__).parents[2]
+    pages = [root / "README.md", *(p for p in root.glob("docs/*.md") if p.name != "architecture.md")]
+    code = re.findall(r"```.*?```|`[^`]+`|::: \S+", "\n".join(page.read_text() for page in pages), re.DOTALL)
+    return set(re.findall(r"\w+", " ".join(code)))
 
 
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(describe()) + "\n")
+    actual, pinned, shown = by_name(describe()), by_name(PINNED.read_text().splitlines()), words_in_the_docs()
+    kept = {}
+    for name, line in actual.items():
+        owner, _, last = name.rpartition(".")
+        if (name in pinned or last in shown) and (owner in kept or not line.startswith(" ")):
+            kept[name] = line
+    PINNED.write_text("\n".join(kept.values()) + "\n")

@@ -158,7 +158,9 @@ class CodecChain:
         most = self.nbytes if self.plain else self.nbytes * 256 + (16 << 20)
         most = MAX_CHUNK_BYTES if self.dtype.hasobject else most
         self._limits = []
-        limit = decompressed_limit(self.nbytes if compressors and not self.dtype.hasobject else 0)
+        limit = MAX_CHUNK_BYTES
+        if not all(codec.is_fixed_size for codec in compressors):  # More than checksums.
+            limit = decompressed_limit(0 if self.dtype.hasobject else self.nbytes)
         for _ in compressors:
             self._limits.append(min(most, limit))
             most = most * 4 + (1 << 20)

@@ -76,6 +76,11 @@ class Indexer(Protocol):
 
     def __iter__(self) -> Iterator[ChunkProjection]: ...
 
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        # A protocol with attributes refuses `issubclass`, unless it has a hook of its own.
+        return NotImplemented
+
 
 class OrthogonalIndexer(Indexer):
     """An orthogonal selection. Iterating gives a ChunkProjection for each chunk that it touches.

@@ -121,7 +121,9 @@ def cast_fill_value(value: Any, dtype: ZDType[Any, Any]) -> Any:
     try:
         return dtype.cast_scalar(value)
     except (TypeError, ValueError, OverflowError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
+        # A plug-in's own class may take other arguments.
+        is_ours = type(error).__module__.startswith("zarr.")
+        kind = type(error) if is_ours else TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"fill_value {value!r:.100} does not suit the data type: {error}") from error
 
 
