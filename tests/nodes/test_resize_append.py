@@ -193,34 +193,48 @@ def test_a_damaged_shard_at_the_edge_stops_growth(tmp_path):
     assert zarr.open_array(tmp_path).shape == (6, 5)
 
 
-async def test_appends_that_share_a_handle_each_learn_their_own_rows():
-    store, second_is_done = HookedStore(MemoryStore()), asyncio.Event()
+async def test_appends_that_share_a_handle_each_learn_their_own_rows(store):
     array = await zarr.api.asynchronous.create_array(store, shape=0, chunks=2, dtype="i4")
-
-    async def hold_the_first(operation, key):
-        if key == "c/0":
-            await second_is_done.wait()
-
-    async def second():
-        shape = await array.append([3, 4])
-        second_is_done.set()
-        return shape
-
-    store.before = hold_the_first
-    assert await asyncio.gather(array.append([1, 2]), second()) == [(2,), (4,)]
-    assert (await array.getitem(...)).tolist() == [1, 2, 3, 4]
+    ends = await asyncio.gather(array.append([1, 2]), array.append([3, 4]))
+    values = (await array.getitem(...)).tolist()
+    assert [values[end - 2 : end] for (end,) in ends] == [[1, 2], [3, 4]]
 
 
-async def test_a_failed_append_names_the_rows_that_it_cannot_give_back():
-    store = HookedStore(MemoryStore())
-    array = await zarr.api.asynchronous.create_array(store, data=np.array([1, 2]), chunks=2)
+def test_a_reader_never_sees_rows_that_are_not_written_yet():
+    store, seen = HookedStore(MemoryStore()), []
+    array = zarr.create_array(store, data=np.array([1, 2, 3]), chunks=2)
 
-    async def overtake_and_fail(operation, key):
-        if (operation, key) == ("set", "c/2"):
-            await array.append([7, 8])
-            raise OSError("no space")
+    async def look(*_):
+        seen.append((await (await zarr.api.asynchronous.open_array(store._store)).getitem(...)).tolist())
 
-    store.before = overtake_and_fail
-    with pytest.raises(OSError, match="Rows 2 to 5 of axis 0 .* hold fill values"):
-        await array.append([3, 4, 5, 6])
-    assert (await array.getitem(...)).tolist() == [1, 2, 0, 0, 0, 0, 7, 8]
+    store.after = look
+    array.append([4, 5, 6, 7])
+    assert seen == [[1, 2, 3]] * 3 + [[1, 2, 3, 4, 5, 6, 7]]
+
+
+class IndexingStore(HookedStore):
+    """As Icechunk does, it refuses a chunk that lies outside the stored shape."""
+
+    supports_consolidated_metadata = False
+    broken = None
+
+    async def before(self, operation, key):
+        if key.startswith("c/") and operation in ("set", "delete"):
+            array = await zarr.api.asynchronous.open_array(self._store)
+            assert int(key[2:]) < array.nchunks
+            if key == self.broken:
+                raise OSError("no space")
+
+
+def test_a_store_that_indexes_its_arrays_gets_no_chunk_past_the_edge():
+    store = IndexingStore(MemoryStore())
+    array = zarr.create_array(store, data=np.array([1, 2, 3]), chunks=2)
+    array.append([4, 5, 6])
+    assert stored(store) == [1, 2, 3, 4, 5, 6]
+    array.resize((1,))
+    store.broken = "c/2"
+    with pytest.raises(OSError, match="no space"):
+        array.append([7, 8, 9, 10])
+    assert stored(store) == [1]
+    array.resize((6,))
+    assert stored(store) == [1, 0, 0, 0, 0, 0]

@@ -85,13 +85,9 @@ def test_a_write_leaves_each_chunk_old_or_new(sweep):
 
 
 def test_an_append_leaves_the_array_as_it_was(sweep):
-    for group, error in sweep.failures(lambda _, array: array.append(np.arange(11, 19))):
-        if hasattr(error, "__notes__") and "could not be given back" in error.__notes__[-1]:
-            assert sweep.for_good and not sweep.on_disk and "Rows 10 to 17" in error.__notes__[-1]
-            assert group["a"][:10].tolist() == OLD.tolist()
-        else:
-            assert group["a"].shape == (10,)
-            assert grown(group["a"]) == padded(OLD)
+    for group, _ in sweep.failures(lambda _, array: array.append(np.arange(11, 19))):
+        assert group["a"].shape == (10,)
+        assert grown(group["a"]) == padded(OLD)
     assert sweep.final["a"][:].tolist() == list(range(1, 19))
 
 
@@ -99,7 +95,7 @@ def test_what_a_shrink_cut_off_never_comes_back(sweep):
     for group, _ in sweep.failures(lambda _, array: array.resize((3,))):
         values = group["a"][:].tolist()
         assert values[:3] == [1, 2, 3] and len(values) in (3, 10)
-        assert values == OLD[: len(values)].tolist() or not sweep.on_disk
+        assert values == OLD[: len(values)].tolist()
         assert grown(group["a"]) == padded(values)
     assert grown(sweep.final["a"]) == padded([1, 2, 3])
 

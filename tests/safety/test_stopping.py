@@ -91,10 +91,10 @@ class DetachedStore(HookedStore):
         ("c/0", lambda array: array.setitem(slice(2), 9), [9, 9, 3]),
         ("zarr.json", lambda array: array.update_attributes({"a": 1}), [1, 2, 3]),
         ("zarr.json", lambda array: array.resize(4), [1, 2, 3, 0]),
-        ("zarr.json", lambda array: array.append([4, 5, 6]), [1, 2, 3]),
+        ("zarr.json", lambda array: array.append([4, 5, 6]), [1, 2, 3, 4, 5, 6]),
         ("c/2", lambda array: array.append([4, 5, 6]), [1, 2, 3]),
     ],
-    ids=["part", "whole", "attributes", "resize", "claim of rows", "appended rows"],
+    ids=["part", "whole", "attributes", "resize", "appended shape", "appended rows"],
 )
 async def test_a_write_that_was_sent_lands_before_the_cancellation(key, change, outcome):
     values = {}

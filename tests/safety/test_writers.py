@@ -118,7 +118,7 @@ def test_processes_append_on_s3(s3):
     assert_all_landed(plain, in_forks(*work), count)
 
 
-def test_a_failed_append_on_s3_gives_its_rows_back(s3):
+def test_a_failed_append_on_s3_leaves_the_array_as_it_was(s3):
     array = zarr.create_array(s3.url, data=np.array([1, 2, 3]), chunks=2, storage_options=s3.options)
     s3.fail("PUT", "c/3", 403, "AccessDenied")
     with pytest.raises(PermissionError, match="c/3"):

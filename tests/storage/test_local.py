@@ -109,15 +109,6 @@ def test_leftovers_go_with_the_next_write_or_listing(tmp_path):
     assert files_in(tmp_path) == {"written": b"new"}
 
 
-def test_without_locks_leftovers_go_after_a_day(tmp_path, monkeypatch):
-    monkeypatch.setattr(local_posix, "available", False)
-    for name, age in [("old.01.zarr-partial", 25 * 3600), ("young.02.zarr-partial", 3600)]:
-        (tmp_path / name).write_bytes(b"half")
-        os.utime(tmp_path / name, (time.time() - age,) * 2)
-    assert listed(LocalStore(tmp_path).list()) == []
-    assert leftovers(tmp_path) == ["young.02.zarr-partial"]
-
-
 def as_a_plain_user(folder, work):
     """The result of `work(store)` in a process that file permissions apply to."""
 

@@ -8,7 +8,6 @@ from support.stores import append, everything_said, get, in_forks, listed, put, 
 import zarr
 from zarr.abc.store import SuffixByteRequest
 from zarr.buffer import cpu
-from zarr.errors import ZarrUserWarning
 from zarr.runtime.driver import sync
 from zarr.storage import CacheStore, FsspecStore, MemoryStore, ObjectStore, WrapperStore
 from zarr.storage.remote import obstore_calls
@@ -80,17 +79,6 @@ def test_conditional_puts_that_meet_are_a_conflict(s3, connect):
     s3.fail("PUT", "p/key", 409, "ConditionalRequestConflict", times=3)
     append(connect(), "key", b"1")
     assert get(connect(), "key") == b"1"
-
-
-def test_a_service_without_conditional_puts_is_written_with_a_warning(s3):
-    s3.fail("PUT", "key", 501, "NotImplemented", times=1)
-    with zarr.config.set({"storage.retries": 0}):
-        store = resolve(s3.url, storage_options=s3.options)
-        with pytest.warns(ZarrUserWarning, match="no conditional writes"):
-            append(store, "key", b"1")
-        append(store, "key", b"2")
-    assert [r.condition for r in s3.take_requests() if r.method == "PUT"] == ["*", None, None]
-    assert get(store, "key") == b"12"
 
 
 @pytest.mark.parametrize(

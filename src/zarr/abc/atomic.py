@@ -5,11 +5,15 @@ the store's ordinary `get`, `set` and `delete`, so a subclass or wrapper that ov
 called. The store at the bottom, which really holds the data, learns from `current_update()` that those
 calls belong together, and protects them in one of two ways:
 
-- **A lock.** `get` takes a lock on the key and records it in `Update.claims`; `set` or `delete` writes
-  under it; `Update.cleanup` releases it. `zarr.storage.local.files` has the protocol on disk.
+- **A lock.** `get` takes a lock or a lease on the key and records it in `Update.claims`; `set` or `delete`
+  writes under it; `Update.cleanup` releases it. `zarr.storage.local.files` has the protocol on disk.
 - **A condition.** `get` records the version it saw in `Update.claims` and sets `Update.optimistic`; `set`
   succeeds only if that version is still stored, and otherwise raises WriteConflictError, upon which the
-  update starts again. If its deletes cannot be conditional, it also clears `Update.can_delete`.
+  update reads the key again. If its deletes cannot be conditional, it also clears `Update.can_delete`.
+  An update that is `exclusive` writes other keys too, so the store also takes a lease for it.
+
+A lease can be lost, unlike a lock. The store adds a check of it to `Update.leases`, and calls
+`check_leases()` before each write, so that nothing is written under a lease that another now holds.
 
 A store that does neither still has the in-process lock that `Store.update` always holds.
 
@@ -19,19 +23,38 @@ starts again if the versions that the bottom store reported differ.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Self
+
+from zarr.errors import WriteConflictError
+
+
+class LeaseLostError(WriteConflictError):
+    """A writer stood still for so long that another may have taken its turn. It has stored nothing since."""
+
+    @classmethod
+    def at(cls, where: str) -> Self:
+        """The error for the key or file `where`."""
+        return cls(
+            f"The write to {where} was not stored: it stood still for longer than its lease lasts, or its "
+            "folder was removed. Repeat it; if that keeps happening, raise the setting storage.lease_seconds."
+        )
 
 
 class Update:
-    """One attempt at an atomic read-modify-write."""
+    """One turn at an atomic read-modify-write. It lasts through conflicts, and ends if a lease is lost."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, exclusive: bool = False, leases_lost: int = 0) -> None:
+        self.exclusive = exclusive
+        # How many turns before this one ended so. A store may ask for a longer lease then.
+        self.leases_lost = leases_lost
         # What each bottom store noted in `get`, under a name for the object that is unique across stores.
         self.claims: dict[Hashable, Any] = {}
-        self.cleanup = ExitStack()
+        # For each lease that is held, a function that raises LeaseLostError once it is not.
+        self.leases: list[Callable[[], None]] = []
+        self.cleanup = AsyncExitStack()
         self.optimistic = False
         self.can_delete = True
         # Set once the store has confirmed the write, which it may do after the caller was cancelled.
@@ -48,6 +71,7 @@ class VersionWatch:
 
 
 _observer: ContextVar[Update | VersionWatch | None] = ContextVar("zarr_observer", default=None)
+_leases: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("zarr_leases", default=())
 
 
 @contextmanager
@@ -66,6 +90,28 @@ def current_update() -> Update | None:
     """The atomic update that the running `get`, `set` or `delete` is part of, if any."""
     observer = _observer.get()
     return observer if isinstance(observer, Update) else None
+
+
+@contextmanager
+def fenced_by(update: Update) -> Iterator[None]:
+    """Make the writes in this block depend on the leases that `update` holds."""
+    token = _leases.set((*_leases.get(), *update.leases))
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            _leases.reset(token)
+
+
+def under_lease() -> bool:
+    """Whether the running write is part of an update of another key, which holds a lease."""
+    return bool(_leases.get())
+
+
+def check_leases() -> None:
+    """Raise LeaseLostError if a lease that the running write depends on has been lost."""
+    for check in _leases.get():
+        check()
 
 
 @contextmanager

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
 
-from zarr.abc.atomic import Update, observed_by
+from zarr.abc.atomic import LeaseLostError, Update, check_leases, fenced_by, observed_by
 from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.abc.direct import DirectAccess
 from zarr.abc.ranges import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest, merge_ranges
@@ -40,7 +41,7 @@ __all__ = [
 Change: TypeAlias = Callable[[Buffer | None, Update], Awaitable[Buffer | None]]
 RangeResults: TypeAlias = list[tuple[int, Buffer | None]]
 
-_MAX_CONFLICTS = 200
+_MAX_CONFLICTS, _MAX_LEASES_LOST = 200, 8
 _PLAIN = Traits()
 
 
@@ -251,45 +252,60 @@ class Store(ABC):
         """Remove several keys concurrently."""
         await for_each_concurrently(self.delete, keys, writes=True)
 
-    async def update(self, key: str, change: Change, prototype: BufferPrototype | None = None) -> None:
+    async def update(
+        self, key: str, change: Change, prototype: BufferPrototype | None = None, *, exclusive: bool = False
+    ) -> None:
         """Replace a value by a function of it, so that no other writer's change is lost.
 
-        `change(old, attempt)` gets the stored value, or None. It returns the new value, None to delete
-        the key, or `old` itself to leave it alone, and may be called again after a conflict.
         `zarr.abc.atomic` describes what a store does to make this hold across processes.
+
+        Args:
+            key: The key.
+            change: `change(old, turn)` gets the stored value, or None. It returns the new value, None to
+                delete the key, or `old` itself to leave it alone. After a conflict it is called again.
+            prototype: What kind of buffer `change` gets.
+            exclusive: Keep other exclusive updates of the key out, so that `change` may write other keys.
+                None has come between two calls that get the same `turn`.
 
         Raises:
             ValueError: The store is read-only.
             WriteConflictError: Other writers came first on every one of many attempts.
+            OSError: The storage has nothing that could keep writers apart.
         """
         self._check_writable()
         prototype = prototype or default_buffer_prototype()
-        waits = pauses(0.005, 1.0)
         async with NamedLock((self.lock_scope, key)):
-            for _ in range(_MAX_CONFLICTS):
-                if await self._try_update(key, change, prototype):
-                    return
+            for lost in itertools.count():
+                turn = Update(exclusive=exclusive, leases_lost=lost)
+                try:
+                    async with turn.cleanup:
+                        return await self._update_in(turn, key, change, prototype)
+                except LeaseLostError:
+                    # It may be that of an update which this one is part of.
+                    check_leases()
+                    if lost == _MAX_LEASES_LOST:
+                        raise
+
+    async def _update_in(self, turn: Update, key: str, change: Change, prototype: BufferPrototype) -> None:
+        async def write(new: Buffer | None) -> None:
+            with observed_by(turn):
+                await (self.delete(key) if new is None else self.set(key, new))
+            turn.stored = True
+
+        waits = pauses(0.005, 1.0)
+        for _ in range(_MAX_CONFLICTS):
+            with observed_by(turn):
+                old = await self.get(key, prototype=prototype)
+            with fenced_by(turn):
+                new = await change(old, turn)
+            try:
+                return None if new is old else await uninterrupted(write(new))
+            except LeaseLostError:
+                raise
+            except WriteConflictError:
                 await use_loop()
                 await asyncio.sleep(next(waits))
         raise WriteConflictError(f"{key!r} in {self} kept changing. Give writers their own chunks or shards.")
-
-    async def _try_update(self, key: str, change: Change, prototype: BufferPrototype) -> bool:
-        async def write(new: Buffer | None) -> None:
-            with observed_by(attempt):
-                await (self.delete(key) if new is None else self.set(key, new))
-            attempt.stored = True
-
-        attempt = Update()
-        with attempt.cleanup:
-            with observed_by(attempt):
-                old = await self.get(key, prototype=prototype)
-            new = await change(old, attempt)
-            if new is not old:
-                try:
-                    await uninterrupted(write(new))
-                except WriteConflictError:
-                    return False
-        return True
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         """Store a value unless the key has one."""

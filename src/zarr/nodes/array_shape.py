@@ -1,25 +1,22 @@
 """Checking a handle against what is stored, and resizing and appending, which start from there.
 
-Where the store gives a real lock on the metadata (on disk and in memory), values may lie past the edge,
-and growing erases them before it exposes them. So an append writes its chunks before the new shape, a
-shrink erases after it, and one that fails or is killed shows nothing of its work.
-
-Elsewhere, what lies past the edge may be another writer's new rows, so growing cannot erase it, and
-nothing may be left there. An append first claims its rows by writing the shape, and a shrink erases first.
+Values may lie past the edge, and growing erases them before it exposes them. So an append writes its chunks
+before the new shape, a shrink erases after it, and one that fails or is killed shows nothing of its work.
+All of that happens inside one exclusive update of the metadata, on any store.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from zarr.abc.atomic import Update
 from zarr.abc.buffer import Buffer, default_buffer_prototype
 from zarr.buffer import cpu
 from zarr.engine.engine import Engine
-from zarr.engine.erase import erase, erase_outside
+from zarr.engine.erase import erase_outside
 from zarr.engine.values import is_lazy, prepare, write_selection
 from zarr.errors import StaleArrayError
 from zarr.indexing.selection import basic_selection
@@ -28,9 +25,6 @@ from zarr.metadata.documents import dump_document, parse_document, resize_docume
 from zarr.nodes.stored import Document
 from zarr.storage.path import StorePath
 from zarr.types import BytesLike, Shape
-
-# Gets the engine of the array as it is stored, and whether its metadata is locked. Gives the new shape.
-_Decision = Callable[[Engine, bool], Awaitable[Shape]]
 
 
 def same_array(place: StorePath, mine: ArrayMetadata, document: Document | None) -> ArrayMetadata:
@@ -54,49 +48,54 @@ def engine_as_stored(engine: Engine, data: BytesLike | None) -> Engine:
         assert isinstance(mine, ArrayV3Metadata) and isinstance(stored, ArrayV3Metadata)
         grown = dataclasses.replace(mine, shape=stored.shape, chunk_grid=stored.chunk_grid)
         return _with_metadata(engine, grown)
-    return engine if stored.shape == mine.shape else _resized(engine, stored.shape)
+    return engine if stored.shape == mine.shape else resized(engine, stored.shape)
 
 
 def _with_metadata(engine: Engine, metadata: ArrayMetadata) -> Engine:
     return Engine(metadata, engine.store_path, engine.config, engine.pipeline_class)
 
 
-def _resized(engine: Engine, shape: Shape) -> Engine:
+def resized(engine: Engine, shape: Shape) -> Engine:
+    """An engine for the same array with another shape."""
     return _with_metadata(engine, engine.metadata.update_shape(shape))
 
 
-class _Reshaping:
-    """One atomic change of the stored shape. It says how far it got, even if it was stopped."""
+async def reshape(engine: Engine, prepare_shape: Callable[[Engine], Awaitable[Shape]]) -> Engine:
+    """Holding the array's shape exclusively, await `prepare_shape`, and then store the shape that it gives.
 
-    def __init__(self, engine: Engine) -> None:
-        self.before = self.after = engine
-        self.locked = False
-        self._attempt = Update()
+    It gets the engine of the array as it is stored, and may write past the edge through `resized`. It is
+    awaited again only if the hold was lost, and others may have overwritten what it wrote.
+    Returns the engine for the new shape.
+    """
+    key, after = engine.document_path, engine
+    # The turn in which the shape was prepared, the shape before, and the shape to come.
+    prepared: tuple[Update, Shape, Shape] | None = None
 
-    @property
-    def stored(self) -> bool:
-        """Whether the store has confirmed a new shape."""
-        return self._attempt.stored
+    async def change(old: Buffer | None, turn: Update) -> Buffer | None:
+        nonlocal after, prepared
+        after = stored = engine_as_stored(engine, None if old is None else old.as_buffer_like())
+        assert old is not None
+        # Within one turn, a conflict comes from a change of attributes, or from our own write if its answer
+        # was lost. Neither undoes what was prepared.
+        if prepared is None or prepared[0] is not turn or stored.metadata.shape not in prepared[1:]:
+            prepared = turn, stored.metadata.shape, await prepare_shape(stored)
+        if prepared[2] == stored.metadata.shape:
+            return old
+        after = resized(stored, prepared[2])
+        return _with_shape(key, old, prepared[2])
 
-    async def run(self, decide: _Decision) -> Engine:
-        """Store the shape that `decide` gives, and return the engine for it."""
-        engine, key = self.before, self.before.document_path
-        has_direct_access = key.store.direct_access is not None
+    await key.update(change, exclusive=True)
+    return after
 
-        async def change(old: Buffer | None, attempt: Update) -> Buffer | None:
-            self.before = self.after = engine_as_stored(engine, None if old is None else old.as_buffer_like())
-            assert old is not None
-            self._attempt = attempt
-            self.locked = has_direct_access or (bool(attempt.claims) and not attempt.optimistic)
-            shape = await decide(self.before, self.locked)
-            if shape == self.before.metadata.shape:
-                return old
-            self.after = _resized(self.before, shape)
-            document = parse_document(old.as_buffer_like(), str(key))
-            return cpu.Buffer.from_bytes(dump_document(resize_document(document, shape)))
 
-        await key.update(change)
-        return self.after
+def _with_shape(key: StorePath, stored: Buffer, shape: Shape) -> Buffer:
+    document = parse_document(stored.as_buffer_like(), str(key))
+    return cpu.Buffer.from_bytes(dump_document(resize_document(document, shape)))
+
+
+def _takes_chunks_past_the_edge(engine: Engine) -> bool:
+    """False for a store such as Icechunk's, which indexes the arrays itself, and has its own transactions."""
+    return engine.store_path.store.supports_consolidated_metadata
 
 
 async def resize(engine: Engine, shape: Shape, erase_values: bool, adopt: Callable[[Engine], None]) -> None:
@@ -104,28 +103,30 @@ async def resize(engine: Engine, shape: Shape, erase_values: bool, adopt: Callab
 
     Raises StaleArrayError if it would cut an axis that the handle does not mean to shorten.
     """
+    before, erase_later = engine, erase_values and _takes_chunks_past_the_edge(engine)
 
-    async def prepare_edge(stored: Engine, locked: bool) -> Shape:
-        seen, actual = engine.metadata.shape, stored.metadata.shape
+    async def prepare_edge(stored: Engine) -> Shape:
+        nonlocal before
+        before, seen, actual = stored, engine.metadata.shape, stored.metadata.shape
         if any(mine <= new < theirs for mine, new, theirs in zip(seen, shape, actual)):
             raise StaleArrayError(
                 f"The array at {engine.store_path} has grown from {seen} to {actual}, and resizing it to "
                 f"{shape} would erase values that this handle has not seen. Open it again."
             )
-        if erase_values and locked:
-            await erase_outside(_resized(stored, shape), keep=actual)
+        if erase_later:
+            await erase_outside(resized(stored, shape), keep=actual)
         elif erase_values:
             await erase_outside(stored, keep=shape)
         return shape
 
-    async def tidy(stored: Engine, _: bool) -> Shape:
-        await erase_outside(change.before, keep=stored.metadata.shape)
+    async def tidy(stored: Engine) -> Shape:
+        await erase_outside(before, keep=stored.metadata.shape)
         return stored.metadata.shape
 
-    change = _Reshaping(engine)
-    adopt(await change.run(prepare_edge))
-    if erase_values and change.locked and any(a < b for a, b in zip(shape, change.before.metadata.shape)):
-        await _Reshaping(change.after).run(tidy)
+    after = await reshape(engine, prepare_edge)
+    adopt(after)
+    if erase_later and any(a < b for a, b in zip(shape, before.metadata.shape)):
+        await reshape(after, tidy)
 
 
 async def append(engine: Engine, data: Any, axis: int) -> Engine:
@@ -134,13 +135,7 @@ async def append(engine: Engine, data: Any, axis: int) -> Engine:
     if not is_lazy(data):
         data = await prepare(data, shape, engine.metadata.dtype)
 
-    async def write(grown: Engine) -> None:
-        rows = (*[slice(None)] * axis, slice(grown.metadata.shape[axis] - shape[axis], None))
-        await write_selection(
-            grown, basic_selection(rows, grown.metadata.shape), data, default_buffer_prototype()
-        )
-
-    async def extend(stored: Engine, locked: bool) -> Shape:
+    async def store_rows(stored: Engine) -> Shape:
         old = stored.metadata.shape
         if len(shape) != len(old) or any(a != b for i, (a, b) in enumerate(zip(shape, old)) if i != axis):
             raise ValueError(
@@ -148,44 +143,25 @@ async def append(engine: Engine, data: Any, axis: int) -> Engine:
                 f"on every axis but {axis}."
             )
         new = (*old[:axis], old[axis] + shape[axis], *old[axis + 1 :])
-        if locked:
-            grown = _resized(stored, new)
-            try:
-                await write(grown)
-            except Exception:
-                with contextlib.suppress(Exception):
-                    await erase_outside(grown, keep=old)
-                raise
+        grown, rows = resized(stored, new), (*[slice(None)] * axis, slice(old[axis], None))
+        async with _room_for(grown, old):
+            await write_selection(grown, basic_selection(rows, new), data, default_buffer_prototype())
         return new
 
-    change = _Reshaping(engine)
+    return await reshape(engine, store_rows)
+
+
+@contextlib.asynccontextmanager
+async def _room_for(grown: Engine, old: Shape) -> AsyncIterator[None]:
+    """Let this block write past the edge `old`, and erase what it wrote if it fails."""
+    key, document = grown.document_path, None
+    if not _takes_chunks_past_the_edge(grown) and (document := await key.get(cpu.buffer_prototype)):
+        await key.set(_with_shape(key, document, grown.metadata.shape))
     try:
-        await change.run(extend)
-        if not change.locked:
-            await write(change.after)
-    except BaseException as error:
-        if change.stored and not change.locked:
-            await _give_back(change.before.metadata.shape, change.after, axis, error)
+        yield
+    except Exception:
+        with contextlib.suppress(Exception):
+            await erase_outside(grown, keep=old)
+        if document is not None:
+            await key.set(document)
         raise
-    return change.after
-
-
-async def _give_back(old: Shape, grown: Engine, axis: int, error: BaseException) -> None:
-    """Undo an append that claimed its rows and then failed. What cannot be undone is noted on `error`."""
-    new = grown.metadata.shape
-    rows = f"Rows {old[axis]} to {new[axis] - 1} of axis {axis} of the array at {grown.store_path}"
-
-    async def shrink_if_last(stored: Engine, _: bool) -> Shape:
-        return old if stored.metadata.shape == new else stored.metadata.shape
-
-    erased = False
-    with contextlib.suppress(Exception):
-        await erase(grown, tuple(old[i] if i == axis else 0 for i in range(len(old))), new)
-        erased = True
-    with contextlib.suppress(Exception):
-        if (await _Reshaping(grown).run(shrink_if_last)).metadata.shape == old:
-            if not erased:
-                error.add_note(f"{rows} were given back but not erased. Overwrite them if you resize it.")
-            return
-    held = "hold fill values" if erased else "may hold part of the data"
-    error.add_note(f"{rows} were claimed by this append and could not be given back. They {held}.")

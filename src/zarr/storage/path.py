@@ -135,9 +135,9 @@ class StorePath:
         """Store a value unless there is one."""
         await self.store.set_if_not_exists(self.path, default)
 
-    async def update(self, change: Change) -> None:
+    async def update(self, change: Change, *, exclusive: bool = False) -> None:
         """Change the value atomically, in host memory. See `Store.update`."""
-        await self.store.update(self.path, change, cpu.buffer_prototype)
+        await self.store.update(self.path, change, cpu.buffer_prototype, exclusive=exclusive)
 
     async def delete(self) -> None:
         """Remove the key."""

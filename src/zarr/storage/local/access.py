@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
 
+from zarr.abc.atomic import LeaseLostError, check_leases, under_lease
 from zarr.runtime.cancel import checkpoint
 from zarr.settings import setting
 from zarr.storage.local import posix
-from zarr.storage.local.files import (
-    FOLDER_SUFFIX,
-    PARTIAL_SUFFIX,
-    FileDraft,
-    replace_at_once,
-)
+from zarr.storage.local.files import FOLDER_SUFFIX, PARTIAL_SUFFIX, FileDraft, create_unlocked, make_folder
 from zarr.storage.local.folders import NewFolders
+from zarr.storage.local.mounts import Mount
 from zarr.storage.local.reading import FolderReader
 from zarr.storage.path import check_key
 from zarr.types import BytesLike
@@ -34,6 +32,9 @@ class FolderAccess(FolderReader):
     def __init__(self, folder: str, fsync: bool | None) -> None:
         super().__init__(folder)
         self._fsync, self._new_folders = fsync, NewFolders(self._start)
+        self._known_mount: Mount | None = None
+        # On a mount each call is a round trip, so a write first tries what suited the one before it.
+        self._last_replaced, self._last_missing_folders = False, 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {"folder": self.folder, "_fsync": self._fsync}
@@ -50,13 +51,59 @@ class FolderAccess(FolderReader):
     def _durable(self) -> bool:
         return setting("storage", "fsync") if self._fsync is None else self._fsync
 
+    @property
+    def _mount(self) -> Mount:
+        if self._known_mount is None:
+            self._known_mount = Mount(self.folder)
+        return self._known_mount
+
+    @property
+    def _has_flock(self) -> bool:
+        return posix.available and self._mount.has_flock
+
     def edit(self, key: str) -> FileDraft:
-        return FileDraft(self._writable_path(key), self._durable)
+        return FileDraft(self._writable_path(key), self._durable, self._mount)
 
     def put(self, key: str, data: BytesLike) -> None:
-        with self.edit(key) as draft:
-            draft.append([data])
-            draft.commit()
+        self._replace(self._writable_path(key), data, self._durable)
+
+    def _replace(self, path: str, data: BytesLike, durable: bool) -> None:
+        # Under an append's lease, only a draft is stopped once that lease is lost.
+        if not (self._has_flock or durable or under_lease()) and self._create(path, data):
+            return None
+        while True:
+            try:
+                with FileDraft(path, durable, self._mount) as draft:
+                    draft.append([data])
+                    return draft.commit()
+            except LeaseLostError:
+                check_leases()
+
+    def _create(self, path: str, data: BytesLike) -> bool:
+        """Store a value on a mount, in the fewest calls, if it replaces nothing. Returns whether it did."""
+        if not self._mount.has_links or (self._last_replaced and os.path.lexists(path)):
+            return False
+        self._make_likely_folders(path)
+        try:
+            created = create_unlocked(path, data, self._mount)
+        except FileNotFoundError:
+            self._last_missing_folders = make_folder(os.path.dirname(path), False)
+            created = create_unlocked(path, data, self._mount)
+        self._last_replaced = not created
+        return created
+
+    def _make_likely_folders(self, path: str) -> None:
+        folders: list[str] = []
+        while len(folders) < self._last_missing_folders and len(path := os.path.dirname(path)) > len(
+            self.folder
+        ):
+            folders.append(path)
+        with contextlib.suppress(OSError):
+            while folders:
+                os.mkdir(folders[-1])
+                folders.pop()
+        if folders:
+            self._last_missing_folders = 0
 
     def discard(self, key: str) -> None:
         path = self.path_of(key)
@@ -65,11 +112,13 @@ class FolderAccess(FolderReader):
                 draft.remove()
 
     def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
-        quickly = posix.available and not self._durable
+        durable = self._durable
         for path, key, data in self._after_new_folders(keys, values):
             checkpoint()
-            if data is None or not quickly or not replace_at_once(path, data):
-                self._put_or_discard(key, data)
+            if data is None:
+                self.discard(key)
+            else:
+                self._replace(path, data, durable)
 
     def add_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> list[str]:
         rest = self._after_new_folders(keys, values)
@@ -78,14 +127,14 @@ class FolderAccess(FolderReader):
     def _after_new_folders(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> list[_Item]:
         """Store the values that fill new folders, and return the others."""
         items = list(zip(map(self._writable_path, keys), keys, values))
-        if len(items) < _FEWEST_IN_NEW_FOLDER or self._durable:
+        if len(items) < _FEWEST_IN_NEW_FOLDER or self._durable or not self._has_flock:
             return items
         rest = []
         for folder, group in itertools.groupby(items, lambda item: item[0].rpartition("/")[0]):
             neighbours = list(group)
             if len(neighbours) >= _FEWEST_IN_NEW_FOLDER and self._new_folders.can_write(folder):
                 files = {path[len(folder) + 1 :]: data for path, _, data in neighbours if data is not None}
-                if not files or self._new_folders.write(folder, files):
+                if not files or self._new_folders.write(folder, files, self._mount):
                     continue
             rest += neighbours
         return rest

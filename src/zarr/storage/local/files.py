@@ -1,121 +1,181 @@
-"""Replacing files, and the locking protocol on disk.
+"""Replacing a file: lock it, draft its next value, and rename the draft. Readers take no lock.
 
-Every change to the file `K` goes through its one temporary file, `K.zarr-partial`, which is also its lock:
+On a local file system, the draft of `K` is the file `K.zarr-partial`, which is also the lock:
 
-1. Open the temporary file, creating it if need be, and take `flock` on it. If it is held, wait and retry.
-2. Check that the name still leads to the file that was locked. If not, its holder has finished: retry.
-3. Empty it, if a killed writer left something in it. Read `K`, if the new value depends on the old.
-4. Write the new value into it and rename it to `K`. To delete `K`, or to give up, unlink it instead.
+1. Create it, and take `flock` on it. If it is there already, wait; if nobody holds it, remove it.
+2. Check that it was not removed before it was locked. Read `K`, if the new value depends on the old.
+3. Write the new value and rename it to `K`. To delete `K`, or to give up, unlink the draft instead.
 
-Step 4 takes the name away, which is what releases the lock: no file stays behind, and the kernel drops
-the lock of a writer that dies. Readers take no lock. They open `K`, and keep seeing that version.
+Step 3 takes the name away, which is what releases the lock: no file stays behind, and the kernel drops
+the lock of a writer that dies.
 
-What a killed writer left is reused by the next write, or removed by a listing, which locks it first.
-
-Where there is no `flock`, the temporary file gets a unique name and the lock is in-process only. Nothing
-then tells a dead writer from a slow one, so a listing removes such a file once it is a day old.
+Anywhere else, the draft is the claim of a lease, in a folder of that same name (`local/lease.py`). That takes
+more calls, so `create_unlocked` stores a whole value without one, as long as it replaces nothing.
 """
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import os
 import shutil
-import time
 from collections.abc import Sequence
 from typing import Self
 
+from zarr.abc.atomic import check_leases
 from zarr.abc.direct import Draft, Snapshot
 from zarr.runtime import pool
 from zarr.runtime.cancel import checkpoint, current
-from zarr.runtime.locks import NamedLock, wait_for
+from zarr.runtime.locks import wait_for
+from zarr.storage.lease import PARTIAL_SUFFIX as PARTIAL_SUFFIX
 from zarr.storage.local import posix
-from zarr.storage.local.reading import BINARY, READ, FileSnapshot, open_file
+from zarr.storage.local.lease import FileLease
+from zarr.storage.local.mounts import Mount
+from zarr.storage.local.reading import FileSnapshot, open_file
 from zarr.types import BytesLike
 
-PARTIAL_SUFFIX = ".zarr-partial"
-# Added to the name of a temporary file, for the folder that goes with it. See `local_folders`.
+# Added to the name of a draft, for the folder that goes with it. See `local/folders.py`.
 FOLDER_SUFFIX = ".unfinished-folder" + PARTIAL_SUFFIX
 
-_CREATE = os.O_RDWR | os.O_CREAT | BINARY | getattr(os, "O_NOFOLLOW", 0)
 _LARGEST_FREED_AT_ONCE = 1 << 20
 _COPY_STEP = 8 << 20
-_ABANDONED_SECONDS = 24 * 3600
+_NO_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, errno.EXDEV})
 
 
 class FileDraft(Draft):
-    """The temporary file of `path`. Its `with` block holds the lock."""
+    """The next value of `path`. Its `with` block holds the lock.
 
-    def __init__(self, path: str, durable: bool) -> None:
-        self._path, self._durable = path, durable
+    Args:
+        path: The file.
+        durable: Sync the file and its folder, so that a change outlasts a power cut once it is made.
+        mount: What the file is probably on.
+    """
+
+    lease: FileLease | None = None
+    # A file object, not a descriptor: it closes itself if Ctrl-C strikes before it is in safe hands.
+    _file: io.FileIO | None = None
+    _old: FileSnapshot | None = None
+    _has_looked = False
+
+    def __init__(self, path: str, durable: bool, mount: Mount | None = None) -> None:
+        self._path, self._durable, self._mount = path, durable, mount or Mount(os.path.dirname(path))
         self.partial = path + PARTIAL_SUFFIX
-        self._descriptor = -1
-        self._fallback_lock: NamedLock | None = None
         self._thread_locks = current.locks
+
+    # Locking
 
     def __enter__(self) -> Self:
         self._thread_locks.add(self)
         try:
-            try:
-                wait_for(self.try_lock)
-            except posix.NoLocksError:
-                self._lock_in_process()
+            wait_for(self._try_once)
         except BaseException:
             self.__exit__()
-            remove_if_abandoned(self.partial)
+            remove_if_abandoned(self._path + PARTIAL_SUFFIX)
             raise
         return self
 
-    def try_lock(self) -> bool | None:
-        """Steps 1 and 2 of the protocol, once. True if the lock is now held."""
-        try:
-            descriptor = _create(self.partial, self._durable)
-        except BlockingIOError:
-            return None
-        except PermissionError:
-            # If a file can be made beside it, it is another user's. Wait for it, or remove it.
-            probe = self._unique_name()
-            os.close(os.open(probe, _CREATE, 0o666))
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(probe)
-            _remove_unless_held(self.partial)
-            return None
-        try:
-            if posix.try_lock(descriptor):
-                status = os.fstat(descriptor)
-                with contextlib.suppress(FileNotFoundError):
-                    if os.path.samestat(status, os.stat(self.partial)):
-                        self._descriptor, descriptor = descriptor, -1
-                        if status.st_size:
-                            os.ftruncate(self._descriptor, 0)
-                        return True
-            return None
-        finally:
-            if descriptor >= 0:
-                posix.close(descriptor)
+    def try_lock(self) -> bool:
+        """Take the lock, unless a living writer holds it. Under a lease, it takes some seconds to tell."""
 
-    def _lock_in_process(self) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(self.partial)
-        self._fallback_lock = NamedLock(os.path.realpath(self._path))
-        self._fallback_lock.__enter__()
-        self.partial = self._unique_name()
-        self._descriptor = _create(self.partial, self._durable)
+        def attempt() -> bool | None:
+            if self._try_once():
+                return True
+            if self.lease is not None:
+                return False if self.lease.watch.saw_renewal else None
+            return False if remove_if_abandoned(self.partial) else self._try_once() or False
 
-    def _unique_name(self) -> str:
-        return f"{self._path}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
+        return wait_for(attempt)
+
+    def _try_once(self) -> bool | None:
+        for _ in range(2):
+            try:
+                if self.lease is None and self._mount.has_flock and posix.available:
+                    return self._try_flock()
+                return self._try_lease()
+            except FileNotFoundError:
+                if not _make_folder_unless_busy(os.path.dirname(self._path), self._durable, self._mount):
+                    return None
+        raise FileNotFoundError(errno.ENOENT, "Its folder cannot be made, or is a broken link", self._path)
+
+    def _try_flock(self) -> bool | None:
+        try:
+            file = io.FileIO(self.partial, "x")
+        except FileExistsError:
+            with contextlib.suppress(posix.NoLocksError, IsADirectoryError):
+                _remove_unless_held(self.partial)
+                return None
+            return self._try_lease()
+        try:
+            if posix.try_lock(file) and (status := os.fstat(file.fileno())).st_nlink:
+                self._file, self._mount = file, self._mount.holding(status.st_dev, self.partial)
+                if self._mount.has_flock:
+                    return True
+            else:
+                file.close()
+                return None
+        except posix.NoLocksError:
+            self._file, self._mount.has_flock = file, False
+        self._give_up()
+        return self._try_lease()
+
+    def _try_lease(self) -> bool | None:
+        self.lease = self.lease or FileLease(self._path)
+        self._file = self.lease.try_take()
+        if self._file is None:
+            return None
+        self.partial = str(self.lease.claim)
+        return True
+
+    def _give_up(self) -> None:
+        if self.lease is not None:
+            if self._file is not None:
+                with contextlib.suppress(OSError):
+                    self._file.close()
+            self.lease.release()
+            self.lease = self._file = None
+        elif (file := self._file) is not None:
+            self._file = None
+            # No call comes before the unlink, so Ctrl-C cannot leave the name locked.
+            try:
+                os.unlink(self.partial)
+            except OSError:
+                pass
+            finally:
+                file.close()
+
+    def __exit__(self, _: object = None, error: BaseException | None = None, __: object = None) -> None:
+        if isinstance(error, OSError) and error.errno and error.filename is None:
+            error.filename = self._path
+        self._close_old()
+        self._give_up()
+        self._thread_locks.discard(self)
+
+    # Drafting
 
     @property
     def old(self) -> FileSnapshot | None:  # type: ignore[override]
-        # Not `cached_property`: in Python 3.11 all threads share its lock, and a fork can inherit it held.
-        if "old" not in self.__dict__:
-            self.__dict__["old"] = open_file(self._path)
-        old: FileSnapshot | None = self.__dict__["old"]
-        return old
+        if not self._has_looked:
+            # A mount may remember the size of the file that another machine has replaced, or its absence.
+            if self.lease is not None and not posix.forget_cached_status(self._path):
+                posix.forget_cached_status(os.path.dirname(self._path))
+            self._old, self._has_looked = open_file(self._path), True
+        return self._old
+
+    def _close_old(self) -> None:
+        if self._old is not None:
+            self._old.close()
+
+    @property
+    def _descriptor(self) -> int:
+        assert self._file is not None
+        return self._file.fileno()
 
     def append(self, parts: Sequence[BytesLike]) -> None:
-        posix.write_all(self._descriptor, parts)
+        if self.lease is None:
+            return posix.write_all(self._descriptor, parts)
+        with self.lease.fenced():
+            posix.write_all(self._descriptor, parts)
 
     def append_from(self, source: Snapshot, start: int, stop: int) -> None:
         while start < stop:
@@ -132,141 +192,160 @@ class FileDraft(Draft):
         os.lseek(self._descriptor, 0, os.SEEK_SET)
         self.append([data])
 
+    # Finishing
+
     def commit(self) -> None:
-        if self._durable:
+        if self._durable or not (self._mount.orders_renames or self._replaces_nothing()):
             os.fsync(self._descriptor)
-        descriptor, self._descriptor = self._descriptor, -1
-        if self._fallback_lock is not None:
-            # Windows cannot rename an open file, or over one.
-            self._close_old()
-            posix.close(descriptor)
+        if self.lease is None:
+            self._rename_locked()
+        else:
+            self._rename_leased(self.lease)
+        if self._durable:
+            posix.sync_folder(os.path.dirname(self._path))
+
+    def _replaces_nothing(self) -> bool:
+        """Whether a power cut could take no old value, as far as that is worth finding out."""
+        if self._has_looked:
+            return self._old is None
+        return not self._mount.sends_on_close and not os.path.lexists(self._path)
+
+    def _rename_locked(self) -> None:
+        file, self._file = self._file, None
+        assert file is not None
         try:
             os.replace(self.partial, self._path)
         except OSError:
-            os.unlink(self.partial)
+            self._file, file = file, None
             raise
         finally:
-            if self._fallback_lock is None:
-                posix.close(descriptor)
-        if self._durable:
-            posix.sync_folder(os.path.dirname(self._path))
+            if file is not None:
+                file.close()
         # The last close frees the old file, which for a large one takes half as long as writing it did.
-        old = self.__dict__.get("old")
+        old = self._old
         if old is not None and old.size > _LARGEST_FREED_AT_ONCE and pool.submit_if_idle(old.close_quietly):
-            self.__dict__["old"] = None
+            self._old = None
+
+    def _rename_leased(self, lease: FileLease) -> None:
+        assert self._file is not None
+        # NFS reports a full quota only when the file is closed, and Windows renames nothing that is open.
+        self._close_old()
+        with lease.fenced():
+            self._file.close()
+            check_leases()
+            if self._has_looked and self._old is None:
+                # If `create_unlocked` has come between, this change counts as the earlier, and is replaced.
+                linked = _link(self.partial, self._path, self._mount)
+                if linked or (linked is False and os.path.isfile(self._path)):
+                    return
+            posix.when_not_in_use(os.replace, self.partial, self._path)
+        lease.release(renamed=True)
+        self.lease = self._file = None
 
     def remove(self) -> None:
         self._close_old()
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._path)
+        if self.lease is None:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._path)
+        elif self._old is not None if self._has_looked else os.path.lexists(self._path):
+            check_leases()
+            self.lease.remove_file()
         if self._durable:
             posix.sync_folder(os.path.dirname(self._path))
 
-    def _close_old(self) -> None:
-        if (old := self.__dict__.get("old")) is not None:
-            old.close()
 
-    def __exit__(self, _: object = None, error: BaseException | None = None, __: object = None) -> None:
-        if isinstance(error, OSError) and error.errno and error.filename is None:
-            error.filename = self._path
-        self._close_old()
-        descriptor, self._descriptor = self._descriptor, -1
-        if descriptor >= 0 and self._fallback_lock is None:
-            # No call comes before the unlink, so Ctrl-C cannot leave the name locked.
-            try:
-                os.unlink(self.partial)
-            except OSError:
-                pass
-            finally:
-                posix.close(descriptor)
-        elif self._fallback_lock is not None:
-            if descriptor >= 0:
-                posix.close(descriptor)
-                with contextlib.suppress(OSError):
-                    os.unlink(self.partial)
-            self._fallback_lock.__exit__()
-        self._thread_locks.discard(self)
+def create_unlocked(path: str, data: BytesLike, mount: Mount) -> bool:
+    """Store a value on a mount, without a lease, if there is no such file. Returns whether it was stored.
 
-
-def replace_at_once(path: str, data: BytesLike) -> bool:
-    """The protocol when nothing is in its way, in few steps. If this gives False, a FileDraft takes over."""
-    partial = path + PARTIAL_SUFFIX
+    The value must not depend on the file's absence: it overrules a draft that is under way.
+    Raises FileNotFoundError if the folder is absent.
+    """
+    draft = f"{path}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
     try:
-        descriptor = _create(partial, False)
-        try:
-            if not posix.try_lock(descriptor):
-                return False
-            mine, named = os.fstat(descriptor), os.stat(partial)
-            if mine.st_ino != named.st_ino or mine.st_size or os.write(descriptor, data) != len(data):
-                return False
-            os.replace(partial, path)
-            return True
-        finally:
-            posix.close(descriptor)
-    except (OSError, posix.NoLocksError):
-        return False
-    except BaseException:
-        remove_if_abandoned(partial)
-        raise
-
-
-def _create(path: str, durable: bool) -> int:
-    try:
-        return os.open(path, _CREATE, 0o666)
+        with io.FileIO(draft, "x") as file:
+            posix.write_all(file.fileno(), [data])
+        return bool(_link(draft, path, mount))
     except FileNotFoundError:
-        folder = os.path.dirname(path)
+        draft = ""
+        raise
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        try:
+            if draft:
+                os.unlink(draft)
+        except OSError:
+            pass
+
+
+def _link(draft: str, path: str, mount: Mount) -> bool | None:
+    """Give a draft the name `path`. False if that is taken, and None if the mount has no hard links."""
+    try:
+        if mount.has_links:
+            os.link(draft, path)
+            return True
+    except FileExistsError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_LINKS:
+            raise
+        mount.has_links = False
+    return None
+
+
+def _make_folder_unless_busy(folder: str, durable: bool, mount: Mount) -> bool:
     temporary = folder + PARTIAL_SUFFIX + FOLDER_SUFFIX
     # Making the folder now would be safe, but would waste the work of the one who is filling it.
-    if os.access(temporary, os.F_OK) and remove_if_abandoned(temporary):
-        raise BlockingIOError(errno.EAGAIN, "Its folder is being written", path)
-    _make_folder(folder, durable)
-    return os.open(path, _CREATE, 0o666)
+    if mount.has_flock and os.access(temporary, os.F_OK) and remove_if_abandoned(temporary):
+        return False
+    make_folder(folder, durable)
+    return True
 
 
-def _make_folder(path: str, durable: bool) -> None:
+def make_folder(path: str, durable: bool) -> int:
+    """Make a folder, and those above it. Returns how many were missing."""
+    missing = 1
     try:
         os.mkdir(path)
     except FileNotFoundError:
         if (parent := os.path.dirname(path)) == path:
             raise
-        _make_folder(parent, durable)
+        missing += make_folder(parent, durable)
         with contextlib.suppress(FileExistsError):
             os.mkdir(path)
     except FileExistsError:
-        pass
+        missing = 0
     if durable:
         posix.sync_folder(os.path.dirname(path))
+    return missing
 
 
 def remove_if_abandoned(partial_path: str) -> bool:
-    """Remove a temporary file and its folder, unless a living writer holds it. Returns whether one does."""
-    with contextlib.suppress(OSError):
+    """Remove a draft and its folder, if `flock` shows that its writer is dead. Returns whether it lives.
+
+    So nothing is removed on a mount, where the writer may be on another machine.
+    """
+    with contextlib.suppress(OSError, posix.NoLocksError):
+        if not (posix.available and Mount(partial_path).has_flock):
+            return False
         if partial_path.endswith(PARTIAL_SUFFIX + FOLDER_SUFFIX) and os.path.isdir(partial_path):
             # The folder itself, which may have lost its file.
             partial_path = partial_path.removesuffix(FOLDER_SUFFIX)
-            os.close(os.open(partial_path, _CREATE, 0o666))
-        try:
-            return _remove_unless_held(partial_path)
-        except posix.NoLocksError:
-            if time.time() - os.stat(partial_path).st_mtime > _ABANDONED_SECONDS:
-                _remove_partial(partial_path)
+            with contextlib.suppress(FileExistsError):
+                io.FileIO(partial_path, "x").close()
+        return _remove_unless_held(partial_path)
     return False
 
 
 def _remove_unless_held(partial_path: str) -> bool:
     with contextlib.suppress(FileNotFoundError):
-        # NFS locks only what is open for writing, but another user's file may only be readable.
-        descriptor = os.open(partial_path, READ | (os.O_RDWR if os.access(partial_path, os.W_OK) else 0))
-        try:
-            if not posix.try_lock(descriptor):
+        if os.path.islink(partial_path):
+            raise OSError(errno.ELOOP, "A link is in the way of the temporary file. Remove it", partial_path)
+        with io.FileIO(partial_path) as file:
+            if not posix.try_lock(file):
                 return True
-            if os.path.samestat(os.fstat(descriptor), os.stat(partial_path)):
-                _remove_partial(partial_path)
-        finally:
-            posix.close(descriptor)
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(partial_path)):
+                shutil.rmtree(partial_path + FOLDER_SUFFIX, ignore_errors=True)
+                os.unlink(partial_path)
     return False
-
-
-def _remove_partial(partial_path: str) -> None:
-    shutil.rmtree(partial_path + FOLDER_SUFFIX, ignore_errors=True)
-    os.unlink(partial_path)

@@ -15,10 +15,11 @@ from collections.abc import Mapping
 from zarr.runtime.cancel import checkpoint
 from zarr.storage.local import posix
 from zarr.storage.local.files import FOLDER_SUFFIX, FileDraft
+from zarr.storage.local.mounts import Mount
 from zarr.types import BytesLike
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-# How NFS, most FUSE mounts and some sandboxes answer a rename that must not replace.
+# How some file systems and sandboxes answer a rename that must not replace.
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV}
 
 
@@ -34,11 +35,13 @@ class NewFolders:
         inside = folder.startswith(self._start)
         return inside and not self._refused and posix.can_rename_to_new() and not os.path.lexists(folder)
 
-    def write(self, folder: str, files: Mapping[str, BytesLike]) -> bool:
+    def write(self, folder: str, files: Mapping[str, BytesLike], mount: Mount) -> bool:
         """Make a folder with these files. False, with nothing stored, if anything is in the way."""
         try:
-            with FileDraft(folder, False) as lock:
-                return not os.path.lexists(folder) and _publish(lock.partial + FOLDER_SUFFIX, folder, files)
+            with FileDraft(folder, False, mount) as lock:
+                if lock.lease is not None or os.path.lexists(folder):
+                    return False
+                return _publish(lock.partial + FOLDER_SUFFIX, folder, files)
         except OSError as error:
             # If the fault is real, writing the files one by one meets it too, and names the file.
             self._refused = self._refused or error.errno in _UNSUPPORTED
@@ -51,12 +54,14 @@ def _publish(temporary: str, folder: str, files: Mapping[str, BytesLike]) -> boo
         os.mkdir(temporary)
         for name, data in files.items():
             checkpoint()
-            descriptor = os.open(f"{temporary}/{name}", _CREATE, 0o666)
+            opened: list[int] = []
             try:
-                if os.write(descriptor, data) != len(data):
+                posix.open_into(opened, f"{temporary}/{name}", _CREATE)
+                if os.write(opened[0], data) != len(data):
                     return False
             finally:
-                os.close(descriptor)
+                for descriptor in opened:
+                    os.close(descriptor)
         posix.rename_to_new(temporary, folder)
         published = True
     finally:

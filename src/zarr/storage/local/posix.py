@@ -5,12 +5,17 @@ from __future__ import annotations
 import ctypes
 import errno
 import functools
+import io
 import os
 import sys
 import threading
-from collections.abc import Sequence
+import time
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from zarr.runtime.cancel import checkpoint
+from zarr.runtime.locks import pauses
 from zarr.types import BytesLike
 
 # The tests turn this off to run the fallbacks.
@@ -20,15 +25,20 @@ if sys.platform != "win32":
 
 _MOST_PARTS = 1024  # IOV_MAX
 _AT_FDCWD, _RENAME_NOREPLACE = -100, 1
-_NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
+_AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, _STATX_BYTES = 0x2000, 0x7FF, 256
+# Windows' codes for a file that another has open: access denied, a sharing and a lock violation.
+_IN_USE_ON_WINDOWS = (5, 32, 33)
+_IN_USE_SECONDS = 30.0
 _seek_lock = threading.Lock()
-_locked: set[int] = set()
+# Weak, so that a file that Ctrl-C left in nobody's hands is closed.
+_locked: set[weakref.ref[io.FileIO]] = set()
 
 
 def _close_inherited_locks() -> None:
     # A child shares its parent's locks, and would hold them on if the parent were killed.
     while _locked:
-        os.close(_locked.pop())
+        if (file := _locked.pop()()) is not None:
+            file.close()
 
 
 if hasattr(os, "register_at_fork"):
@@ -39,26 +49,37 @@ class NoLocksError(Exception):
     """This system, or this file system, has no `flock`."""
 
 
-def try_lock(descriptor: int) -> bool:
-    """Lock a file against other descriptors, in any process. False if one holds it. Raises NoLocksError."""
-    if not available:
-        raise NoLocksError
+def try_lock(file: io.FileIO) -> bool:
+    """Lock a file against all who open it on this machine. False if one holds it. Raises NoLocksError."""
+    _locked.add(weakref.ref(file, _locked.discard))
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError as error:
-        if error.errno in _NO_LOCKS:
-            raise NoLocksError from error
-        raise
-    _locked.add(descriptor)
+        raise NoLocksError from error
     return True
 
 
-def close(descriptor: int) -> None:
-    """Close a descriptor that may be locked."""
-    _locked.discard(descriptor)
-    os.close(descriptor)
+def when_not_in_use(change: Callable[..., object], *paths: str) -> None:
+    """Rename or remove a file, waiting for a while if Windows or SMB refuses because it is open."""
+    deadline, waits = time.monotonic() + _IN_USE_SECONDS, pauses(0.002, 0.2)
+    while True:
+        try:
+            change(*paths)
+            return
+        except OSError as error:
+            # Linux's SMB client says EBUSY or EACCES. The lease has shown that the folder can be written.
+            in_use = error.errno in (errno.EBUSY, errno.ETXTBSY) or (
+                error.errno == errno.EACCES and change is not os.unlink
+            )
+            if not (in_use or getattr(error, "winerror", None) in _IN_USE_ON_WINDOWS):
+                raise
+            if time.monotonic() > deadline:
+                error.add_note("Another program seems to have the file open. Close it there, and try again.")
+                raise
+        checkpoint()
+        time.sleep(next(waits))
 
 
 def read_at(descriptor: int, start: int, size: int) -> bytes:
@@ -103,26 +124,48 @@ def copy_range(source: int, start: int, size: int, destination: int) -> int:
 
 
 @functools.cache
-def _renameat2() -> Any:
-    return getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None) if sys.platform == "linux" else None
+def _linux_call(name: str) -> Any:
+    return getattr(ctypes.CDLL(None, use_errno=True), name, None) if sys.platform == "linux" else None
+
+
+def forget_cached_status(path: str) -> bool:
+    """Make a mount ask its server for a file's size and times. Returns whether there is such a file."""
+    if (statx := _linux_call("statx")) is not None:
+        room = ctypes.create_string_buffer(_STATX_BYTES)
+        if not statx(_AT_FDCWD, os.fsencode(path), _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, room):
+            return True
+    # Opening does the same on NFS and SMB.
+    try:
+        io.FileIO(path).close()
+    except OSError:
+        return False
+    return True
 
 
 def can_rename_to_new() -> bool:
     """Whether the system has `rename_to_new`. A file system may still refuse it."""
-    return available and _renameat2() is not None
+    return available and _linux_call("renameat2") is not None
 
 
 def rename_to_new(source: str, destination: str) -> None:
     """Rename, unless there is anything at `destination`, even an empty folder. Raises OSError."""
-    if _renameat2()(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(destination), _RENAME_NOREPLACE):
+    rename = _linux_call("renameat2")
+    if rename(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(destination), _RENAME_NOREPLACE):
         raise OSError(code := ctypes.get_errno(), os.strerror(code), source, None, destination)
 
 
 def sync_folder(path: str) -> None:
     """Make a folder's entries durable."""
     if available:
-        descriptor = os.open(path, os.O_RDONLY)
+        opened: list[int] = []
         try:
-            os.fsync(descriptor)
+            open_into(opened, path, os.O_RDONLY)
+            os.fsync(opened[0])
         finally:
-            os.close(descriptor)
+            for descriptor in opened:
+                os.close(descriptor)
+
+
+def open_into(opened: list[int], path: str, flags: int) -> None:
+    """Add a new descriptor to a list. No Python code runs in between, so Ctrl-C cannot lose it."""
+    opened.extend(map(os.open, [path], [flags], [0o666]))

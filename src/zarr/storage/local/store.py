@@ -99,8 +99,12 @@ class LocalStore(BlockingStore):
             and not self.read_only
             and (path := self._access.path_of(key)) not in update.claims
         ):
-            update.claims[path] = update.cleanup.enter_context(self._access.edit(key))
-        snapshot = self._access.open(key)
+            update.claims[path] = draft = update.cleanup.enter_context(self._access.edit(key))
+            if draft.lease is not None:
+                update.leases.append(draft.lease.renew)
+            snapshot = draft.old
+        else:
+            snapshot = self._access.open(key)
         if snapshot is None:
             return None
         with snapshot:

@@ -82,7 +82,7 @@ def _twin(value: Any) -> Any:
 
 
 class FsspecBackend(RemoteStore):
-    """The requests that every file system takes. They have no versions and no conditions."""
+    """The requests that every file system takes. They have no conditions, so updates take leases."""
 
     # What is behind a caching file system. It is asked whether a key is really absent, since the cache
     # says so after any failure.
@@ -179,7 +179,7 @@ class FsspecBackend(RemoteStore):
             raise Fault("it is a folder", FileNotFoundError)
         return Stamp(info.get("size"))
 
-    async def _put(self, key: str, data: memoryview, condition: Condition) -> None:
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
         path, value = self._start + key, bytes(data)
         try:
             await self._call("pipe_file", path, value)
@@ -187,7 +187,17 @@ class FsspecBackend(RemoteStore):
             if fault.kind is not FileNotFoundError or fault.no_bucket:
                 raise
             await self._call("makedirs", posixpath.dirname(path), exist_ok=True)
-            await self._call("pipe_file", path, value)
+            try:
+                await self._call("pipe_file", path, value)
+            except Fault as again:
+                # The folder of a lease is removed by each writer that leaves it empty.
+                again.transient |= again.kind is FileNotFoundError
+                raise
+
+    async def _remove_folder(self, folder: str) -> None:
+        # An async file system is a service without folders, and may take this for the removal of a bucket.
+        if not self._is_async:
+            await self._call("rmdir", self._start + folder.rstrip("/"))
 
     async def _remove(self, keys: Sequence[str]) -> None:
         await self._call("rm_file", self._start + keys[0])

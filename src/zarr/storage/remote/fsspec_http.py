@@ -93,7 +93,7 @@ class HttpBackend(FsspecBackend):
             return (await self._fetch(key, None))[1]
         return Stamp(response.content_length, headers.get("ETag"), None, headers.get("Last-Modified"))
 
-    async def _put(self, key: str, data: memoryview, condition: Condition) -> None:
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
         await self._request("PUT", key, data=bytes(data))
 
     async def _remove(self, keys: Sequence[str]) -> None:

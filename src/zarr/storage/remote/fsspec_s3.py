@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
 
 from zarr.abc.store import ByteRequest
+from zarr.runtime.concurrent import concurrency, map_concurrently
 from zarr.storage.remote.faults import Fault
 from zarr.storage.remote.fsspec_backend import FsspecBackend, range_header
 from zarr.storage.remote.fsspec_http import cut_to_range
-from zarr.storage.remote.store import Condition, Page, Stamp
+from zarr.storage.remote.obstore_calls import part_size
+from zarr.storage.remote.stamps import LARGEST_S3_PUT, WRITES, Condition, Stamp
+from zarr.storage.remote.store import Page
 from zarr.types import BytesLike
 
 
 def _stamp(response: dict[str, Any], size: int | None) -> Stamp:
-    return Stamp(size, response.get("ETag"), None, response.get("LastModified"))
+    metadata = {name.lower(): value for name, value in response.get("Metadata", {}).items()}
+    return Stamp(size, response.get("ETag"), None, response.get("LastModified"), metadata.get(WRITES, ""))
+
+
+def _header(condition: Condition) -> dict[str, str | None]:
+    return {"IfNoneMatch": "*"} if condition.over is None else {"IfMatch": condition.over.etag}
 
 
 class S3Backend(FsspecBackend):
@@ -22,6 +32,14 @@ class S3Backend(FsspecBackend):
 
     _conditional = True
     _batch = 1000
+    _largest_put = LARGEST_S3_PUT
+
+    def __init__(self, fs: Any, root: str, absent: tuple[type[Exception], ...], read_only: bool) -> None:
+        super().__init__(fs, root, absent, read_only)
+        # Always: botocore finds an endpoint in more places than can be looked at here.
+        given = fs.endpoint_url or fs.client_kwargs.get("endpoint_url")
+        variables = map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_PROFILE"))
+        self._doubted_as = given, *variables, fs.kwargs.get("profile"), root.lstrip("/").partition("/")[0]
 
     def _place(self, key: str) -> dict[str, str]:
         path = (self._start + key).lstrip("/")
@@ -48,13 +66,38 @@ class S3Backend(FsspecBackend):
         response = await self._s3("head_object", **self._place(key))
         return _stamp(response, response["ContentLength"])
 
-    async def _put(self, key: str, data: memoryview, condition: Condition) -> None:
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
         if condition is None:
             await self._call("pipe_file", self._start + key, bytes(data))
         else:
-            header = {"IfMatch": condition.etag} if isinstance(condition, Stamp) else {"IfNoneMatch": "*"}
-            await self._s3("put_object", **self._place(key), Body=bytes(data), **header)
+            place, header = self._place(key), _header(condition)
+            await self._s3("put_object", **place, Body=bytes(data), Metadata=condition.metadata, **header)
             self._fs.invalidate_cache(self._start + key)
+
+    async def _put_in_parts(self, key: str, data: memoryview, condition: Condition) -> None:
+        place, size = self._place(key), part_size(len(data))
+        started = await self._s3("create_multipart_upload", **place, Metadata=condition.metadata)
+        place["UploadId"] = started["UploadId"]
+
+        async def upload(start: int) -> dict[str, Any]:
+            number, body = start // size + 1, bytes(data[start : start + size])
+            part = await self._patiently(
+                lambda: self._s3("upload_part", **place, PartNumber=number, Body=body)
+            )
+            return {"PartNumber": number, "ETag": part["ETag"]}
+
+        try:
+            parts = await map_concurrently(
+                upload, range(0, len(data), size), limit=concurrency(size), writes=True
+            )
+            await self._s3(
+                "complete_multipart_upload", **place, MultipartUpload={"Parts": parts}, **_header(condition)
+            )
+        except BaseException:
+            with contextlib.suppress(Fault):
+                await self._s3("abort_multipart_upload", **place)
+            raise
+        self._fs.invalidate_cache(self._start + key)
 
     async def _remove(self, keys: Sequence[str]) -> None:
         places = [self._place(key) for key in keys]

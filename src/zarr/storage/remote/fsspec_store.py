@@ -62,7 +62,7 @@ class FsspecStore(WrapperStore[Store]):
     """A folder of an fsspec file system, blocking or async, for use from any event loop or forked child.
 
     A local folder is as quick, and as safe for concurrent writers, as with LocalStore. On S3, writers exclude
-    each other by conditional puts. Elsewhere, only those in one process do.
+    each other by conditional puts. Elsewhere, they take leases.
 
     Args:
         fs: The file system.

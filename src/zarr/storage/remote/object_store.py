@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import copy
+import os
 import re
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.registry import require
+from zarr.runtime.concurrent import map_concurrently
 from zarr.storage.local.store import LocalStore
 from zarr.storage.remote import forks, obstore_calls, obstore_relay
 from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused, without_secrets
-from zarr.storage.remote.store import Condition, Page, RemoteStore, Stamp
+from zarr.storage.remote.stamps import LARGEST_S3_PUT, WRITES, Condition, Stamp
+from zarr.storage.remote.store import Page, RemoteStore
 from zarr.types import BytesLike
 
 T_Store = TypeVar("T_Store")
@@ -22,6 +26,8 @@ _STATUS = re.compile(r"Server returned non-2xx status code: (\d{3})")
 _CODE = re.compile(r"<Code>(\w{1,64})</Code>")
 _BAD_RANGE = ("Invalid range: ", "Requested range was invalid", "not support suffix range")
 _KEYS_PER_PAGE = 1000
+# The errors of obstore that stand for one status. Its GenericError has the status only in its text.
+_STATUS_OF = {"PreconditionError": 412, "UnauthenticatedError": 401, "PermissionDeniedError": 403}
 
 
 class WrongRegion(Fault):
@@ -33,17 +39,19 @@ class NoLength(Fault):
 
 
 def _fault(kind_name: str, text: str) -> Fault:
-    """What one of obstore's errors means. Only its text has the status."""
+    """What one of obstore's errors means."""
     summary, _, debug = text.partition("\n\nDebug source:")
     # Only by its type: a 404 in the text may be that of a request for credentials.
     kind = FileNotFoundError if kind_name in ("FileNotFoundError", "NotFoundError") else OSError
+    code = match[1] if (match := _CODE.search(summary)) else ""
+    if kind_name in _STATUS_OF:
+        return Fault(status=_STATUS_OF[kind_name], code=code)
     if status := _STATUS.search(summary):
-        code = match[1] if (match := _CODE.search(summary)) else ""
         special = RangeRefused if status[1] == "416" else WrongRegion if "<Region>" in summary else Fault
         return special(kind=kind, status=int(status[1]), code=code)
     if "redirect without LOCATION" in summary:
         return WrongRegion("the bucket is in another region. Name it in the store's options")
-    if kind_name in ("PreconditionError", "AlreadyExistsError"):
+    if kind_name == "AlreadyExistsError":
         return Fault(status=412)
     if kind is FileNotFoundError or "Not a directory" in summary:
         return Fault("it is absent", FileNotFoundError)
@@ -87,11 +95,18 @@ def _url_of(store: Any, service: str) -> str:
     return f"{scheme}://{bucket}/{store.prefix or ''}".rstrip("/")
 
 
+def _other_s3(store: Any) -> Hashable:
+    """The endpoint and the bucket, for a service that speaks S3 but may not be Amazon's. Otherwise None."""
+    given = store.config.get("endpoint") or store.config.get("s3_endpoint")
+    endpoints = (given, *map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")))
+    return (*endpoints, store.config.get("bucket")) if any(endpoints) else None
+
+
 class ObjectStore(RemoteStore, Generic[T_Store]):
     """Any of obstore's stores. It can be used from any thread, event loop or forked child.
 
     On S3, Google Cloud Storage and Azure, writers in different processes exclude each other by
-    conditional puts. Retries and time-outs are those that `store` was made with.
+    conditional puts, and elsewhere by leases. Retries and time-outs are those that `store` was made with.
 
     Args:
         store: An S3Store, GCSStore, AzureStore, HTTPStore, LocalStore or MemoryStore of `obstore.store`.
@@ -113,6 +128,10 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
         self.store, self._service, self._url = store, service, _url_of(store, service)
         self._conditional = service not in ("HTTPStore", "LocalStore")
         self._shared = service != "MemoryStore"
+        if service == "S3Store":
+            self._doubted_as = _other_s3(store)
+        if service in ("S3Store", "AzureStore"):
+            self._largest_put = LARGEST_S3_PUT
         # The others' batches stop at the first absent key.
         self._batch = 1000 if service in ("S3Store", "MemoryStore") else 1
 
@@ -126,20 +145,22 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
         return self.store
 
     async def _call(self, name: str, *args: Any) -> Any:
+        client = self._client(name.removesuffix("_in_parts"))
         if forks.obstore_is_inherited:
-            failure, result = await obstore_relay.call(self._client(name), name, args)
+            failure, result = await obstore_relay.call(client, name, args)
             if failure is None:
                 return result
             raise _fault(*failure)
         try:
-            return await getattr(obstore_calls, name)(self._client(name), *args)
+            return await getattr(obstore_calls, name)(client, *args)
         except Exception as error:
             raise _fault(*obstore_calls.describe(error)) from None
 
     def _stamp(self, values: tuple[Any, ...]) -> Stamp:
-        size, etag, generation, modified = values
+        size, etag, generation, modified, attributes = values
         # On disk, the ETag is made of the inode, the time and the size.
-        return Stamp(size, f"W/{etag}" if self._service == "LocalStore" else etag, generation, modified)
+        etag = f"W/{etag}" if self._service == "LocalStore" else etag
+        return Stamp(size, etag, generation, modified, attributes.get(WRITES, ""))
 
     async def _fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
         data, stamp, encoding = await self._call("fetch", key, _range_option(byte_range))
@@ -152,12 +173,25 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
     async def _stat(self, key: str) -> Stamp:
         return self._stamp(await self._call("stat", key))
 
-    async def _put(self, key: str, data: memoryview, condition: Condition) -> None:
-        mode: Any = "overwrite" if condition is None else "create"
-        if isinstance(condition, Stamp):
-            mode = {"e_tag": condition.etag, "version": condition.generation}
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
+        if condition is None:
+            await self._call("put", key, data, "overwrite", None)
+            return
+        mode: Any = "create"
+        if (over := condition.over) is not None:
+            mode = {"e_tag": over.etag, "version": over.generation}
             mode = {name: value for name, value in mode.items() if value is not None}
-        await self._call("put", key, data, mode)
+        await self._call("put", key, data, mode, condition.metadata or None)
+
+    async def _put_in_parts(self, key: str, data: memoryview, condition: Condition) -> None:
+        await self._call(
+            "put_in_parts", key, data, condition.over and condition.over.etag, condition.metadata
+        )
+
+    async def _remove_folder(self, folder: str) -> None:
+        if self._service == "LocalStore":
+            with contextlib.suppress(OSError):
+                os.rmdir(f"{self._url.removeprefix('file://')}/{folder}")
 
     async def _remove(self, keys: Sequence[str]) -> None:
         await self._call("remove", [*keys])
@@ -173,14 +207,36 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
 
     async def _pages(self, folder: str) -> AsyncIterator[Page]:
         if forks.obstore_is_inherited:
-            yield await self._call("list_all", folder)
+            yield await self._without_markers(await self._patiently(self._call, "list_all", folder))
             return
-        stream = self._client("list_all").list(folder, chunk_size=_KEYS_PER_PAGE)
-        try:
-            async for objects in stream:
-                yield obstore_calls.sizes(objects)
-        except Exception as error:
-            raise _fault(*obstore_calls.describe(error)) from None
+        stream, last = None, None
+
+        async def next_page() -> Page | None:
+            nonlocal stream
+            if stream is None:
+                stream = self._client("list_all").list(folder, offset=last, chunk_size=_KEYS_PER_PAGE)
+            try:
+                return obstore_calls.sizes(await anext(stream))
+            except StopAsyncIteration:
+                return None
+            except Exception as error:
+                stream = None
+                raise _fault(*obstore_calls.describe(error)) from None
+
+        while page := await self._patiently(next_page):
+            last = page[-1][0]
+            yield await self._without_markers(page)
+
+    async def _without_markers(self, page: Page) -> Page:
+        """Consoles mark the folder "a" by an empty object "a/", which obstore lists as "a"."""
+        if self._service not in ("S3Store", "GCSStore", "AzureStore"):
+            return page
+        empty = [key for key, size in page if size == 0]
+        stamps = (
+            await map_concurrently(lambda key: self._unless_absent(self._stat, key), empty) if empty else []
+        )
+        markers = {key for key, stamp in zip(empty, stamps) if stamp is None or stamp.size}
+        return [(key, size) for key, size in page if size or key not in markers]
 
     async def _children(self, folder: str) -> Iterable[str]:
         names = await self._call("list_level", folder)

@@ -14,12 +14,23 @@ import pickle
 import sys
 from typing import Any
 
-# Larger values are uploaded in parts of this size. A conditional put is always one request.
+# Larger values are uploaded in parts of this size, or of more where that would make too many.
 PART_BYTES = 16 << 20
+_MOST_PARTS = 10_000
 
 
-def _stamp(meta: Any) -> tuple[Any, ...]:
-    return meta["size"], meta["e_tag"], meta["version"], meta["last_modified"]
+def part_size(size: int) -> int:
+    """How large the parts of an upload are."""
+    return max(PART_BYTES, -(-size // _MOST_PARTS))
+
+
+def _stamp(response: Any) -> tuple[Any, ...]:
+    meta = response.meta
+    return meta["size"], meta["e_tag"], meta["version"], meta["last_modified"], response.attributes
+
+
+class PreconditionError(Exception):
+    """The object changed during an upload in parts. Its name is that of obstore's error for a 412."""
 
 
 class BodyError(Exception):
@@ -29,9 +40,9 @@ class BodyError(Exception):
 async def fetch(store: Any, key: str, byte_range: Any) -> tuple[Any, tuple[Any, ...], str | None]:
     """The bytes, the stamp and the Content-Encoding."""
     response = await store.get_async(key, options=None if byte_range is None else {"range": byte_range})
-    meta, encoding = response.meta, response.attributes.get("Content-Encoding")
+    meta, stamp, encoding = response.meta, _stamp(response), response.attributes.get("Content-Encoding")
     try:
-        return await response.bytes_async(), _stamp(meta), encoding
+        return await response.bytes_async(), stamp, encoding
     except Exception as error:
         if meta["e_tag"] is None:
             raise BodyError(str(error)) from None
@@ -40,12 +51,38 @@ async def fetch(store: Any, key: str, byte_range: Any) -> tuple[Any, tuple[Any, 
 
 async def stat(store: Any, key: str) -> tuple[Any, ...]:
     """The stamp."""
-    return _stamp(await store.head_async(key))
+    return _stamp(await store.get_async(key, options={"head": True}))
 
 
-async def put(store: Any, key: str, data: Any, mode: Any) -> None:
-    """Store a value, if obstore's `mode` allows."""
-    await store.put_async(key, data, mode=mode, chunk_size=PART_BYTES)
+async def put(store: Any, key: str, data: Any, mode: Any, metadata: dict[str, str] | None) -> None:
+    """Store a value, if obstore's `mode` allows. Only "overwrite" is uploaded in parts."""
+    await store.put_async(key, data, mode=mode, attributes=metadata, chunk_size=part_size(len(data)))
+
+
+async def put_in_parts(store: Any, key: str, data: Any, etag: str | None, metadata: dict[str, str]) -> None:
+    """Store a value if the key has that ETag, or for None is absent, once all parts are on their way.
+
+    obstore cannot make the request that completes an upload conditional.
+    """
+    size, view, changed = part_size(len(data)), memoryview(data), False
+
+    async def parts() -> Any:
+        nonlocal changed
+        for start in range(0, len(view), size):
+            yield view[start : start + size]
+        try:
+            now = (await store.head_async(key))["e_tag"].strip('"')
+        except FileNotFoundError:
+            now = None
+        if changed := now != (etag and etag.strip('"')):
+            raise PreconditionError
+
+    try:
+        await store.put_async(key, parts(), attributes=metadata, chunk_size=size)
+    except Exception:
+        if changed:
+            raise PreconditionError from None
+        raise
 
 
 async def remove(store: Any, keys: list[str]) -> None:

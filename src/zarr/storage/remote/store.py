@@ -5,22 +5,26 @@ from __future__ import annotations
 import asyncio
 import builtins
 import contextlib
-import warnings
+import time
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from zarr.abc.atomic import current_update, report_version
+from zarr.abc.atomic import current_update, report_version, under_lease
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.ranges import resolve_range
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, as_folder
 from zarr.abc.traits import Traits, overrides
-from zarr.errors import WriteConflictError, ZarrUserWarning
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.runtime.locks import pauses
 from zarr.settings import setting
+from zarr.storage.lease import PARTIAL_SUFFIX
 from zarr.storage.path import check_key
+from zarr.storage.remote import updates
 from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused, explained
+from zarr.storage.remote.lease import is_claim_key
+from zarr.storage.remote.stamps import Condition as Condition
+from zarr.storage.remote.stamps import Stamp as Stamp
 from zarr.types import BytesLike
 
 T = TypeVar("T")
@@ -34,29 +38,6 @@ _CONDITIONAL = {shared: Traits(None, "condition", shared) for shared in (True, F
 _LOCKED = {True: Traits(None, "storage lock"), False: Traits(shared=False)}
 
 
-class Stamp(NamedTuple):
-    """What a response says of the whole object. A file system may say nothing."""
-
-    size: int | None = None
-    etag: str | None = None
-    generation: str | None = None
-    modified: Hashable = None
-
-    @property
-    def strong(self) -> bool:
-        """Whether equal stamps prove equal bytes."""
-        return bool(self.generation or (self.etag and not self.etag.startswith("W/")))
-
-    @property
-    def version(self) -> Hashable:
-        """What tells this object from another under the same key, as far as anything does."""
-        if self.strong:
-            return self.etag, self.generation
-        return None if self.size is None else tuple(self)
-
-
-# A put is unconditional, or needs the key to be absent, or to have a stamp.
-Condition: TypeAlias = Stamp | Literal["absent"] | None
 Page: TypeAlias = Sequence[tuple[str, int | None]]
 
 
@@ -67,6 +48,10 @@ class RemoteStore(Store):
     _url: str
     # Whether `_put` takes a condition.
     _conditional = False
+    # If the service is not known to obey conditions: a name for it, under which a probe's result is kept.
+    _doubted_as: Hashable = None
+    # The most bytes that one put takes. More go in parts.
+    _largest_put = _ANY_SIZE
     # Whether other processes can reach it.
     _shared = True
     # How many keys `_remove` takes at once.
@@ -81,8 +66,15 @@ class RemoteStore(Store):
         """The stamp of a value, with its size."""
 
     @abstractmethod
-    async def _put(self, key: str, data: memoryview, condition: Condition) -> None:
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
         """Store a value."""
+
+    async def _put_in_parts(self, key: str, data: memoryview, condition: Condition) -> None:
+        """Store a value that is larger than `_largest_put`."""
+        raise NotImplementedError
+
+    async def _remove_folder(self, folder: str) -> None:
+        """Remove a folder if it is empty, where folders exist by themselves."""
 
     @abstractmethod
     async def _remove(self, keys: Sequence[str]) -> None:
@@ -121,15 +113,22 @@ class RemoteStore(Store):
 
     async def _patiently(self, request: Callable[..., Awaitable[T]], *args: Any) -> T:
         """Make a request, again and again within a bound while its faults are transient."""
-        self._is_open, retries, waits = True, 0, None
+        self._is_open, retries, waits, began = True, 0, None, time.monotonic()
         while True:
             try:
                 return await request(*args)
             except Fault as fault:
-                if not fault.transient or retries >= setting("storage", "retries"):
+                if not self._is_worth_retrying(fault, retries, began):
                     raise
             retries, waits = retries + 1, waits or pauses(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
             await asyncio.sleep(next(waits))
+
+    def _is_worth_retrying(self, fault: Fault, retries: int, began: float) -> bool:
+        # A bucket says 503 while it adapts to the load. From a web server, that means that it is down.
+        throttled = fault.status == 429 or (fault.status == 503 and not self._url.startswith("http"))
+        if throttled and time.monotonic() - began < setting("storage", "throttled_seconds"):
+            return bool(setting("storage", "retries"))
+        return fault.transient and retries < setting("storage", "retries")
 
     async def _unless_absent(self, request: Callable[..., Awaitable[T]], *args: Any) -> T | None:
         try:
@@ -144,12 +143,15 @@ class RemoteStore(Store):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        with explained("read", key, self._url):
-            found = await self._unless_absent(self._read, check_key(key), byte_range)
+        async def read() -> tuple[BytesLike, Stamp] | None:
+            return await self._unless_absent(self._read, key, byte_range)
+
         update = current_update()
-        if update is not None and self._conditional and (found is None or found[1].strong):
-            update.claims.setdefault((self._url, key), "absent" if found is None else found[1])
-            update.optimistic, update.can_delete = True, False
+        with explained("read", check_key(key), self._url):
+            if update is None or self.read_only:
+                found = await read()
+            else:
+                found = await updates.read_for(update, self, key, read)
         if found is None:
             return None
         data, stamp = found
@@ -205,38 +207,22 @@ class RemoteStore(Store):
         self._check_writable()
         if not isinstance(value, Buffer):
             raise TypeError(f"{type(self).__name__}.set() takes a Buffer, got {type(value).__name__}.")
-        update = current_update()
-        condition = None if update is None else update.claims.pop((self._url, key), None)
-        with explained("write", key, self._url):
-            await self._write(check_key(key), value.as_buffer_like(), condition)
-
-    async def _write(self, key: str, data: memoryview, condition: Condition) -> None:
-        try:
-            await self._patiently(self._put, key, data, condition)
-        except Fault as fault:
-            if condition is None:
-                raise
-            # 409: two conditional puts met. 404: the version that was read has been deleted.
-            if fault.status in (409, 412) or (fault.status == 404 and not fault.no_bucket):
-                raise Fault("another writer came first", WriteConflictError) from None
-            if fault.status != 501:
-                raise
-            self._conditional = False
-            warnings.warn(
-                f"{self._url} has no conditional writes, so processes that write to one chunk or shard "
-                "at once can lose values. Give each process its own.",
-                ZarrUserWarning,
-                stacklevel=2,
-            )
-            await self._patiently(self._put, key, data, None)
+        with explained("write", check_key(key), self._url):
+            await updates.write(self, key, value.as_buffer_like())
 
     async def delete(self, key: str) -> None:
         self._check_writable()
-        await self._delete_batch([key])
+        # A request that is late could delete what the lease's next holder has written, so send none in vain.
+        if not under_lease() or await self.exists(key):
+            await self._delete_batch([key])
 
     async def _delete_batch(self, keys: Sequence[str]) -> None:
+        async def remove() -> None:
+            updates.check_all_leases()
+            await self._remove([check_key(key) for key in keys])
+
         with explained("delete", keys[0] if len(keys) == 1 else f"{keys[0]}, ...", self._url):
-            await self._unless_absent(self._remove, [check_key(key) for key in keys])
+            await self._unless_absent(remove)
 
     async def delete_many(self, keys: Iterable[str]) -> None:
         self._check_writable()
@@ -249,9 +235,9 @@ class RemoteStore(Store):
     async def delete_dir(self, prefix: str) -> None:
         self._check_writable()
         doomed: builtins.list[str] = []
-        async for key in self.list_prefix(as_folder(prefix)):
-            doomed.append(key)
-            if len(doomed) == 1000 * _DELETES_AT_ONCE:
+        async for page in self._all_pages(prefix):
+            doomed += (key for key, _ in page)
+            if len(doomed) >= 1000 * _DELETES_AT_ONCE:
                 await self.delete_many(doomed)
                 doomed = []
         await self.delete_many(doomed)
@@ -259,6 +245,10 @@ class RemoteStore(Store):
     # Listing
 
     async def _matching_pages(self, prefix: str) -> AsyncIterator[Page]:
+        async for page in self._all_pages(prefix):
+            yield [entry for entry in page if not is_claim_key(entry[0])]
+
+    async def _all_pages(self, prefix: str) -> AsyncIterator[Page]:
         # As on disk, a prefix is a folder: the services that obstore reaches list nothing else.
         folder = as_folder(check_key(prefix.lstrip("/")))
         with explained("list", folder, self._url):
@@ -285,5 +275,5 @@ class RemoteStore(Store):
         with explained("list", folder, self._url):
             names = await self._patiently(self._children, folder)
         for name in dict.fromkeys(names):
-            if name:
+            if name and not name.endswith(PARTIAL_SUFFIX):
                 yield name

@@ -1,0 +1,187 @@
+"""A lease on a file, for mounts where `flock` does not reach every writer. See `zarr.storage.lease`.
+
+The claim is the draft of the file's next value, and its time of modification is what a renewal changes.
+That is the fence: once the claim is broken, its holder has nothing to rename.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import shutil
+import threading
+import time
+import weakref
+from collections.abc import Hashable, Iterator
+
+from zarr.abc.atomic import LeaseLostError
+from zarr.storage.lease import PARTIAL_SUFFIX, RENEWALS_PER_LIFETIME, Watch, is_claim, lifetime, new_claim
+from zarr.storage.local import posix
+
+_GONE = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ESTALE})
+# A waiter asks for the lease often, in one call, and looks at the claims only so many times in a lifetime.
+_LOOKS_PER_LIFETIME = 20
+# What the holder of a `flock` has in place of the folder, where machines see one disk in both ways.
+_PLAIN_FILE = ""
+
+
+class FileLease:
+    """One writer's attempts at the lease on `path`, and then the lease."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._folder = path, path + PARTIAL_SUFFIX
+        self.seconds, self.watch = lifetime(), Watch()
+        self._next_look: float | None = None
+        self._was_empty = False
+        self.claim: str | None = None
+        self.renewed = time.monotonic()
+
+    def try_take(self) -> io.FileIO | None:
+        """The claim, open for writing, if the lease is now held. FileNotFoundError if no folder is above."""
+        try:
+            os.mkdir(self._folder)
+        except FileExistsError:
+            if not self._is_abandoned():
+                return None
+        name = new_claim(self.seconds)
+        self.claim, self.renewed = f"{self._folder}/{name}", time.monotonic()
+        try:
+            file = io.FileIO(self.claim, "x")
+        except OSError as error:
+            self.release()
+            if error.errno in _GONE:
+                return None
+            raise
+        # Making the folder is not enough: a writer that was paused can still remove it, or enter it.
+        if self._names() != [name]:
+            file.close()
+            self.release()
+            return None
+        _renew_from_now_on(self)
+        return file
+
+    def _names(self) -> list[str]:
+        try:
+            return [name for name in os.listdir(self._folder) if is_claim(name)]
+        except NotADirectoryError:
+            return [_PLAIN_FILE]
+        except OSError as error:
+            if error.errno in _GONE:
+                return []
+            raise
+
+    def _is_abandoned(self) -> bool:
+        """Break the claims that have expired, and return whether that leaves none."""
+        asked, due = time.monotonic(), self._next_look
+        if due is None or asked >= due:
+            self._next_look = asked + self.seconds / _LOOKS_PER_LIFETIME
+        if due is None or asked < due:
+            return False
+        claims = {name: _state(self._inside(name)) for name in self._names()}
+        expired = self.watch.expired(claims, asked)
+        for name in expired:
+            _remove(self._inside(name))
+        # An empty folder is most often that of a writer who is about to put its claim there.
+        was_empty, self._was_empty = self._was_empty, not claims
+        return len(expired) == len(claims) if claims else was_empty
+
+    def _inside(self, name: str) -> str:
+        return self._folder if name == _PLAIN_FILE else f"{self._folder}/{name}"
+
+    @contextlib.contextmanager
+    def fenced(self) -> Iterator[None]:
+        """Turn the error of a call that did not find the claim into LeaseLostError."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno in _GONE:
+                raise LeaseLostError.at(self._path) from None
+            raise
+
+    def renew(self) -> None:
+        """Change the claim. Raises LeaseLostError if it has been broken."""
+        self.renewed = time.monotonic()
+        with self.fenced():
+            os.utime(self.claim or "")
+
+    def remove_file(self) -> None:
+        """Delete the file, by moving it into a second claim: nothing could stop a late `unlink`."""
+        second = f"{self._folder}/{new_claim(self.seconds)}"
+        try:
+            with self.fenced():
+                os.mkdir(second)
+            self.renew()
+            with self.fenced():
+                posix.when_not_in_use(os.replace, self._path, f"{second}/old")
+        finally:
+            shutil.rmtree(second, ignore_errors=True)
+
+    def release(self, *, renamed: bool = False) -> None:
+        """Remove the claim, unless it has been `renamed`, and the folder, unless another claim is in it."""
+        _held.pop(id(self), None)
+        if self.claim is not None and not renamed:
+            with contextlib.suppress(OSError):
+                posix.when_not_in_use(os.unlink, self.claim)
+        with contextlib.suppress(OSError):
+            os.rmdir(self._folder)
+        self.claim = None
+
+
+def _state(claim: str) -> Hashable:
+    with contextlib.suppress(OSError):
+        posix.forget_cached_status(claim)
+        status = os.lstat(claim)
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None
+
+
+def _remove(claim: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if is_claim(os.path.basename(claim)) and os.path.isdir(claim):
+            shutil.rmtree(claim)
+        else:
+            with contextlib.suppress(IsADirectoryError):
+                posix.when_not_in_use(os.unlink, claim)
+
+
+# Weak, so that a lease whose holder was interrupted before it could release it still expires.
+_held: dict[int, weakref.ref[FileLease]] = {}
+_renewers: dict[int, threading.Thread] = {}
+_LONGEST_SLEEP = 0.05
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_held.clear)
+
+
+def _renew_from_now_on(lease: FileLease) -> None:
+    _held[id(lease)] = weakref.ref(lease)
+    pid = os.getpid()
+    if pid not in _renewers or not _renewers[pid].is_alive():
+        _renewers[pid] = thread = threading.Thread(target=_keep_renewing, name="zarr-leases", daemon=True)
+        # An exiting interpreter starts no thread. A write that then outlasts its lease is still fenced.
+        with contextlib.suppress(RuntimeError):
+            thread.start()
+
+
+def _keep_renewing() -> None:
+    me = threading.current_thread()
+    while _renewers.get(os.getpid()) is me:
+        time.sleep(_LONGEST_SLEEP)
+        if not _held:
+            # First, so that whoever takes a lease from here on starts another thread.
+            _renewers.pop(os.getpid(), None)
+            if _held:
+                _renewers.setdefault(os.getpid(), me)
+        _renew_those_due()
+
+
+def _renew_those_due() -> None:
+    for key, reference in _held.copy().items():
+        if (lease := reference()) is None:
+            if _held.get(key) is reference:
+                _held.pop(key, None)
+        elif time.monotonic() - lease.renewed > lease.seconds / RENEWALS_PER_LIFETIME:
+            with contextlib.suppress(OSError):
+                lease.renew()

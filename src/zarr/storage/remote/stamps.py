@@ -1,0 +1,52 @@
+"""What a service says of an object's version, and the condition that a put makes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+# The user metadata of an object that holds `Stamp.writes`. Azure allows no dash in the name.
+WRITES = "zarrwrites"
+# S3 takes 5 GB in one put, and Azure a little more.
+LARGEST_S3_PUT = 5 * 10**9
+
+
+class Stamp(NamedTuple):
+    """What a response says of the whole object. A file system may say nothing."""
+
+    size: int | None = None
+    etag: str | None = None
+    generation: str | None = None
+    modified: Hashable = None
+    # The ids of the latest conditional puts, newest first, with dots between them.
+    writes: str = ""
+
+    @property
+    def strong(self) -> bool:
+        """Whether equal stamps prove equal bytes."""
+        return bool(self.generation or (self.etag and not self.etag.startswith("W/")))
+
+    @property
+    def version(self) -> Hashable:
+        """What tells this object from another under the same key, as far as anything does."""
+        if self.strong:
+            return self.etag, self.generation
+        return None if self.size is None else tuple(self)
+
+
+class Condition(NamedTuple):
+    """A put is made only if the key has the stamp `over`, or for None is absent. It stores `writes` too."""
+
+    over: Stamp | None
+    writes: str = ""
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The user metadata to store."""
+        return {WRITES: self.writes} if self.writes else {}
+
+    def holds_for(self, stamp: Stamp | None) -> bool:
+        """Whether a put over this object would be made."""
+        return (None if stamp is None else stamp.version) == (
+            None if self.over is None else self.over.version
+        )

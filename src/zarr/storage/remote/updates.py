@@ -1,0 +1,227 @@
+"""How a service makes an update atomic: by a conditional put where it obeys those, and otherwise by a lease.
+
+The answer to a put can be lost, and the next try then fails because of the first. So each conditional put
+stores an id, followed by those of the puts before it, and a writer whose put is refused looks for its own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Awaitable, Callable, Hashable
+from typing import TYPE_CHECKING
+
+from zarr.abc.atomic import LeaseLostError, Update, check_leases, current_update, under_lease
+from zarr.errors import WriteConflictError
+from zarr.runtime.concurrent import for_each_concurrently, map_concurrently, uninterrupted
+from zarr.runtime.locks import NamedLock
+from zarr.storage.lease import PARTIAL_SUFFIX
+from zarr.storage.remote.faults import Fault
+from zarr.storage.remote.lease import RemoteLease
+from zarr.storage.remote.stamps import Condition, Stamp
+from zarr.types import BytesLike
+
+if TYPE_CHECKING:
+    from zarr.storage.remote.store import RemoteStore
+
+_Found = tuple[BytesLike, Stamp] | None
+
+# S3 allows 2 KB of user metadata.
+_IDS_KEPT = 32
+_NO_SUCH_VERSION = Stamp(etag=f'"{"0" * 32}"')
+
+# Whether each service that has been probed obeys conditions.
+_obeys: dict[Hashable, bool] = {}
+# The services that compare If-Match with an ETag without its quotes, as some versions of Ceph do.
+_wants_bare_etags: set[Hashable] = set()
+
+
+class _Claim:
+    """What an update holds on one key."""
+
+    def __init__(self) -> None:
+        self.leased = self.conditional = False
+        self.read: Stamp | None = None
+
+
+async def read_for(
+    update: Update, store: RemoteStore, key: str, read: Callable[[], Awaitable[_Found]]
+) -> _Found:
+    """What `read` gives, with all that is needed to replace it atomically noted in `update`."""
+    claim: _Claim = update.claims.setdefault((store._url, key), _Claim())
+    found: _Found = None
+
+    async def read_now() -> None:
+        nonlocal found
+        found = await read()
+
+    if update.exclusive or not _may_obey(store):
+        await _lease(update, claim, store, key)
+    # Side by side, so that the first update waits less for the probe.
+    await for_each_concurrently(lambda step: step(), [read_now, *_probe_if_needed(store, key)])
+    claim.conditional = _may_obey(store) and (found is None or found[1].strong)
+    if not claim.conditional and await _lease(update, claim, store, key):
+        await read_now()
+    claim.read = None if found is None else found[1]
+    if claim.conditional:
+        update.optimistic, update.can_delete = True, False
+    return found
+
+
+async def _lease(update: Update, claim: _Claim, store: RemoteStore, key: str) -> bool:
+    """Take the lease, unless it is held or no other process can write. Returns whether it was taken."""
+    if claim.leased or not store._shared:
+        return False
+    await RemoteLease(store, key, update).take()
+    claim.leased = True
+    return True
+
+
+# Probing
+
+
+def _may_obey(store: RemoteStore) -> bool:
+    return store._conditional and _obeys.get(store._doubted_as, True)
+
+
+def _probe_if_needed(store: RemoteStore, key: str) -> list[Callable[[], Awaitable[None]]]:
+    async def probe() -> None:
+        async with NamedLock(("probe", store._doubted_as)):
+            if store._doubted_as not in _obeys:
+                await uninterrupted(_probe(store, f"{key}{PARTIAL_SUFFIX}/probe-{os.urandom(8).hex()}"))
+
+    return [probe] if store._conditional and store._doubted_as and store._doubted_as not in _obeys else []
+
+
+async def _probe(store: RemoteStore, key: str) -> None:
+    """Find out whether a service refuses both kinds of put whose condition does not hold."""
+    byte = memoryview(b".")
+
+    async def refusal(over: Stamp | None) -> int | None:
+        try:
+            await store._patiently(_put_once, store, key, byte, Condition(over))
+        except Fault as fault:
+            if fault.status not in (400, 412, 501):
+                raise
+            return fault.status
+        return None
+
+    try:
+        # A 412 to the first put answers a repeat of it.
+        created = await refusal(None) in (None, 412)
+        obeys = created and await map_concurrently(refusal, [None, _NO_SUCH_VERSION], writes=True) == [
+            412,
+            412,
+        ]
+        if not obeys:
+            # A 400 may have nothing to do with the condition, as when a token has expired.
+            await store._patiently(store._put, key, byte, None)
+        _obeys[store._doubted_as] = obeys
+    finally:
+        with contextlib.suppress(Fault):
+            await store._patiently(store._remove, [key])
+
+
+# Writing
+
+
+def check_all_leases() -> None:
+    """Raise LeaseLostError if the running update, or one that it is part of, has lost a lease."""
+    check_leases()
+    update = current_update()
+    for check in () if update is None else update.leases:
+        check()
+
+
+async def write(store: RemoteStore, key: str, data: memoryview) -> None:
+    """Store a value. In an update, it raises a Fault for a WriteConflictError if another came first."""
+    update = current_update()
+    claim: _Claim | None = None if update is None else update.claims.get((store._url, key))
+    if update is not None and claim is not None and claim.conditional:
+        # A put in parts may keep no condition, so all who change an object near that size take turns.
+        if max(len(data), 2 * ((claim.read or Stamp()).size or 0)) > store._largest_put:
+            await _lease(update, claim, store, key)
+        if not await _put_over(store, key, data, claim.read):
+            raise Fault("another writer came first", WriteConflictError)
+    elif claim is None and under_lease() and _may_obey(store):
+        # Appended rows. However late this arrives, it cannot replace those of the lease's next holder.
+        over = None
+        while not await _put_over(store, key, data, over):
+            over = await store._unless_absent(store._stat, key)
+    else:
+        await _put_over_anything(store, key, data, settle=claim is not None)
+
+
+async def _put_over_anything(store: RemoteStore, key: str, data: memoryview, *, settle: bool) -> None:
+    tries = 0
+
+    async def put() -> None:
+        nonlocal tries
+        check_all_leases()
+        tries += 1
+        await store._put(key, data, None)
+
+    try:
+        await store._patiently(put)
+    except LeaseLostError:
+        if not (settle and tries and await _holds(store, key, data)):
+            raise
+
+
+async def _put_over(store: RemoteStore, key: str, data: memoryview, over: Stamp | None) -> bool:
+    """Store a value if the key has the stamp `over`, or for None is absent. Returns whether it was stored."""
+    own = os.urandom(6).hex()
+    earlier = [] if over is None or not over.writes else over.writes.split(".")
+    condition, tries = Condition(over, ".".join([own, *earlier][:_IDS_KEPT])), 0
+
+    async def put(bare: bool) -> None:
+        nonlocal tries
+        check_all_leases()
+        tries += 1
+        spelled = over._replace(etag=over.etag.strip('"')) if bare and over and over.etag else over
+        await _put_once(store, key, data, condition._replace(over=spelled))
+
+    usual = store._doubted_as in _wants_bare_etags
+    for bare in (usual, not usual):
+        lost: LeaseLostError | None = None
+        try:
+            await store._patiently(put, bare)
+            (_wants_bare_etags.add if bare else _wants_bare_etags.discard)(store._doubted_as)
+            return True
+        except LeaseLostError as error:
+            if not tries:
+                raise
+            lost = error
+        except Fault as fault:
+            # 404: the version that was read has been deleted.
+            if fault.status not in (404, 409, 412) or fault.no_bucket:
+                raise
+        now = await store._unless_absent(store._stat, key)
+        if now is not None and await _is_own(store, key, data, own, now):
+            return True
+        if lost is not None:
+            raise lost
+        if not (store._doubted_as and over is not None and condition.holds_for(now)):
+            break
+    return False
+
+
+async def _put_once(store: RemoteStore, key: str, data: memoryview, condition: Condition) -> None:
+    try:
+        await (store._put if len(data) <= store._largest_put else store._put_in_parts)(key, data, condition)
+    except Fault as fault:
+        # Clients do not repeat a conditional put that may have arrived. 409: two of them met.
+        fault.transient |= fault.kind in (ConnectionError, TimeoutError) or fault.status == 409
+        raise
+
+
+async def _is_own(store: RemoteStore, key: str, data: memoryview, own: str, now: Stamp) -> bool:
+    if now.writes:
+        return own in now.writes.split(".")
+    # A service may keep no user metadata. Then only the bytes can tell.
+    return now.size == len(data) and await _holds(store, key, data)
+
+
+async def _holds(store: RemoteStore, key: str, data: memoryview) -> bool:
+    found = await store._unless_absent(store._fetch, key, None)
+    return found is not None and memoryview(found[0]) == data
