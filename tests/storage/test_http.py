@@ -46,7 +46,7 @@ def connect(request, http):
         assert isinstance(store, ObjectStore) == (request.param == "obstore")
         return store
 
-    with zarr.config.set({"storage.retries": 2}):
+    with zarr.config.set({"storage.retries": 2, "storage.throttled_seconds": 0}):
         yield connect
 
 

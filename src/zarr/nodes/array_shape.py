@@ -22,6 +22,7 @@ from zarr.errors import StaleArrayError
 from zarr.indexing.selection import basic_selection
 from zarr.metadata import ArrayMetadata, ArrayV3Metadata, GroupMetadata, parse_node
 from zarr.metadata.documents import dump_document, parse_document, resize_document
+from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.stored import Document
 from zarr.storage.path import StorePath
 from zarr.types import BytesLike, Shape
@@ -85,6 +86,14 @@ async def reshape(engine: Engine, prepare_shape: Callable[[Engine], Awaitable[Sh
         return _with_shape(key, old, prepared[2])
 
     await key.update(change, exclusive=True)
+    if prepared is not None and prepared[1] != prepared[2]:
+        try:
+            await update_consolidated(engine.store_path, zarr_format=engine.metadata.zarr_format)
+        except Exception as error:
+            error.add_note(
+                f"The array has its new shape, {prepared[2]}: do not repeat an append."
+            )
+            raise
     return after
 
 

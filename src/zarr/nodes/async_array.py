@@ -241,7 +241,6 @@ class AsyncArray(ArrayBase, Generic[M]):
         """
         shape = self.metadata.update_shape(parse_shapelike(new_shape)).shape
         await array_shape.resize(self._engine, shape, delete_outside_chunks, self._adopt)
-        await update_consolidated(self.store_path, zarr_format=self.metadata.zarr_format)
 
     async def append(self, data: Any, axis: int = 0) -> Shape:
         """Add `data` at the end of an axis, after whatever others have appended, and return the new shape.
@@ -259,7 +258,6 @@ class AsyncArray(ArrayBase, Generic[M]):
         # Appends that share this handle can finish out of order.
         if self.shape == engine.metadata.shape or self.shape < grown.metadata.shape:
             self._adopt(grown)
-        await update_consolidated(self.store_path, zarr_format=self.metadata.zarr_format)
         return grown.metadata.shape
 
     @property
