@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from zarr.abc.buffer import Buffer, NDBuffer
     from zarr.abc.codec import Codec, CodecPipeline
     from zarr.abc.numcodec import Numcodec
-    from zarr.abc.url_pipeline import URLPipelineAdapter
-    from zarr.metadata.chunk_keys import ChunkKeyEncoding
     from zarr.types import ZarrFormat
 
 T = TypeVar("T")
@@ -253,18 +251,18 @@ def get_ndbuffer_class(reload_config: bool = False) -> type[NDBuffer]:
     return found
 
 
-def register_chunk_key_encoding(key: str, cls: type[ChunkKeyEncoding]) -> None:
+def register_chunk_key_encoding(key: str, cls: type[Any]) -> None:
     """Offer `cls` for the chunk key encoding named `key`."""
     _others["chunk_key_encoding"].register(cls, key)
 
 
-def get_chunk_key_encoding_class(key: str) -> type[ChunkKeyEncoding]:
+def get_chunk_key_encoding_class(key: str) -> type[Any]:
     """The class of the chunk key encoding named `key`. Raises BadConfigError if there is none."""
-    found: type[ChunkKeyEncoding] = _find("chunk_key_encoding", key)
+    found: type[Any] = _find("chunk_key_encoding", key)
     return found
 
 
-def register_url_adapter(scheme: str, cls: type[URLPipelineAdapter]) -> None:
+def register_url_adapter(scheme: str, cls: type[Any]) -> None:
     """Have `cls` open the stages of URL pipelines that have this scheme, in place of any other class.
 
     Raises ValueError if the scheme is malformed, or is "file", "memory" or that of a format.
@@ -278,7 +276,7 @@ def register_url_adapter(scheme: str, cls: type[URLPipelineAdapter]) -> None:
     adapters.register(cls, scheme)
 
 
-def get_url_adapter(scheme: str) -> type[URLPipelineAdapter] | None:
+def get_url_adapter(scheme: str) -> type[Any] | None:
     """The plug-in for a scheme of URL pipelines, if there is one. No other is imported."""
     adapters = _others["url_adapters"]
     if scheme not in adapters and scheme not in _OWN_SCHEMES:

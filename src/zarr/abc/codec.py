@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from typing import (
-    TYPE_CHECKING,
     Any,
     ClassVar,
     Generic,
@@ -20,14 +19,12 @@ from typing import (
 from typing_extensions import TypedDict
 
 from zarr.abc.buffer import Buffer, NDBuffer
+from zarr.abc.dtype import ZDType
 from zarr.abc.metadata import Metadata
 from zarr.abc.spec import ArraySpec
+from zarr.abc.store import ByteGetter, ByteSetter, Store
 from zarr.runtime.concurrent import map_concurrently
 from zarr.types import Shape
-
-if TYPE_CHECKING:
-    from zarr.abc.store import ByteGetter, ByteSetter, Store
-    from zarr.dtype import ZDType
 
 CodecInput = TypeVar("CodecInput", bound=NDBuffer | Buffer)
 CodecOutput = TypeVar("CodecOutput", bound=NDBuffer | Buffer)

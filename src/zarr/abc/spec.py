@@ -5,14 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from zarr.abc.buffer import BufferPrototype
+from zarr.abc.dtype import ZDType
 from zarr.settings import setting
 from zarr.types import MemoryOrder, Shape
-
-if TYPE_CHECKING:
-    from zarr.dtype import ZDType
 
 
 @dataclasses.dataclass(frozen=True)

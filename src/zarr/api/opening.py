@@ -58,7 +58,7 @@ async def _open(
 
 
 def _warn_of_unknown(kwargs: Mapping[str, Any]) -> None:
-    # Programs pass the same arguments whether or not the node exists, and zarr-python looks only to create.
+    # Not an error: zarr-python ignores these arguments when the node exists, and programs rely on that.
     if unknown := kwargs.keys() - _ARRAY_ARGUMENTS - _GROUP_ARGUMENTS:
         warn(f"Ignoring the unknown argument {min(unknown)!r}.")
 
@@ -309,7 +309,7 @@ async def consolidate_metadata(
     place.store._check_writable()
     zarr_format = await consolidate(place, zarr_format)
     if zarr_format == 3:
-        # anndata expects this warning, and knows it by its start; xarray, by the name of the specification.
+        # anndata filters this warning by its first words, and xarray by "Zarr format 3 specification".
         warn(
             "Consolidated metadata is optional in the Zarr format 3 specification: other tools may ignore "
             "it, or leave it stale."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from zarr.display import drawing, markup
 from zarr.display.text import counted, printable, scaled, size
@@ -15,29 +15,18 @@ from zarr.metadata.documents import dump_document
 from zarr.storage.path import StorePath
 from zarr.types import Shape
 
-if TYPE_CHECKING:
-    from zarr.nodes.array import Array
-    from zarr.nodes.array_base import ArrayBase
-    from zarr.nodes.async_array import AsyncArray
-    from zarr.nodes.async_group import AsyncGroup
-    from zarr.nodes.group import Group
 
-
-def describe(
-    node: Array[Any] | AsyncArray[Any] | Group | AsyncGroup, complete: bool = False
-) -> dict[str, Any]:
+def describe(node: Any, complete: bool = False) -> dict[str, Any]:
     """What `node.info` tells, and the attributes, as values that `json.dumps` makes strict JSON of.
 
     Args:
         node: An array or a group.
         complete: Also ask the store for what `info_complete` adds. This blocks.
     """
-    if not complete:
-        return node.info.to_dict()
-    info = node.info_complete()
+    info = node.info_complete() if complete else node.info
     if isinstance(info, ArrayInfo | GroupInfo):
         return info.to_dict()
-    awaited: ArrayInfo | GroupInfo = node.store_path.run(cast("Any", info))
+    awaited: ArrayInfo | GroupInfo = node.store_path.run(info)
     return awaited.to_dict()
 
 
@@ -51,7 +40,7 @@ class Stored(NamedTuple):
 class ArrayInfo:
     """What `Array.info` and `Array.info_complete` return: the array as it was then."""
 
-    def __init__(self, array: ArrayBase, stored: Stored | None = None) -> None:
+    def __init__(self, array: Any, stored: Stored | None = None) -> None:
         self._metadata, self._place, self._stored = array.metadata, array.store_path, stored
         self._dtype, self._order, self._nbytes = array.dtype, array.order, array.nbytes
         self._filters, self._serializer = array.filters, array.serializer
@@ -152,7 +141,7 @@ class GroupInfo:
         counts: The numbers of arrays and of groups at any depth below it.
     """
 
-    def __init__(self, group: AsyncGroup, counts: tuple[int, int] | None = None) -> None:
+    def __init__(self, group: Any, counts: tuple[int, int] | None = None) -> None:
         self._metadata, self._place = group.metadata, group.store_path
         self._zarr_format = group.metadata.zarr_format  # ome-zarr reads this.
         self._counts = dict(zip(("members", "arrays", "groups"), (sum(counts), *counts))) if counts else {}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from zarr.dtype.base import ZDType, has_byte_order
+from zarr.abc.dtype import ZDType, has_byte_order
 from zarr.dtype.binary import NullTerminatedBytes, RawBits, RawBytes, VariableLengthBytes
 from zarr.dtype.floats import Complex64, Complex128, Float16, Float32, Float64
 from zarr.dtype.integers import Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeGuard
 
 import numpy as np
 
-from zarr.dtype.base import ZDType, is_format_2
+from zarr.abc.dtype import ZDType, is_format_2
 from zarr.dtype.spellings import check_dtype_spec_no_object_codec_v2, format_3_name
 from zarr.errors import DataTypeValidationError, MetadataValidationError, UnstableSpecificationWarning
 from zarr.types import DTypeJSON, ZarrFormat

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from zarr.dtype.base import ZDType, is_format_2
+from zarr.abc.dtype import ZDType, is_format_2
 from zarr.dtype.spellings import format_3_name
 from zarr.errors import DataTypeValidationError, MetadataValidationError
 from zarr.registry import entry_points_of

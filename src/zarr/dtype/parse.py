@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from zarr.dtype.base import ZDType, is_format_2
+from zarr.abc.dtype import ZDType, is_format_2
 from zarr.dtype.lookup import AnyType, data_type_registry
 from zarr.dtype.objects import Format2ObjectType, VariableLengthArray
 from zarr.dtype.structs import Struct

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from zarr.dtype.base import has_byte_order
+from zarr.abc.dtype import has_byte_order
 from zarr.dtype.common import MAX_ITEM_SIZE, FixedSizeType, check_count, is_integer, to_base64, unwrap
 from zarr.dtype.lookup import AnyType, data_type_registry
 from zarr.dtype.spellings import check_dtype_spec_no_object_codec_v2, format_3_name

@@ -112,4 +112,7 @@ def parse_chunk_key_encoding(data: ChunkKeyEncodingLike) -> ChunkKeyEncoding:
     name, configuration = parse_named_configuration(data, require_configuration=False)
     if "separator" in data:
         configuration = {"separator": data["separator"], **(configuration or {})}
-    return get_chunk_key_encoding_class(name).from_dict({"name": name, "configuration": configuration or {}})
+    encoding: ChunkKeyEncoding = get_chunk_key_encoding_class(name).from_dict(
+        {"name": name, "configuration": configuration or {}}
+    )
+    return encoding

@@ -71,7 +71,7 @@ def _can_be_kept(document: dict[str, Any]) -> bool:
         text = json.dumps(document)
     except (TypeError, ValueError):
         return False
-    # Whether an optional extension is passed over depends on what is installed, and pickle on a setting.
+    # How these parse can change: an optional extension may get installed, and pickle may get allowed.
     return len(text) <= _LONGEST_DOCUMENT and "must_understand" not in text and "pickle" not in text
 
 

@@ -156,7 +156,7 @@ class AsyncGroup(NodeBase):
 
     async def getitem(self, key: str, *, _found: Loader | None = None) -> AsyncNode:
         """The member. Raises KeyError if there is none, and ValueError if it cannot be read."""
-        # Every member's handle is made here, for those who patch this method: also that of one just listed.
+        # xarray's tests patch this method to count handles, so `members` makes its handles here too.
         path = relative_path(key)
         if not path:
             return self
@@ -297,7 +297,7 @@ class AsyncGroup(NodeBase):
         place = self.store_path / member_path(name)
         self.store._check_writable()
         if trusted_copy(self.store_path, self.metadata) is not None and self.store.supports_listing:
-            # The copy is about to be out of date. From now on this handle asks the store.
+            # The consolidated metadata is about to change. From now on this handle asks the store.
             self._remember(consolidated_metadata=None)
         return place
 

@@ -195,7 +195,8 @@ async def _update_copy(copy: _Copy, read: _Reader, members: bool) -> None:
 
     started = time.monotonic()
     key = copy.group / _COPY_FILE[copy.zarr_format]
-    # A writer who has put a node back as the copy had it stores nothing, so no conflict would tell of it.
+    # Read the nodes again afterwards. If another writer has just undone the change, it found the copy
+    # right and stored nothing, so our write met no conflict although it was out of date.
     while (stored := await change_document(key, patch)) and _raw(written) != _raw(await read_all()):
         pass
     if not copy.group.store.supports_listing:

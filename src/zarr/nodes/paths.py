@@ -14,8 +14,9 @@ from zarr.storage.wrapper import WrapperStore
 # The files that make a folder a node, and all that describe one.
 NODE_FILES = frozenset({ZARR_JSON, ZARRAY, ZGROUP})
 METADATA_FILES = NODE_FILES | {ZATTRS, ZMETADATA}
-# The record that a copy keeps until it is finished, and how its "job" starts if all else there is its work.
+# The file in which `zarr.copy` records its progress until it is finished.
 RECORD = ".zarr-unfinished"
+# The record's "job" starts with this if the copy made the whole folder, which may then be removed.
 NODE_JOB = "node-"
 
 

@@ -14,9 +14,9 @@ from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import offload
 from zarr.storage.path import StorePath
 
-# What desktops leave in any folder that they show, and what describes a node that is no longer there.
+# Files that are no loss: a desktop's litter, and the attributes of a node that is no longer there.
 _HARMLESS = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", ".directory"}) | (METADATA_FILES - NODE_FILES)
-# What goes last, because it says that the rest may be removed.
+# These are removed last: while one is there, an interrupted removal can be repeated.
 _MARKS = NODE_FILES | {RECORD}
 
 

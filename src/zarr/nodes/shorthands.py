@@ -29,7 +29,7 @@ from zarr.nodes.sources import as_source, description_of, layout_of
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import AccessModeLiteral, MemoryOrder, ShapeLike, ZarrFormat
 
-# What an argument, once given, makes unfit to be taken over from another array.
+# If the caller gives one of these arguments, those listed with it are not taken over from the other array.
 _DISPLACES = {
     "chunk_shape": ("chunks", "shards"),
     "chunks": ("shards",),
