@@ -40,6 +40,8 @@ async def answer(request):
     if request.path == "/":
         return web.json_response([requests, {key: value.hex() for key, value in objects.items()}])
     requests += 1
+    if "Expect" in request.headers:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     key, body = request.path.removeprefix("/bucket").lstrip("/"), await request.read()
     await asyncio.sleep(float(sys.argv[1]))
     if "list-type" in request.query:

@@ -94,6 +94,9 @@ def copy_small_arrays(count, late):
 
     import zarr
 
+    # The machine's own settings could choose another client, or another route.
+    for name in [name for name in os.environ if name.startswith("AWS_") or name.upper().endswith("_PROXY")]:
+        del os.environ[name]
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     command = [sys.executable, Path(__file__).with_name("late_bucket.py"), str(late)]
     with (

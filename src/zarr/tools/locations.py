@@ -13,11 +13,9 @@ from zarr.metadata.group import NodeMetadata
 from zarr.nodes.paths import RECORD, local_folder, overlap
 from zarr.nodes.stored import not_found, read_metadata
 from zarr.runtime import driver
-from zarr.storage.memory import MemoryStore
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import make_store_path
 from zarr.storage.wrapper import WrapperStore
-from zarr.storage.zip.store import ZipStore
 from zarr.tools.hdf5 import refuse_hdf5_file
 from zarr.types import AccessModeLiteral
 
@@ -72,7 +70,7 @@ def _unwrapped(place: StorePath) -> StorePath:
 
 def is_private(place: StorePath) -> bool:
     """Whether only this process sees what it writes to a place, as in memory or in an open archive."""
-    return isinstance(_unwrapped(place).store, MemoryStore | ZipStore)
+    return not place.store.traits.shared
 
 
 @contextlib.contextmanager
