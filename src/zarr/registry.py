@@ -34,6 +34,8 @@ URL_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*")
 FORMAT_SCHEMES: dict[str, ZarrFormat | None] = {"zarr2": 2, "zarr3": 3, "zarr": None, "auto": None}
 _OWN_SCHEMES = frozenset({"file", "memory", *FORMAT_SCHEMES})
 
+_PACKAGES = {"cupy": "cupy-cuda12x", "google": "'google-auth[requests]'"}
+
 _BUILT_IN = {
     "zarr.buffer.cpu.Buffer": "zarr.buffer.cpu.Buffer",
     "zarr.buffer.cpu.NDBuffer": "zarr.buffer.cpu.NDBuffer",
@@ -95,7 +97,7 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        package = {"cupy": "cupy-cuda12x"}.get(top := module.partition(".")[0], top)
+        package = _PACKAGES.get(top := module.partition(".")[0], top)
         raise ModuleNotFoundError(
             f"{purpose} needs {top}, from the `{extra}` extra. Install it with: pip install {package}",
             name=error.name,

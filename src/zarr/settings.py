@@ -56,7 +56,14 @@ DEFAULTS: dict[str, Any] = {
     },
     "async": {"concurrency": 256, "max_bytes_in_flight": 128 << 20, "timeout": None},
     "threading": {"max_workers": None},
-    "storage": {"retries": 6, "timeout": 30, "fsync": False, "lease_seconds": 10, "throttled_seconds": 120},
+    "storage": {
+        "retries": 6,
+        "timeout": 30,
+        "fsync": False,
+        "forbidden_is_absent": False,
+        "lease_seconds": 10,
+        "throttled_seconds": 120,
+    },
     "gpu": {"staged_reads": False, "staging_bytes": 64 << 20},
     "json_indent": 2,
     "codec_pipeline": {

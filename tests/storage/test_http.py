@@ -5,6 +5,7 @@ import os
 import pickle
 import threading
 
+import numpy as np
 import obstore.store
 import pytest
 from support.stores import everything_said, get, in_forks, listed, put, resolve
@@ -50,7 +51,20 @@ def connect(request, http):
         yield connect
 
 
-@pytest.mark.parametrize("quirk", [{}, {"ignores_range": True}, {"states_length": False}, {"etag": None}])
+@pytest.mark.parametrize(
+    "quirk",
+    [
+        {},
+        {"ignores_range": True},
+        {"states_length": False},
+        {"etag": None},
+        {"states_range": False},
+        {"states_range": False, "etag": None},
+        {"time_zone": "UTC"},
+        *({"answer_to_suffix": status} for status in (200, 400, 416)),
+    ],
+    ids=str,
+)
 def test_ranges_are_right_whatever_the_server_leaves_out(http, connect, quirk):
     vars(http).update(quirk)
     store = connect()
@@ -58,6 +72,81 @@ def test_ranges_are_right_whatever_the_server_leaves_out(http, connect, quirk):
     for byte_range, expected in RANGES:
         assert get(store, "key", byte_range) == expected
         assert get(store, "absent", byte_range) is None
+
+
+def test_a_server_that_ignores_ranges_is_remembered(http, connect):
+    http.ignores_range, store = True, connect()
+    assert (get(store, "key", RangeByteRequest(0, 200)), store.serves_ranges) == (DATA, True)
+    assert (get(store, "key", SuffixByteRequest(7)), store.serves_ranges) == (DATA[-7:], False)
+    http.take_requests()
+    assert get(store, "key", RangeByteRequest(5, 9)) == DATA[5:9]
+    assert [(r.method, r.range) for r in http.take_requests()] == [("GET", None)]
+
+
+@pytest.mark.parametrize("status", [200, 400, 416])
+def test_a_server_that_takes_no_suffix_is_asked_for_one_once(http, connect, status):
+    http.answer_to_suffix, store = status, connect()
+    assert get(store, "key", SuffixByteRequest(7)) == get(store, "key", SuffixByteRequest(7)) == DATA[-7:]
+    assert [r.range for r in http.take_requests()] == ["bytes=-7", *[None, "bytes=193-199"] * 2]
+    assert store.serves_ranges
+
+
+@pytest.mark.parametrize("status", [403, 405])
+@pytest.mark.parametrize("ignores_range", [False, True])
+def test_sizes_are_found_where_head_is_refused(http, status, ignores_range):
+    http.answer_to_head, http.ignores_range, store = status, ignores_range, resolve(http.url)
+    (http.root / "key").write_bytes(DATA)
+    (http.root / "empty").touch()
+    assert (sync(store.getsize("key")), sync(store.getsize("empty"))) == (200, 0)
+    assert not sync(store.exists("absent"))
+
+
+@pytest.mark.parametrize("quirk", [{"time_zone": "UTC"}, {"states_length": False}, {"states_range": False}])
+@pytest.mark.parametrize("keys", [{"anon": True}, {"key": "k", "secret": "s", "requester_pays": True}])
+def test_a_bucket_whose_headers_are_odd_is_read(http, quirk, keys):
+    vars(http).update(quirk)
+    (http.root / "b/p q").mkdir(parents=True)
+    (http.root / "b/p q/key").write_bytes(DATA)
+    store = resolve("s3://b/p q", storage_options={"endpoint_url": http.url, **keys})
+    assert sync(store.getsize("key")) == 200
+    assert [get(store, "key", part) for part, _ in RANGES] == [expected for _, expected in RANGES]
+    assert get(pickle.loads(pickle.dumps(store)), "absent") is None
+    signed = {"Credential=k/" in r.headers.get("authorization", "") for r in http.take_requests()}
+    assert signed == {"key" in keys}
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_where_absent_keys_are_forbidden_nodes_open_but_no_chunk_is_guessed(http, zarr_format):
+    group = zarr.create_group(http.root / "g", zarr_format=zarr_format)
+    group.create_array("a", shape=(4,), chunks=(2,), dtype="i4")[:2] = 7
+    (http.root / "g/a/.zattrs").unlink(missing_ok=True)
+    http.answer_to_absent = 403
+    array = zarr.open_group(f"{http.url}/g", mode="r")["a"]
+    assert array[:2].tolist() == zarr.open(f"{http.url}/g/a", mode="r")[:2].tolist() == [7, 7]
+    with pytest.raises(PermissionError, match="forbidden_is_absent"):
+        array[:]
+    with pytest.raises(PermissionError):
+        zarr.open(f"{http.url}/absent", mode="r")
+    with zarr.config.set({"storage.forbidden_is_absent": True}):
+        assert array[:].tolist() == [7, 7, 0, 0]
+        with pytest.raises(PermissionError):
+            get(resolve(http.url, mode="a"), "absent")
+
+
+@pytest.mark.parametrize("file", [".zattrs", "zarr.json"])
+def test_a_document_that_alone_is_forbidden_is_not_taken_for_absent(http, file):
+    zarr.create_array(http.root / "a", shape=(4,), dtype="i4", zarr_format=2, attributes={"scale": 2})
+    http.fail(f"a/{file}", 403)
+    with pytest.raises(PermissionError, match=file):
+        zarr.open(f"{http.url}/a", mode="r")
+
+
+def test_an_archive_on_a_server_that_ignores_ranges_is_not_fetched_for_each_entry(http):
+    zarr.create_array(http.root / "a.zip", data=np.arange(9), chunks=(1,)).store.close()
+    http.ignores_range = True
+    array = zarr.open(f"{http.url}/a.zip")
+    http.take_requests()
+    assert (array[:].tolist(), http.take_requests()) == ([*range(9)], [])
 
 
 def test_a_read_is_one_request(http, connect):
@@ -75,7 +164,7 @@ def test_a_value_that_is_compressed_for_the_transfer_is_inflated(http, connect):
     assert get(connect(), "key") == DATA
 
 
-@pytest.mark.parametrize("content_range", ["bytes 6-9/200", "bytes 5-7/200", "bytes 5-20/200", ""])
+@pytest.mark.parametrize("content_range", ["bytes 6-9/200", "bytes 5-7/200", "bytes 5-20/200", "lines"])
 def test_another_range_than_was_asked_for_is_refused(content_range):
     with pytest.raises(Fault, match="another range"):
         cut_to_range(b"1234", content_range, RangeByteRequest(5, 9))
@@ -99,6 +188,7 @@ async def test_only_a_strong_etag_is_a_strong_version(http, connect, etag):
     [
         (401, PermissionError, 1),
         (403, PermissionError, 1),
+        (405, OSError, 1),
         (410, OSError, 1),
         (429, OSError, 3),
         (500, OSError, 3),

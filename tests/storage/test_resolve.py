@@ -278,10 +278,7 @@ def test_options_are_translated(url, options, config):
         ("s3://b", {**KEYS, "use_ssl": False}, {}),
         ("s3://b", {**KEYS, "client_kwargs": {"verify": False}}, {}),
         ("s3://b", {"key": object()}, {}),
-        ("s3://b", {"profile": "unknown"}, {}),
         ("s3://b/p?versionId=1", KEYS, {}),
-        ("s3://b", KEYS, {"AWS_SESSION_TOKEN": "of another key"}),
-        ("s3://b", KEYS, {"AWS_CA_BUNDLE": "file"}),
         ("gs://b", {"token": "browser"}, {}),
         ("gs://b", {"token": "anon"}, {"STORAGE_EMULATOR_HOST": "127.0.0.1:1"}),
         ("az://b", {"connection_string": "x"}, {}),
@@ -308,22 +305,6 @@ def test_an_option_that_obstore_lacks_reaches_s3fs_or_is_named(s3, monkeypatch):
 def test_fsspecs_own_defaults_apply(monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "s3", {"anon": True})
     assert urls.translate("s3://b", {}).config == {"skip_signature": True}
-
-
-def test_a_profile_with_keys_is_read_and_any_other_left_to_fsspec(tmp_path):
-    (tmp_path / "aws-config").write_text("[default]\nregion=r\noutput=json\n[profile sso]\nsso_session=x\n")
-    (tmp_path / "aws-credentials").write_text("[default]\naws_access_key_id=k\naws_secret_access_key=s\n")
-    assert urls.translate("s3://b", {}).config == {**SIGNED, "region": "r"}
-    with pytest.raises(NeedsFsspec, match="sso_session"):
-        urls.translate("s3://b", {"profile": "sso"})
-    (tmp_path / "aws-config").write_text("not a config")
-    with pytest.raises(NeedsFsspec, match="config"):
-        urls.translate("s3://b", {})
-
-
-def test_having_no_credentials_is_a_quick_error():
-    with pytest.raises(PermissionError, match="anon"):
-        urls.translate("s3://b", {})
 
 
 def test_gcs_is_read_from_a_loopback_endpoint(http):

@@ -120,9 +120,10 @@ def test_a_missing_bucket_is_not_a_missing_key(connect):
 
 
 @pytest.mark.parametrize("listing", [False, True])
-def test_a_bucket_in_another_region_is_found(s3, listing):
+@pytest.mark.parametrize("answer", [(301, "PermanentRedirect"), (400, "IllegalLocationConstraintException")])
+def test_a_bucket_in_another_region_is_found(s3, listing, answer):
     s3.fill(["key"])
-    s3.fail("GET", "" if listing else "key", 301, "PermanentRedirect", times=1)
+    s3.fail("GET", "" if listing else "key", *answer, times=1)
     s3.fail("HEAD", "", 403, "AccessDenied")
     store = resolve(s3.url, storage_options=s3.options)
     assert listed(store.list()) == ["key"] if listing else get(store, "key") == b"key"

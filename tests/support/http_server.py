@@ -31,6 +31,12 @@ class HttpServer(ThreadingHTTPServer):
     etag: str | None = "strong"  # or "weak", or None
     ignores_range = False
     states_length = True
+    states_range = True
+    time_zone = "GMT"
+    # Statuses. For a suffix range, 200 ignores it.
+    answer_to_absent = 404
+    answer_to_head: int | None = None
+    answer_to_suffix: int | None = None
     lists = False
     # If set, each request waits here, so it is answered only when that many are in flight at once.
     barrier: threading.Barrier | None = None
@@ -96,6 +102,8 @@ class _Handler(BaseHTTPRequestHandler):
             with contextlib.suppress(threading.BrokenBarrierError):
                 server.barrier.wait(20)
         fault, path = server.next_fault(key), server.root / key
+        if self.command == "HEAD":
+            fault = server.answer_to_head or fault
         if isinstance(fault, int):
             # Like many real servers, it echoes the request, secrets and all.
             self._send(fault, f"Cannot serve {self.path} with {headers}".encode())
@@ -109,7 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
             page = "".join(f'<a href="{name}">{name}</a>' for name in ["../", "?C=N", *names])
             self._send(200, page.encode(), {"Content-Type": "text/html"})
         else:
-            self._send(404, b"")
+            self._send(server.answer_to_absent, b"")
 
     do_HEAD = do_GET
 
@@ -121,17 +129,22 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_file(self, path: Path, cut: bool) -> None:
         server, data, status = self.server, path.read_bytes(), 200
-        headers = {**server.headers, "Last-Modified": formatdate(path.stat().st_mtime, usegmt=True)}
+        modified = formatdate(path.stat().st_mtime, usegmt=True).replace("GMT", server.time_zone)
+        headers = {**server.headers, "Last-Modified": modified}
         if server.etag:
             headers["ETag"] = "W/" * (server.etag == "weak") + f'"{hashlib.sha1(data).hexdigest()}"'
         wanted = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
-        if wanted and not server.ignores_range:
+        if wanted and not wanted[1] and server.answer_to_suffix:
+            status = server.answer_to_suffix
+            data = data if status == 200 else b""
+        elif wanted and not server.ignores_range:
             first, last = wanted.groups()
             start = int(first) if first else max(len(data) - int(last), 0)
             stop = min(int(last) + 1, len(data)) if first and last else len(data)
             if start >= stop:
                 return self._send(416, b"", {"Content-Range": f"bytes */{len(data)}"})
-            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
+            if server.states_range:
+                headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
             data, status = data[start:stop], 206
         return self._send(status, data, headers, cut)
 

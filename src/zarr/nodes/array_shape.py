@@ -90,9 +90,7 @@ async def reshape(engine: Engine, prepare_shape: Callable[[Engine], Awaitable[Sh
         try:
             await update_consolidated(engine.store_path, zarr_format=engine.metadata.zarr_format)
         except Exception as error:
-            error.add_note(
-                f"The array has its new shape, {prepared[2]}: do not repeat an append."
-            )
+            error.add_note(f"The array has its new shape, {prepared[2]}: do not repeat an append.")
             raise
     return after
 

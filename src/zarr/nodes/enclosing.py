@@ -60,6 +60,7 @@ def _whole_store(store: Any) -> tuple[Store, str] | None:
     from zarr.storage.managed import ManagedMemoryStore
     from zarr.storage.remote.fsspec_store import FsspecStore
     from zarr.storage.remote.object_store import ObjectStore
+    from zarr.storage.remote.url_stores import UrlStore
 
     while isinstance(store, WrapperStore) and not isinstance(store, FsspecStore):
         store = store._store
@@ -75,6 +76,8 @@ def _whole_store(store: Any) -> tuple[Store, str] | None:
     if not hasattr(client, "credential_provider"):  # obstore's LocalStore.
         top, _, prefix = Path(client.prefix).absolute().as_posix().partition("/")
         return LocalStore(f"{top}/"), prefix
+    if isinstance(store, UrlStore):
+        return store.whole_bucket(), client.prefix
     if id(store) not in _buckets:
         options = ("config", "client_options", "retry_config", "credential_provider")
         _buckets[id(store)] = ObjectStore(type(client)(**{name: getattr(client, name) for name in options}))

@@ -93,11 +93,19 @@ class Files:
         attributes = attributes and zarr_format != 3
         if self._direct is None and zarr_format != 3:
             await for_each_concurrently(self._fetch, (*candidates, *[ZATTRS] * attributes, *also))
+            self._take_refusals_for_absence()
         for file in candidates:
             if (document := await self.document(file)) is not None:
                 zattrs = await self.document(ZATTRS) if attributes and file != ZARR_JSON else None
                 return StoredNode(self._where, file, document, zattrs)
         return None
+
+    def _take_refusals_for_absence(self) -> None:
+        """No node has both .zarray and .zgroup. If one is served and one refused, absent keys are refused."""
+        refused = {file for file, data in self._fetched.items() if isinstance(data, PermissionError)}
+        for one, other in ((ZARRAY, ZGROUP), (ZGROUP, ZARRAY)):
+            if other in refused and not isinstance(self._fetched[one], Exception | None):
+                self._fetched.update(dict.fromkeys(refused))
 
     async def _fetch(self, file: str) -> None:
         # A failure counts only if the file turns out to matter: some servers answer 403 for absent keys.

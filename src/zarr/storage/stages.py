@@ -102,7 +102,7 @@ def _root_url(root: PipelineSegment) -> str:
     local_paths.check_address(root.url)
     if not root.body.startswith("//"):
         raise URLPipelineError(f"{root!r} is not a URL, so a pipeline cannot start with it.")
-    return root.url if root.scheme.endswith(("http", "https")) else unquote(root.url)
+    return root.url if root.scheme in ("http", "https") else unquote(root.url)
 
 
 def _file_path(root: PipelineSegment, options: dict[str, Any] | None) -> str:

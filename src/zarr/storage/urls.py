@@ -6,14 +6,15 @@ import contextlib
 import difflib
 import importlib
 import importlib.util
+import re
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from zarr.abc.store import RangeByteRequest, Store
 from zarr.storage import managed
 from zarr.storage.local_paths import ARCHIVE_SUFFIXES
 from zarr.storage.path import StorePath
-from zarr.storage.remote.cloud_options import TRANSLATORS, NeedsFsspec, Recipe
+from zarr.storage.remote.cloud_options import TRANSLATORS, NeedsFsspec, translate
 from zarr.storage.remote.faults import without_secrets
 from zarr.storage.remote.fsspec_store import FsspecStore
 from zarr.storage.remote.url_stores import UrlStore, WebStore
@@ -84,6 +85,9 @@ def store_from_url(url: str, options: dict[str, Any], *, read_only: bool) -> Sto
 
     Raises ImportError if the URL, or an option, needs a package that is not installed.
     """
+    # How TensorStore and Neuroglancer name another service than Amazon's.
+    if other := re.fullmatch(r"s3\+(https?://[^/]+)/(.+)", url):
+        url, options = f"s3://{other[2]}", {**options, "endpoint_url": other[1]}
     scheme = url.partition("://")[0].lower()
     if not FsspecStore.is_chained(url):
         _check_scheme(scheme)
@@ -106,24 +110,3 @@ def store_from_url(url: str, options: dict[str, Any], *, read_only: bool) -> Sto
             if not (recipe.guesses_credentials and _is_installed(package)):
                 return (WebStore if recipe.service == "HTTPStore" else UrlStore)(recipe, read_only=read_only)
     return FsspecStore.from_url(url, options, read_only=read_only)
-
-
-def translate(url: str, options: dict[str, Any]) -> Recipe:
-    """obstore's configuration for a URL. Raises NeedsFsspec if any option would be lost."""
-    parts = urlsplit(url)
-    rest = {**_configured(parts.scheme), **options}
-    # This one says how fsspec is to be called, not what it is to do.
-    rest.pop("asynchronous", None)
-    recipe = TRANSLATORS[parts.scheme][0](parts, rest)
-    if rest:
-        raise NeedsFsspec(f"the options {sorted(rest)}")
-    return recipe
-
-
-def _configured(scheme: str) -> dict[str, Any]:
-    """The defaults that fsspec's own files and FSSPEC_* variables give this protocol, by any of its names."""
-    if not _is_installed("fsspec"):
-        return {}
-    defaults = importlib.import_module("fsspec.config").conf
-    names = [name for name, route in TRANSLATORS.items() if route == TRANSLATORS[scheme]]
-    return {option: value for name in names for option, value in defaults.get(name, {}).items()}

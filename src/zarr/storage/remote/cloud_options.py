@@ -1,16 +1,20 @@
 """From the `storage_options` of s3fs, gcsfs, adlfs and fsspec's HTTP to obstore's configuration.
 
-Each function takes out of `options` what it has understood. If anything is left, or if the credentials
-come from somewhere that obstore does not look, the URL is fsspec's to open.
+Each function takes out of `options` what it has understood. If anything is left, the URL is fsspec's to
+open.
 """
 
 from __future__ import annotations
 
-import configparser
+import importlib
+import importlib.util
 import json
 import os
+from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import SplitResult
+from urllib.parse import SplitResult, urlsplit
+
+from zarr.storage.remote.credentials import AwsCredentials, GoogleCredentials, aws_settings
 
 Options = dict[str, Any]
 
@@ -20,6 +24,7 @@ _S3_CLIENT_NAMES = {
     "aws_session_token": "session_token",
     "endpoint_url": "endpoint",
     "region_name": "region",
+    "verify": "ca_bundle",
 }
 _S3_NAMES = {
     "key": "access_key_id",
@@ -31,13 +36,13 @@ _S3_NAMES = {
     "requester_pays": "request_payer",
     "anon": "skip_signature",
 }
-_PROFILE_NAMES = {**_S3_CLIENT_NAMES, "region": "region"}
 _CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
-_ROLE_VARIABLES = (
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-)
+# For each setting: its variables, and its name in a profile.
+_S3_SETTINGS = {
+    "endpoint": (("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), "endpoint_url"),
+    "region": (("AWS_REGION", "AWS_DEFAULT_REGION"), "region"),
+    "ca_bundle": (("AWS_CA_BUNDLE",), "ca_bundle"),
+}
 _AZURE_NAMES = {
     **{name: name for name in ("account_name", "account_key", "tenant_id", "client_id", "client_secret")},
     "sas_token": "sas_key",
@@ -49,14 +54,52 @@ class NeedsFsspec(Exception):
     """obstore cannot do what is asked. The text says what that is, and holds no secret."""
 
 
+@dataclass
 class Recipe:
     """How to make an obstore store."""
 
-    def __init__(self, service: str, location: str, config: Options, client_options: Options) -> None:
-        self.service, self.location = service, location
-        self.config, self.client_options = config, client_options
-        # Whether no credentials were found, so that the fsspec package, which looks further, is better.
-        self.guesses_credentials = False
+    service: str
+    location: str
+    config: Options
+    client_options: Options
+    # The class that looks the credentials up, and its arguments.
+    lookup: tuple[Any, ...] | None = None
+    # A file of certificate authorities to trust.
+    ca_bundle: str | None = None
+    # Whether no credentials were named, so that the fsspec package, which looks further, is better.
+    guesses_credentials: bool = False
+    # The URL and the options that the user passed.
+    passed: tuple[str, Options] = field(default_factory=lambda: ("", {}), compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Translated anew, so that secrets from fsspec's configuration stay out. The endpoint must not move.
+        url, options = self.passed
+        endpoint = self.config.get("endpoint") or self.config.get("base_url")
+        return translate, (url, {**options, "endpoint_url": endpoint} if endpoint else options)
+
+
+def translate(url: str, options: Options) -> Recipe:
+    """obstore's configuration for a URL. Raises NeedsFsspec if any option would be lost."""
+    parts = urlsplit(url)
+    rest = {**_configured(parts.scheme), **options}
+    # This one says how fsspec is to be called, not what it is to do.
+    rest.pop("asynchronous", None)
+    if (options.get("client_kwargs") or {}).get("endpoint_url") and "endpoint_url" not in options:
+        rest.pop("endpoint_url", None)
+    recipe = TRANSLATORS[parts.scheme][0](parts, rest)
+    if rest:
+        raise NeedsFsspec(f"the options {sorted(rest)}")
+    recipe.passed = url, options
+    return recipe
+
+
+def _configured(scheme: str) -> Options:
+    """The defaults that fsspec's own files and FSSPEC_* variables give this protocol, by any of its names."""
+    if importlib.util.find_spec("fsspec") is None:
+        return {}
+    defaults = importlib.import_module("fsspec.config").conf
+    names = [name for name, route in TRANSLATORS.items() if route == TRANSLATORS[scheme]]
+    return {option: value for name in names for option, value in defaults.get(name, {}).items()}
 
 
 def _take(options: Options, names: dict[str, str]) -> Options:
@@ -82,60 +125,29 @@ def _bucket_recipe(service: str, bucket: str, url: SplitResult, config: Options,
     return Recipe(service, bucket, config, {"allow_http": True} if endpoint.startswith("http://") else {})
 
 
-def _aws_profile(name: str) -> dict[str, str] | None:
-    """The settings of a profile in the AWS command line's two files, or None if neither has it."""
-    profile = None
-    for variable, default, section in (
-        ("AWS_CONFIG_FILE", "~/.aws/config", name if name == "default" else f"profile {name}"),
-        ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", name),
-    ):
-        parser = configparser.RawConfigParser()
-        try:
-            parser.read(os.path.expanduser(os.environ.get(variable, default)))
-        except (configparser.Error, UnicodeError):
-            raise NeedsFsspec(f"the file {default}, as it is written") from None
-        if parser.has_section(section):
-            profile = {**(profile or {}), **parser[section]}
-    return profile
-
-
 def for_s3(url: SplitResult, options: Options) -> Recipe:
     """As in boto, options come before environment variables, and those before a profile."""
-    environ = os.environ
+    if isinstance((options.get("client_kwargs") or {}).get("verify"), bool):
+        raise NeedsFsspec("client_kwargs.verify")
     config = {**_take_nested(options, "client_kwargs", _S3_CLIENT_NAMES), **_take(options, _S3_NAMES)}
     if options.get("use_ssl") is True:
         del options["use_ssl"]
-    asked = options.pop("profile", None)
-    name = asked or environ.get("AWS_PROFILE") or environ.get("AWS_DEFAULT_PROFILE")
-    profile = _aws_profile(name or "default")
-    if (name and profile is None) or "AWS_CA_BUNDLE" in environ:
-        raise NeedsFsspec("AWS_CA_BUNDLE" if "AWS_CA_BUNDLE" in environ else f"the unknown profile {name!r}")
-    profile = {key: value for key, value in (profile or {}).items() if key not in ("output", "cli_pager")}
-    stored = _take(profile, _PROFILE_NAMES)
-    if config.get("skip_signature"):
-        config = {key: value for key, value in config.items() if key not in _CREDENTIALS}
-    elif "access_key_id" not in config and (asked or "AWS_ACCESS_KEY_ID" not in environ):
-        if profile:
-            raise NeedsFsspec(f"the AWS profile's {', '.join(profile)}")
-        config = {key: stored[key] for key in _CREDENTIALS if key in stored} | config
-        no_instance = environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
-        if "access_key_id" not in config and no_instance and not any(map(environ.get, _ROLE_VARIABLES)):
-            # obstore does not know that variable, and would ask the instance all the same.
-            raise PermissionError(
-                f"There are no credentials for s3://{url.netloc}. Pass storage_options with 'key' and "
-                "'secret' or, for public data, {'anon': True}."
-            )
-    if "access_key_id" in config and "session_token" not in config and "AWS_SESSION_TOKEN" in environ:
-        raise NeedsFsspec("a key of its own beside AWS_SESSION_TOKEN")
-    for key, variables in (
-        ("endpoint", ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")),
-        ("region", ("AWS_REGION", "AWS_DEFAULT_REGION")),
-    ):
-        if value := next(
-            filter(None, (config.get(key), *map(environ.get, variables), stored.get(key))), None
-        ):
+    profile, anonymous = options.pop("profile", None), "skip_signature" in config
+    stored = aws_settings(profile, anonymous=anonymous)
+    for key, (variables, name) in _S3_SETTINGS.items():
+        choices = (config.get(key), *map(os.environ.get, variables), stored.get(name))
+        if value := next(filter(None, choices), None):
             config[key] = value.rstrip("/")
-    return _bucket_recipe("S3Store", url.netloc, url, config, config.get("endpoint", ""))
+    if "endpoint" in config and "virtual" in dict(stored.get("s3") or {}).values():
+        raise NeedsFsspec("the AWS profile's addressing_style")
+    if anonymous:
+        config = {key: value for key, value in config.items() if key not in _CREDENTIALS}
+    recipe = _bucket_recipe("S3Store", url.netloc, url, config, config.get("endpoint", ""))
+    recipe.ca_bundle = config.pop("ca_bundle", None)
+    # obstore reads keys in the environment by itself, which saves importing botocore.
+    if not (anonymous or "access_key_id" in config or (not profile and os.environ.get("AWS_ACCESS_KEY_ID"))):
+        recipe.lookup = AwsCredentials, profile
+    return recipe
 
 
 def for_gcs(url: SplitResult, options: Options) -> Recipe:
@@ -145,7 +157,8 @@ def for_gcs(url: SplitResult, options: Options) -> Recipe:
     token = options.pop("token", None)
     if "STORAGE_EMULATOR_HOST" in os.environ and "base_url" not in config:
         raise NeedsFsspec("STORAGE_EMULATOR_HOST")
-    if token == "anon":
+    lookup = None
+    if token == "anon" or "skip_signature" in config:
         config["skip_signature"] = True
     elif isinstance(token, dict) and token.get("type") == "service_account":
         config["service_account_key"] = json.dumps(token)
@@ -153,9 +166,12 @@ def for_gcs(url: SplitResult, options: Options) -> Recipe:
         config["application_credentials"] = token
     elif token not in (None, "google_default"):
         raise NeedsFsspec("this kind of token")
+    else:
+        lookup = (GoogleCredentials,)
     recipe = _bucket_recipe("GCSStore", url.netloc, url, config, config.get("base_url", ""))
-    recipe.guesses_credentials = not (
-        token or config.get("skip_signature") or "GOOGLE_APPLICATION_CREDENTIALS" in os.environ
+    recipe.lookup = lookup
+    recipe.guesses_credentials = (
+        bool(lookup and not token) and "GOOGLE_APPLICATION_CREDENTIALS" not in os.environ
     )
     return recipe
 

@@ -12,7 +12,8 @@ _NO_BUCKET = frozenset({"NoSuchBucket", "ContainerNotFound"})
 _USER = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(\w://[^\s?]*)\?[^\s'\"]*")
 _ADVICE: dict[type[Exception], str] = {
-    PermissionError: " Check the credentials; for public data, pass storage_options={'anon': True}.",
+    PermissionError: " Check the credentials; for public data, pass storage_options={'anon': True}. If the "
+    "server answers 403 for absent keys, see the setting storage.forbidden_is_absent.",
     TimeoutError: " The setting storage.timeout is how long to wait.",
 }
 

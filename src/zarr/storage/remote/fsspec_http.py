@@ -9,16 +9,16 @@ from __future__ import annotations
 import html
 import io
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from zarr.abc.ranges import resolve_range
-from zarr.abc.store import ByteRequest
+from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.registry import require
 from zarr.runtime.concurrent import map_concurrently
 from zarr.settings import setting
-from zarr.storage.remote.faults import Fault, RangeRefused
+from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused
 from zarr.storage.remote.fsspec_backend import TRANSIENT_STATUSES, FsspecBackend, range_header
 from zarr.storage.remote.store import Condition, Page, Stamp
 from zarr.types import BytesLike
@@ -34,6 +34,14 @@ def cut_to_range(
     """The bytes that were asked for, out of a whole or partial response; and the whole value's size."""
     if content_range is None:
         return memoryview(body)[slice(*resolve_range(byte_range, len(body)))], len(body)
+    if not content_range and byte_range is not None:
+        # Only the length tells what this is. If that proves nothing, the size must be asked for first.
+        start, stop = resolve_range(byte_range, 1 << 63)
+        if isinstance(byte_range, RangeByteRequest | SuffixByteRequest) and len(body) >= stop - start:
+            if len(body) > stop - start:
+                raise RangeIgnored("it sent more than was asked for")
+            return body, None
+        raise RangeRefused("the server does not say which range it sent")
     if match := _CONTENT_RANGE.fullmatch(content_range):
         first, end = int(match[1]), int(match[2]) + 1
         size = None if match[3] == "*" else int(match[3])
@@ -41,6 +49,10 @@ def cut_to_range(
         if first <= start and stop <= end and end - first == len(body):
             return memoryview(body)[start - first : stop - first], size
     raise Fault("the server sent another range than was asked for")
+
+
+def _stamp(response: Any, size: int | None) -> Stamp:
+    return Stamp(size, response.headers.get("ETag"), None, response.headers.get("Last-Modified"))
 
 
 async def new_session(**arguments: Any) -> Any:
@@ -54,6 +66,9 @@ async def new_session(**arguments: Any) -> Any:
 class HttpBackend(FsspecBackend):
     """An `HTTPFileSystem`. A query in the URL, such as a signature, goes with every request."""
 
+    # Gives further headers for a method and a URL.
+    sign: Callable[[str, str], Mapping[str, str]] | None = None
+
     async def _request(
         self, method: str, key: str, headers: Mapping[str, str] | None = None, data: bytes | None = None
     ) -> tuple[Any, bytes]:
@@ -63,6 +78,8 @@ class HttpBackend(FsspecBackend):
             url = f"{str(fs.encode_url(base)).rstrip('/')}/{quote(key)}{mark}{query}"
             options = {name: value for name, value in fs.kwargs.items() if name != "batch_size"}
             options["headers"] = {**options.get("headers", {}), **(headers or {})}
+            if self.sign is not None:
+                options["headers"].update(self.sign(method, url))
             if "timeout" not in fs.client_kwargs and data is None:
                 silence = setting("storage", "timeout")
                 options.setdefault("timeout", aiohttp.ClientTimeout(sock_connect=silence, sock_read=silence))
@@ -72,6 +89,8 @@ class HttpBackend(FsspecBackend):
                     kind = FileNotFoundError if status == 404 else OSError
                     special = RangeRefused if status == 416 else Fault
                     raise special(kind=kind, status=status, transient=status in TRANSIENT_STATUSES)
+                if status != 206 and "Range" in (headers or {}):
+                    raise RangeIgnored("the server would send the whole value")
                 return response, await response.read()
 
         return await self._run(send)
@@ -84,14 +103,15 @@ class HttpBackend(FsspecBackend):
         response, body = await self._request("GET", key, headers)
         content_range = response.headers.get("Content-Range", "") if response.status == 206 else None
         data, size = cut_to_range(body, content_range, byte_range)
-        return data, Stamp(size, response.headers.get("ETag"), None, response.headers.get("Last-Modified"))
+        stamp = _stamp(response, size)
+        # Without a size or a strong ETag, nothing would tell this version from the next.
+        return data, stamp if stamp.version is not None else await self._stat(key)
 
     async def _stat(self, key: str) -> Stamp:
         response, _ = await self._request("HEAD", key, {"Accept-Encoding": "identity"})
-        headers = response.headers
-        if response.content_length is None or "Content-Encoding" in headers:
+        if response.content_length is None or "Content-Encoding" in response.headers:
             return (await self._fetch(key, None))[1]
-        return Stamp(response.content_length, headers.get("ETag"), None, headers.get("Last-Modified"))
+        return _stamp(response, response.content_length)
 
     async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
         await self._request("PUT", key, data=bytes(data))

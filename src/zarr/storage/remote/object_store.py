@@ -34,8 +34,8 @@ class WrongRegion(Fault):
     """S3 has the bucket in another region."""
 
 
-class NoLength(Fault):
-    """The response has no Content-Length, which obstore needs."""
+class OddAnswer(Fault):
+    """A header that obstore needs is missing from the response, or is not in its standard form."""
 
 
 def _fault(kind_name: str, text: str) -> Fault:
@@ -48,7 +48,8 @@ def _fault(kind_name: str, text: str) -> Fault:
         return Fault(status=_STATUS_OF[kind_name], code=code)
     if status := _STATUS.search(summary):
         special = RangeRefused if status[1] == "416" else WrongRegion if "<Region>" in summary else Fault
-        return special(kind=kind, status=int(status[1]), code=code)
+        # obstore calls a web server's 405 "not found" too.
+        return special(kind=kind if status[1] == "404" else OSError, status=int(status[1]), code=code)
     if "redirect without LOCATION" in summary:
         return WrongRegion("the bucket is in another region. Name it in the store's options")
     if kind_name == "AlreadyExistsError":
@@ -59,8 +60,8 @@ def _fault(kind_name: str, text: str) -> Fault:
         return RangeRefused(summary)
     if "Range request not supported" in summary or "non-partial response" in summary:
         return RangeIgnored(summary)
-    if "Content-Length Header missing" in summary:
-        return NoLength("the response has no Content-Length. Use FsspecStore for this server")
+    if odd := re.search(r"(?i)[\w-]+(?= Header missing)|Content.Range|last modified", summary):
+        return OddAnswer(f"the response has no usable {odd[0]} header. Use FsspecStore for this server")
     transient = kind_name == "BodyError"
     if "kind: Timeout" in debug or "TimedOut" in debug:
         return Fault("the request timed out", TimeoutError, transient=transient)

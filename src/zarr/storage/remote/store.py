@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 from zarr.abc.atomic import current_update, report_version, under_lease
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.ranges import resolve_range
-from zarr.abc.store import ByteRequest, RangeByteRequest, Store, as_folder
+from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest, as_folder
 from zarr.abc.traits import Traits, overrides
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.runtime.locks import pauses
@@ -56,6 +56,9 @@ class RemoteStore(Store):
     _shared = True
     # How many keys `_remove` takes at once.
     _batch = 1
+    # False once the server has ignored a range. From then on, any range costs the whole value.
+    serves_ranges = True
+    _serves_suffixes = True
 
     @abstractmethod
     async def _fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
@@ -159,15 +162,35 @@ class RemoteStore(Store):
         return prototype.buffer.from_bytes(data)
 
     async def _read(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
-        start, stop = resolve_range(byte_range, _ANY_SIZE)
+        if byte_range is not None and self.serves_ranges:
+            with contextlib.suppress(RangeIgnored):
+                return await self._read_range(key, byte_range)
         try:
-            if start < stop:
-                with contextlib.suppress(RangeRefused):
-                    return await self._fetch(key, byte_range)
-            return await self._read_by_size(key, byte_range)
-        except RangeIgnored:
             data, stamp = await self._fetch(key, None)
-            return memoryview(data)[slice(*resolve_range(byte_range, len(data)))], stamp
+        except RangeIgnored:
+            # obstore resumes a response that broke off by asking for the rest.
+            raise Fault("the connection broke off", ConnectionError, transient=True) from None
+        start, stop = resolve_range(byte_range, len(data))
+        # Any server may answer a range that covers everything with the whole value.
+        if 0 < stop - start < len(data):
+            self.serves_ranges = False
+        return memoryview(data)[start:stop], stamp
+
+    async def _read_range(self, key: str, byte_range: ByteRequest) -> tuple[BytesLike, Stamp]:
+        start, stop = resolve_range(byte_range, _ANY_SIZE)
+        is_suffix = start < stop and isinstance(byte_range, SuffixByteRequest)
+        if start < stop and (self._serves_suffixes or not is_suffix):
+            try:
+                return await self._fetch(key, byte_range)
+            except Fault as fault:
+                # Some servers, such as Azure's, ignore or refuse a suffix and serve all other ranges.
+                no_suffix = is_suffix and (isinstance(fault, RangeIgnored) or fault.status in (400, 501))
+                if not (no_suffix or isinstance(fault, RangeRefused)):
+                    raise
+        data, stamp = await self._read_by_size(key, byte_range)
+        if is_suffix and len(data) == stop - start:
+            self._serves_suffixes = False
+        return data, stamp
 
     async def _read_by_size(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
         """Ask for the size first, and then for a plain range, unless that is empty."""

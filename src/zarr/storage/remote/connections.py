@@ -1,0 +1,137 @@
+"""Making the obstore store for a recipe, once for all who ask for the same."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import ssl
+import urllib.error
+import urllib.request
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from zarr.registry import require
+from zarr.settings import setting
+from zarr.storage.remote.cloud_options import Recipe
+from zarr.storage.remote.credentials import aws_files
+from zarr.storage.remote.faults import without_secrets
+from zarr.storage.remote.store import FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS
+
+# obstore's own limit, of 30 s for a whole request, is too short for a large shard on a slow line.
+_LONGEST_REQUEST = timedelta(hours=1)
+_VARIABLES = re.compile(r"AWS_|GOOGLE_|AZURE_|SSL_|.*_PROXY$", re.IGNORECASE)
+_S3_KEYS = {"access_key_id", "secret_access_key"}
+
+# The regions that have been found out, by endpoint and bucket.
+_regions: dict[tuple[str | None, str], str] = {}
+
+
+def connect(recipe: Recipe, *, for_uploads: bool = False) -> Any:
+    """An obstore store. While all that goes into it is the same, so is the store, with its connections."""
+    config, client_options = dict(recipe.config), {**recipe.client_options, "timeout": _LONGEST_REQUEST}
+    if recipe.service == "S3Store" and (region := region_of(recipe)):
+        config["region"] = region
+    if recipe.service == "S3Store" and "endpoint" in config:
+        # Otherwise the variable of this name would outweigh the endpoint.
+        config["aws_endpoint_url_s3"] = config["endpoint"]
+    if recipe.ca_bundle:
+        client_options["root_certificate"] = Path(recipe.ca_bundle).expanduser().read_bytes()
+    if not for_uploads:
+        # Its clock runs until the response starts, so it would count an upload as silence.
+        client_options["read_timeout"] = timedelta(seconds=setting("storage", "timeout"))
+    backoff = {
+        "init_backoff": timedelta(seconds=FIRST_PAUSE_SECONDS),
+        "max_backoff": timedelta(seconds=LONGEST_PAUSE_SECONDS),
+    }
+    retry_config = {"max_retries": setting("storage", "retries"), "backoff": backoff}
+    arguments = {**config, "client_options": client_options, "retry_config": retry_config}
+    return _connect(
+        recipe.service, recipe.location, _Arguments(arguments), recipe.lookup, _surroundings(recipe)
+    )
+
+
+class _Arguments(dict[str, Any]):
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+
+@functools.lru_cache(32)
+def _connect(service: str, location: str, arguments: _Arguments, lookup: Any, surroundings: object) -> Any:
+    store_class = getattr(require("obstore.store", "remote", "Opening a URL"), service)
+    make = functools.partial(store_class, location, **arguments)
+    if (provider := _provider(service, arguments, lookup, surroundings)) is not None:
+        make = functools.partial(make, credential_provider=provider)
+    try:
+        store = make()
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+    else:
+        # A forked child pickles it, and obstore cannot load its own pickle of `aws_endpoint_url_s3`.
+        store.__reduce_ex__ = lambda _: (make, ())
+        return store
+    for value in arguments.values():
+        reason = reason.replace(value, "...") if isinstance(value, str) and len(value) > 7 else reason
+    raise ValueError(without_secrets(f"Cannot open {location}: {reason}. Check the storage_options."))
+
+
+def provider_of(recipe: Recipe) -> Any:
+    """What gives obstore the credentials, or None if it is to find them by itself."""
+    return _provider(recipe.service, recipe.config, recipe.lookup, _surroundings(recipe))
+
+
+def _provider(service: str, config: dict[str, Any], lookup: Any, surroundings: object) -> Any:
+    if lookup is not None:
+        return _look_up(lookup, surroundings)
+    # With a provider, obstore leaves the machine's credentials alone: it would choke on malformed ones, ask
+    # a metadata server before an anonymous put, and send another key's session token.
+    fixed: Any = functools.partial(dict, expires_at=None)
+    if service == "GCSStore" and "skip_signature" in config:
+        return functools.partial(fixed, token="")
+    if service == "S3Store" and ("skip_signature" in config or config.keys() >= _S3_KEYS):
+        keys = {name: config.get(name, "") for name in _S3_KEYS}
+        return functools.partial(fixed, **keys, token=config.get("session_token"))
+    return None
+
+
+@functools.lru_cache(32)
+def _look_up(lookup: tuple[Any, ...], surroundings: object) -> Any:
+    kind, *arguments = lookup
+    return kind(*arguments)
+
+
+def _surroundings(recipe: Recipe) -> object:
+    """The variables and the ages of the files that decide what a recipe leads to."""
+    variables = tuple((name, os.environ[name]) for name in os.environ if _VARIABLES.match(name))
+    files = aws_files() if recipe.lookup else ()
+    return variables, tuple(os.stat(file).st_mtime_ns for file in files if os.path.isfile(file))
+
+
+def region_of(recipe: Recipe) -> str | None:
+    """The region that S3 has named for a bucket: "" if it named none, and None if it was not asked."""
+    return _regions.get((recipe.config.get("endpoint"), recipe.location))
+
+
+def tls_context(recipe: Recipe) -> ssl.SSLContext:
+    """For requests that obstore does not make."""
+    context = ssl.create_default_context()
+    if recipe.ca_bundle:
+        context.load_verify_locations(os.path.expanduser(recipe.ca_bundle))
+    return context
+
+
+def find_region(recipe: Recipe) -> None:
+    """S3 names the region in its answer to HeadBucket, even when that is a refusal."""
+    endpoint = recipe.config.get("endpoint")
+    url = f"{endpoint or 'https://s3.amazonaws.com'}/{recipe.location}"
+    request, timeout = urllib.request.Request(url, method="HEAD"), setting("storage", "timeout")
+    try:
+        response = urllib.request.urlopen(request, timeout=timeout, context=tls_context(recipe))
+    except urllib.error.HTTPError as error:
+        response = error
+    except OSError:
+        return
+    with response:
+        region = response.headers.get("x-amz-bucket-region", "")
+    _regions[endpoint, recipe.location] = region if re.fullmatch(r"[a-z0-9-]+", region) else ""

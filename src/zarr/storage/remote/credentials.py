@@ -1,0 +1,120 @@
+"""Credentials for obstore, from where the clouds' own libraries find them.
+
+A provider is a function that obstore calls when it needs credentials. Those that look them up pickle
+only where to look, so no secret that the user did not pass ends up in a pickle.
+"""
+
+from __future__ import annotations
+
+import os
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from zarr.registry import require
+
+# botocore hands out none that end sooner than this.
+_AWS_RENEWAL = timedelta(minutes=10)
+_GOOGLE_SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
+
+
+def aws_files() -> tuple[str, str]:
+    """The paths of the AWS command line's configuration and credentials."""
+    return (
+        os.path.expanduser(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config")),
+        os.path.expanduser(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")),
+    )
+
+
+def aws_settings(profile: str | None, *, anonymous: bool) -> dict[str, Any]:
+    """What a profile says of S3, such as its region. Raises ValueError if a file is malformed."""
+    name = profile or os.environ.get("AWS_PROFILE") or os.environ.get("AWS_DEFAULT_PROFILE") or "default"
+    config_file, credentials_file = aws_files()
+    has_config, has_keys = os.path.isfile(config_file), not anonymous and os.path.isfile(credentials_file)
+    if not (has_config or has_keys):
+        return {}
+    # Far quicker to import than a session.
+    loader = require("botocore.configloader", "remote", "Reading an AWS profile")
+    try:
+        config = loader.load_config(config_file) if has_config else {"profiles": {}}
+        keys = loader.raw_config_parse(credentials_file) if has_keys else {}
+    except loader.botocore.exceptions.ConfigParseError as error:
+        message = str(error)
+    else:
+        settings = {**config["profiles"].get(name, {}), **keys.get(name, {})}
+        return {**settings, **config.get("services", {}).get(settings.get("services"), {}).get("s3", {})}
+    # Outside the handler: the parser's own error quotes the line, which may hold a key.
+    raise ValueError(f"{message}. Correct it, or move it away.")
+
+
+class AwsCredentials:
+    """botocore's chain: profiles, single sign-on, roles, containers and instances.
+
+    Raises PermissionError if it finds none.
+    """
+
+    def __init__(self, profile: str | None) -> None:
+        self._profile = profile
+        botocore = require("botocore.session", "remote", "Finding AWS credentials")
+        try:
+            self._found = botocore.Session(profile=profile).get_credentials()
+            if self._found is not None:
+                self()
+                return
+            cause = "There are no credentials for S3"
+        except Exception as error:
+            cause = f"Cannot get credentials for S3: {str(error).rstrip('.')}"
+        raise PermissionError(
+            f"{cause}. Pass storage_options with 'key' and 'secret' or, for public data, {{'anon': True}}."
+        )
+
+    def __call__(self) -> dict[str, Any]:
+        keys = self._found.get_frozen_credentials()
+        return {
+            "access_key_id": keys.access_key,
+            "secret_access_key": keys.secret_key,
+            "token": keys.token,
+            "expires_at": datetime.now(UTC) + _AWS_RENEWAL,
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._profile,)
+
+
+class GoogleCredentials:
+    """google-auth's application default credentials. Raises PermissionError if there are none."""
+
+    def __init__(self) -> None:
+        auth = require("google.auth", "remote", "Finding Google credentials")
+        providers = require("obstore.auth.google", "remote", "Finding Google credentials")
+        try:
+            found, _ = auth.default(_GOOGLE_SCOPES)
+        except auth.exceptions.GoogleAuthError as error:
+            cause = str(error.args[0]).partition(". ")[0].rstrip(".")
+        else:
+            self._provider = providers.GoogleCredentialProvider(found)
+            return
+        raise PermissionError(
+            f"Cannot get credentials for Google Cloud Storage: {cause}. Pass storage_options with a 'token' "
+            "or, for public data, {'anon': True}."
+        )
+
+    def __call__(self) -> Any:
+        return self._provider()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+def signed_headers(
+    provider: Any, region: str, extra: dict[str, str], method: str, url: str
+) -> dict[str, str]:
+    """The headers that sign a request to S3 that has no body."""
+    auth, credentials, requests = (
+        require(f"botocore.{name}", "remote", "Signing a request")
+        for name in ("auth", "credentials", "awsrequest")
+    )
+    keys = provider()
+    signer = credentials.Credentials(keys["access_key_id"], keys["secret_access_key"], keys["token"])
+    request = requests.AWSRequest(method, url, extra)
+    auth.S3SigV4Auth(signer, "s3", region).add_auth(request)
+    return dict(request.headers)
