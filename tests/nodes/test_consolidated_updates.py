@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,8 +15,10 @@ from support.watched import WatchedStore
 import zarr
 from zarr.errors import ContainsArrayError, ZarrUserWarning
 from zarr.metadata import GroupMetadata
+from zarr.metadata.migrate_v3 import migrate_v2_to_v3
 from zarr.nodes import consolidated
 from zarr.storage import FsspecStore, LocalStore, ManagedMemoryStore, MemoryStore, WrapperStore, ZipStore
+from zarr.storage.deferred import waiting
 
 FILE = {2: ".zmetadata", 3: "zarr.json"}
 
@@ -160,6 +163,40 @@ def test_a_copy_that_may_not_be_written_is_reported(zarr_format):
     assert zarr.open_array(store, path="run/t").shape == (5,)
 
 
+def test_folders_above_the_root_need_not_be_readable(s3):
+    for key in ("zarr.json", ".zarray", ".zgroup"):
+        s3.fail("GET", key, 403, "AccessDenied")
+    root = zarr.create_group(f"{s3.url}/mine", storage_options=s3.options)
+    root.attrs["a"] = 1
+    assert zarr.open_group(root.store).attrs == {"a": 1}
+
+
+def test_migrating_and_copying_keys_reach_the_copy(tmp_path):
+    build(tmp_path / "new", 3)
+    build(tmp_path / "old", 2)
+    migrate_v2_to_v3(input_store=LocalStore(tmp_path / "old"), output_store=LocalStore(tmp_path / "new/a"))
+    zarr.copy_store(tmp_path / "new/run", tmp_path / "new/b")
+    assert {"a/run/t", "b/t"} <= copied(tmp_path / "new").keys()
+    with pytest.raises(ContainsArrayError):
+        migrate_v2_to_v3(
+            input_store=LocalStore(tmp_path / "old"), output_store=LocalStore(tmp_path / "new/run/t/x")
+        )
+    for copy in (zarr.copy_store, zarr.copy):
+        with pytest.raises(ContainsArrayError):
+            copy(tmp_path / "new/b", tmp_path / "new/run/t/c")
+
+
+def test_a_pause_ends_the_run(zarr_format, short_runs, monkeypatch):
+    root = build(MemoryStore(), zarr_format)
+    monkeypatch.setattr(consolidated, "_MANY_REWRITES", 1)
+    monkeypatch.setattr(consolidated, "_PAUSE_SECONDS", 0.01)
+    root.require_groups(*"abcd")
+    deadline = time.monotonic() + 30
+    while waiting() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert "d" in zarr.open_group(root.store).metadata.consolidated_metadata.metadata
+
+
 @pytest.fixture
 def short_runs(monkeypatch):
     monkeypatch.setattr(consolidated, "_MANY_ENTRIES", 5)
@@ -192,8 +229,10 @@ def test_the_end_of_the_process_ends_the_run(s3):
     build(f"{s3.url}/g", 3, storage_options=s3.options)
     program = f"""
 import zarr
+from zarr.metadata.migrate_v3 import migrate_v2_to_v3
+from zarr.storage.deferred import waiting
 from zarr.nodes import consolidated
-consolidated._MANY_ENTRIES = consolidated._MANY_REWRITES = 1
+consolidated._MANY_ENTRIES, consolidated._MANY_REWRITES, consolidated._PAUSE_SECONDS = 1, 1, 1000
 zarr.open_group("{s3.url}/g", storage_options={s3.options}).require_groups("a", "b", "c")
 """
     subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", program], check=True, timeout=60)

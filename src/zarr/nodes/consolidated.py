@@ -10,6 +10,7 @@ store, so neither that interval nor a crash in it shows anyone old metadata.
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import dataclasses
 import time
@@ -28,7 +29,7 @@ from zarr.nodes.members import distrust_copies, walk_store
 from zarr.nodes.paths import address, innermost, join, parents
 from zarr.nodes.stored import Document, Files, StoredNode, change_document, kind_of, not_found
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
-from zarr.runtime.driver import offload
+from zarr.runtime.driver import is_inline
 from zarr.storage.deferred import Deferred, waiting
 from zarr.storage.path import StorePath
 from zarr.types import ZarrFormat
@@ -111,7 +112,10 @@ async def restore_consolidated(place: StorePath) -> None:
     """Write a group's copy now, if this process has withdrawn it."""
     for deferred in waiting():
         if deferred.name == address(place):
-            await offload(deferred.finish)
+            if is_inline():
+                deferred.finish()
+            else:  # Not on the pool, which the work itself needs.
+                await asyncio.to_thread(deferred.finish)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,7 +173,7 @@ async def _document_if_readable(group: StorePath, file: str) -> Document | None:
 
 async def _update_copy(copy: _Copy, read: _Reader, members: bool) -> None:
     written: _Nodes = {}
-    size, has_gaps = 0, False
+    size, has_gaps, started = 0, False, 0.0
 
     async def read_all() -> _Nodes:
         found = await map_concurrently(lambda place: read(place, copy.zarr_format), copy.changed.values())
@@ -179,8 +183,8 @@ async def _update_copy(copy: _Copy, read: _Reader, members: bool) -> None:
 
     # The nodes are read as part of the atomic change, so that an earlier state never replaces a later one.
     async def patch(document: Document | None) -> Document | None:
-        nonlocal written, size, has_gaps
-        written = {}
+        nonlocal written, size, has_gaps, started
+        written, started = {}, time.monotonic()
         if document is None or (old := _entries(document, copy.zarr_format)) is None:
             return None
         nodes = await read_all()
@@ -193,7 +197,6 @@ async def _update_copy(copy: _Copy, read: _Reader, members: bool) -> None:
         written, size, has_gaps = nodes, len(new), any(up + suffix not in new for up in above)
         return None if has_gaps else _with_entries(document, new, copy.zarr_format)
 
-    started = time.monotonic()
     key = copy.group / _COPY_FILE[copy.zarr_format]
     # Read the nodes again afterwards. If another writer has just undone the change, it found the copy
     # right and stored nothing, so our write met no conflict although it was out of date.
@@ -237,12 +240,13 @@ async def _withdraw_in_a_long_run(copy: _Copy, started: float) -> None:
         except Exception as error:
             warn(f"Could not write the consolidated metadata of {group} again: {error}. Consolidate it.")
 
-    deferred = Deferred(innermost(group.store), name, pause, restore_or_warn)
-    if copy.zarr_format == 3:
-        await change_document(group / ZARR_JSON, without_copy)
-    else:
-        await (group / ZMETADATA).delete()
-    deferred.put_off()
+    try:
+        if copy.zarr_format == 3:
+            await change_document(group / ZARR_JSON, without_copy)
+        else:
+            await (group / ZMETADATA).delete()
+    finally:
+        Deferred(innermost(group.store), name, pause, restore_or_warn)
 
 
 async def _write_copy(place: StorePath, zarr_format: ZarrFormat, *, strict: bool = False) -> None:

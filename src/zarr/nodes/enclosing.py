@@ -32,8 +32,8 @@ def folders_above(store: Store) -> list[tuple[StorePath, str]]:
     return [(StorePath(whole, up), prefix[len(up) :].lstrip("/")) for up in reversed(parents(prefix))]
 
 
-async def check_outside_arrays(store: Store) -> None:
-    """Raise ContainsArrayError if the store's root lies inside an array."""
+async def check_outside_arrays(store: Store, path: str = "") -> None:
+    """Raise ContainsArrayError if a path, by default the store's root, lies inside an array."""
 
     async def check(folder: StorePath) -> None:
         try:
@@ -43,7 +43,8 @@ async def check_outside_arrays(store: Store) -> None:
         if node is not None and node.kind == "array":
             raise inside_array(folder)
 
-    await for_each_concurrently(check, [folder for folder, _ in folders_above(store)])
+    inside = [StorePath(store, parent) for parent in parents(path)]
+    await for_each_concurrently(check, [*inside, *(folder for folder, _ in folders_above(store))])
 
 
 def inside_array(array: StorePath) -> ContainsArrayError:

@@ -18,7 +18,7 @@ if hasattr(os, "register_at_fork"):
 class Deferred:
     """Runs `work` once, on a thread of its own, when `pause` seconds pass without a call of `put_off`.
 
-    The thread is no daemon, so the process does not end before the work is done.
+    The end of the main thread cuts the pause short, and the process then waits for the work.
     """
 
     def __init__(self, store: Store, name: str, pause: float, work: Callable[[], object]) -> None:
@@ -26,8 +26,8 @@ class Deferred:
         self._hurry = threading.Event()
         self.put_off()
         self._thread = threading.Thread(target=self._run, name="zarr-deferred", daemon=False)
-        self._thread.start()
         _waiting.add(self)
+        self._thread.start()
 
     def put_off(self) -> None:
         """Start the pause again."""
@@ -39,8 +39,9 @@ class Deferred:
         self._thread.join()
 
     def _run(self) -> None:
-        while (left := self._due - time.monotonic()) > 0 and not self._hurry.wait(left):
-            pass
+        while time.monotonic() < self._due and threading.main_thread().is_alive():
+            if self._hurry.wait(0.05):
+                break
         try:
             self._work()
         finally:

@@ -16,7 +16,8 @@ from zarr.indexing.region import box
 from zarr.metadata import ArrayV2Metadata, GroupMetadata
 from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZGROUP, ZMETADATA, dump_document
 from zarr.metadata.group import NodeMetadata
-from zarr.nodes.consolidated import consolidate
+from zarr.nodes.consolidated import consolidate, update_consolidated
+from zarr.nodes.enclosing import check_outside_arrays
 from zarr.nodes.members import walk_store
 from zarr.nodes.paths import METADATA_FILES
 from zarr.nodes.removal import check_removable
@@ -69,6 +70,7 @@ async def _migrate(source: StorePath, dest: StorePath, dry_run: bool, overwrite:
     await source.ready()
     if (root := await Files(source).node(2)) is None:
         raise await not_found(source, "group", 2)
+    await check_outside_arrays(dest.store, dest.path)
     nodes = {"": root, **(await walk_store(source, 2) if root.kind == "group" else {})}
 
     async def convert(path: str) -> bytes:
@@ -91,6 +93,8 @@ async def _migrate(source: StorePath, dest: StorePath, dry_run: bool, overwrite:
         await for_each_concurrently(write, [path for path in nodes if _depth(path) == depth], writes=True)
     if not dry_run and dest.store.supports_consolidated_metadata and await (source / ZMETADATA).exists():
         await consolidate(dest, 3)
+    if not dry_run:
+        await update_consolidated(dest, zarr_format=3, members=True)
     return sorted(nodes)
 
 
@@ -157,4 +161,5 @@ async def remove_metadata(
         logger.info("%s %s", "Would remove" if dry_run else "Removing", key)
     if not dry_run:
         await place.store.delete_many(doomed)
+        await update_consolidated(place, zarr_format=zarr_format, members=True)
     return doomed

@@ -9,7 +9,9 @@ from typing import Any, Never, TypeAlias
 
 from zarr.errors import CopyError
 from zarr.metadata.documents import ZMETADATA
-from zarr.nodes.paths import NODE_FILES, RECORD, join
+from zarr.nodes.consolidated import update_consolidated
+from zarr.nodes.enclosing import check_outside_arrays
+from zarr.nodes.paths import METADATA_FILES, NODE_FILES, RECORD, join
 from zarr.storage.path import StorePath
 from zarr.tools.job import Job
 from zarr.tools.listing import digest, list_place
@@ -83,6 +85,9 @@ def copy_store(
         listing._replace(dangling=listing.dangling.intersection(wanted)).check_links(origin)
         present = _present(place, wanted)
         sizes = {n: listing.sizes[n] for n in wanted if not (if_exists == "skip" and n in present)}
+        nodes = [place / n.rpartition("/")[0] for n in sizes if n.rpartition("/")[2] in METADATA_FILES]
+        if nodes:
+            place.run(check_outside_arrays(place.store, place.path))
         stages = _stages(origin, place, sizes, runner.max_mem)
         version = digest([listing.version, runner.max_mem, *sizes])
         job = Job(place, digest([address(origin)]), version, stages, [origin / name for name in wanted[:1]])
@@ -103,6 +108,7 @@ def copy_store(
                     place.run(place.store.delete_many(old))
                 with runner.showing(job.nbytes, "copy"):
                     job.run(runner, resume=resume)
+                place.run(update_consolidated(*nodes, zarr_format=None, members=True))
             return conclude(say, Counts(len(sizes), len(wanted) - len(sizes), job.nbytes), dry_run)
 
 
