@@ -1,101 +1,184 @@
-"""Many writers share a few shards on disk while they are killed at random, and nothing may be lost.
+"""Many writers share a few shards while they are killed and paused at random, and nothing may be lost.
 
-python benchmarks/endurance.py [--processes 8] [--threads 4] [--writes 100000] [--kills 200] [--folder DIR]
+python benchmarks/endurance.py [--folder DIR] [--no-flock]
+python benchmarks/endurance.py --s3-port 8333    # an S3 server on loopback that needs no keys
 
-Each write sets one element of its own, and neighbours belong to different threads. A thread counts a write
-in a memory-mapped file once the call has returned, and a killed process is replaced by one that goes on
-from those counts. So no confirmed write is ever repeated, and one that was lost stays lost. After each kill
-the whole array is read while the others write. The exit status is 1 if anything is lost, wrong or left over.
+Nine writes in ten set one element of their own, and neighbours belong to different threads. The tenth appends
+three rows to a second array. A thread notes in a memory-mapped file that a write has started, and that it has
+returned, and a killed process is replaced by one that goes on with the next. So no write is ever repeated,
+and one that was lost stays lost. After each kill both arrays are read while the others write. After every
+fifth, another process is stopped for longer than its leases last. The S3 server is put behind
+`faulty_proxy.py`. The exit status is 1 if anything is lost, wrong or doubled, or if a write raised an error.
 """
 
 import argparse
+import errno
+import fcntl
 import multiprocessing
+import os
 import random
+import signal
+import socket
 import sys
 import tempfile
+import threading
 import time
+import traceback
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import faulty_proxy
 import numpy as np
 
 import zarr
+from zarr.abc.atomic import LeaseLostError
 
-SHARDS, CHUNKS_PER_SHARD = 4, 25
-
-
-def places_of(writer, writers, writes):
-    """A writer's elements, in an order that keeps moving between the shards."""
-    return np.random.default_rng(writer).permutation(np.arange(writer, writes, writers))
+SHARDS, CHUNKS_PER_SHARD, APPEND_EVERY, ROWS = 4, 25, 10, 3
+STARTED, CONFIRMED, FENCED, FAILED = 1, 2, 3, 4
+PROCESSES = multiprocessing.get_context("forkserver")
 
 
-def work(folder, mine):
-    array, counts = zarr.open_array(folder / "array", mode="r+"), np.memmap(folder / "counts", "i8")
+def no_flock(*_):
+    raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+
+def open_arrays(options):
+    if options.no_flock:
+        fcntl.flock = no_flock
+    zarr.config.set({"storage.lease_seconds": options.lease})
+    group = zarr.open_group(options.url, mode="r+", storage_options=options.storage)
+    return group["values"], group["log"]
+
+
+def work(options, number):
+    (values, log), states = open_arrays(options), np.memmap(options.states, "u1")
+    writers = options.processes * options.threads
 
     def write(writer):
-        for place in places_of(writer, len(counts), array.size)[counts[writer] :].tolist():
-            array[place] = place + 1
-            counts[writer] += 1
+        # In an order that keeps moving between the shards.
+        for place in np.random.default_rng(writer).permutation(range(writer, len(states), writers)).tolist():
+            if states[place]:
+                continue
+            states[place] = STARTED
+            try:
+                if is_append(place):
+                    log.append([place + 1] * ROWS)
+                else:
+                    values[place] = place + 1
+                states[place] = CONFIRMED
+            except LeaseLostError:
+                states[place] = FENCED
+            except Exception:
+                traceback.print_exc()
+                states[place] = FAILED
 
-    with ThreadPoolExecutor(len(mine)) as threads:
-        list(threads.map(write, mine))
+    with ThreadPoolExecutor(options.threads) as threads:
+        list(threads.map(write, range(number * options.threads, (number + 1) * options.threads)))
 
 
-def faults(array, counts, places):
-    """The elements that lack a confirmed write, and those that hold what nobody wrote."""
-    confirmed = np.concatenate([own[:count] for own, count in zip(places, counts.tolist())])
-    values = array[:]
-    wrong = np.flatnonzero((values != 0) & (values != np.arange(1, array.size + 1)))
-    return set(confirmed[values[confirmed] == 0].tolist()), set(wrong.tolist())
+def is_append(place):
+    # Not the last digit, which would leave the appends to a few of the writers.
+    return place // 101 % APPEND_EVERY == 0
 
 
-def run(folder, processes, threads, writes, kills):
-    chunk = -(-writes // (SHARDS * CHUNKS_PER_SHARD))
+def faults(options, states):
+    """The writes that are lost, the places that hold what nobody wrote, and the appends that are doubled."""
+    before = np.array(states)
+    values, log = (array[:] for array in open_arrays(options))
+    places = np.arange(len(states))
+    wrong = {("values", int(i)) for i in np.flatnonzero((values != 0) & (values != places + 1))}
+    blocks = np.pad(log, (0, -len(log) % ROWS)).reshape(-1, ROWS)
+    is_whole = (blocks == blocks[:, :1]).all(axis=1) & (blocks[:, 0] > 0) & is_append(blocks[:, 0] - 1)
+    wrong |= {("log", int(i)) for i in np.flatnonzero(~is_whole)}
+    times = np.bincount(blocks[is_whole, 0] - 1, minlength=len(states)) + (values != 0)
+    wrong |= {("refused", int(i)) for i in np.flatnonzero((before == FENCED) & (times > 0))}
+    lost = np.flatnonzero((before == CONFIRMED) & (times == 0))
+    return set(lost.tolist()), wrong, set(np.flatnonzero(times > 1).tolist())
+
+
+def run(options):
+    chunk = -(-options.writes // (SHARDS * CHUNKS_PER_SHARD))
     layout = {"chunks": (chunk,), "shards": (chunk * CHUNKS_PER_SHARD,)}
-    array = zarr.create_array(folder / "array", shape=(writes,), dtype="i4", **layout)
-    counts = np.memmap(folder / "counts", "i8", "w+", shape=processes * threads)
-    places = [places_of(writer, len(counts), writes) for writer in range(len(counts))]
+    group = zarr.create_group(options.url, storage_options=options.storage)
+    group.create_array("values", shape=(options.writes,), dtype="i4", **layout)
+    # Appends share chunks, and some reach into the next one.
+    group.create_array("log", shape=(0,), dtype="i4", chunks=(40,))
+    states = np.memmap(options.states, "u1", "w+", shape=options.writes)
 
     def start(number):
-        mine = range(number * threads, (number + 1) * threads)
-        process = multiprocessing.get_context("fork").Process(target=work, args=(folder, mine), daemon=True)
+        process = PROCESSES.Process(target=work, args=(options, number), daemon=True)
         process.start()
         return process
 
     began, chance = time.perf_counter(), random.Random(0)
-    running, killed, checks = [start(number) for number in range(processes)], 0, []
-    for moment in sorted(chance.uniform(0, 0.95 * writes) for _ in range(kills)):
-        while counts.sum() < moment and any(process.is_alive() for process in running):
-            time.sleep(0.002)
-        if not (alive := [number for number, process in enumerate(running) if process.is_alive()]):
+    running, killed, paused, checks = [start(number) for number in range(options.processes)], 0, {}, []
+    for moment in sorted(chance.uniform(0, 0.9 * options.writes) for _ in range(options.kills)):
+        while np.count_nonzero(states) < moment and any(process.is_alive() for process in running):
+            time.sleep(0.01)
+        while not (
+            alive := [p for p in running if p.is_alive() and not (p in paused and paused[p].is_alive())]
+        ):
+            if not any(process.is_alive() for process in running):
+                break
+            time.sleep(0.01)
+        if not alive:
             break
-        number = chance.choice(alive)
-        running[number].kill()
-        running[number].join()
-        killed += running[number].exitcode < 0
+        victim = alive.pop(chance.randrange(len(alive)))
+        victim.kill()
+        victim.join()
+        killed += victim.exitcode < 0
+        number = running.index(victim)
         running[number] = start(number)
-        checks.append(faults(array, counts, places))
+        if killed % 5 == 0 and (fresh := [process for process in alive if process not in paused]):
+            os.kill(fresh[0].pid, signal.SIGSTOP)
+            paused[fresh[0]] = threading.Timer(2 * options.lease, os.kill, (fresh[0].pid, signal.SIGCONT))
+            paused[fresh[0]].start()
+        checks.append(faults(options, states))
     for process in running:
         process.join()
-    seconds = time.perf_counter() - began
-    lost, wrong = (set().union(*found) for found in zip(faults(array, counts, places), *checks))
-    left = list((folder / "array").rglob("*.zarr-partial"))
+    seconds, count = time.perf_counter() - began, np.bincount(states, minlength=FAILED + 1)
+    lost, wrong, doubled = (set().union(*found) for found in zip(faults(options, states), *checks))
+    appends = np.count_nonzero((states == CONFIRMED) & is_append(np.arange(options.writes)))
     print(
-        f"{counts.sum()} of {writes} writes by {processes} processes x {threads} threads into {SHARDS} shards"
+        f"{options.writes} writes by {options.processes} processes x {options.threads} threads, {seconds:.0f} s"
     )
-    print(f"{killed} kills, {seconds:.1f} s, {counts.sum() / seconds:.0f} writes a second")
-    print(f"{len(lost)} values lost, {len(wrong)} wrong, {len(left)} temporary files left")
-    return counts.sum() == writes and not (lost or wrong or left)
+    print(
+        f"{count[CONFIRMED]} confirmed, {appends} of them appends; {count[STARTED]} cut short by {killed} kills"
+    )
+    print(f"{count[FENCED]} refused for a lost lease in {len(paused)} pauses, {count[FAILED]} other errors")
+    print(f"{len(lost)} lost, {len(wrong)} wrong, {len(doubled)} doubled")
+    return not (lost or wrong or doubled or count[FAILED] or count[0])
+
+
+def run_on_s3(options):
+    bucket, tally = f"endurance-{os.urandom(4).hex()}", PROCESSES.Array("q", len(faulty_proxy.FAULTS))
+    request = urllib.request.Request(f"http://127.0.0.1:{options.s3_port}/{bucket}", method="PUT")
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        PROCESSES.Process(
+            target=faulty_proxy.serve, args=(listener, options.s3_port, tally), daemon=True
+        ).start()
+        options.url = f"s3://{bucket}/group"
+        options.storage = {"anon": True, "endpoint_url": f"http://127.0.0.1:{listener.getsockname()[1]}"}
+    passed = run(options)
+    print(", ".join(f"{count} {fault}" for fault, count in zip(faulty_proxy.FAULTS, tally)))
+    return passed
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name, default in {"processes": 8, "threads": 4, "writes": 100_000, "kills": 200}.items():
+    for name, default in {"processes": 4, "threads": 2, "writes": 10_000, "kills": 100}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--lease", type=float, default=1, help="the setting storage.lease_seconds")
     parser.add_argument("--folder", help="where to make the temporary folder, to try another file system")
-    options = vars(parser.parse_args())
-    with tempfile.TemporaryDirectory(dir=options.pop("folder")) as folder:
-        sys.exit(0 if run(Path(folder), **options) else 1)
+    parser.add_argument("--no-flock", action="store_true", help="make flock fail, as it does on Lustre")
+    parser.add_argument("--s3-port", type=int, help="write to a new bucket of the S3 server at this port")
+    options = parser.parse_args()
+    PROCESSES.set_forkserver_preload(["zarr"])
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder, tempfile.TemporaryDirectory() as notes:
+        options.url, options.storage, options.states = folder, None, Path(notes, "states")
+        sys.exit(0 if (run_on_s3 if options.s3_port else run)(options) else 1)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,6 @@ from collections.abc import Callable, Sequence
 from typing import IO
 
 from zarr.settings import setting
-from zarr.storage.local import posix
 from zarr.storage.local.files import FileDraft
 from zarr.storage.zip import format as zip_format
 from zarr.storage.zip import ozx
@@ -128,11 +127,8 @@ class Archive:
         self._unlock_file()
         if isinstance(self.target, str):
             self._draft = FileDraft(self.target, setting("storage", "fsync"))
-            try:
-                if not self._draft.try_lock():
-                    raise self._busy()
-            except posix.NoLocksError:
-                self._draft.__enter__()
+            if not self._draft.try_lock():
+                raise self._busy()
             self._draft_is_ready = True
 
     def _busy(self) -> OSError:
