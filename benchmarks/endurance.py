@@ -12,6 +12,7 @@ fifth, another process is stopped for longer than its leases last. The S3 server
 """
 
 import argparse
+import contextlib
 import errno
 import fcntl
 import multiprocessing
@@ -97,6 +98,12 @@ def faults(options, states):
     return set(lost.tolist()), wrong, set(np.flatnonzero(times > 1).tolist())
 
 
+def send(process, number):
+    # It may just have finished.
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(process.pid, number)
+
+
 def run(options):
     chunk = -(-options.writes // (SHARDS * CHUNKS_PER_SHARD))
     layout = {"chunks": (chunk,), "shards": (chunk * CHUNKS_PER_SHARD,)}
@@ -127,16 +134,20 @@ def run(options):
         victim = alive.pop(chance.randrange(len(alive)))
         victim.kill()
         victim.join()
-        killed += victim.exitcode < 0
+        killed += victim.exitcode == -signal.SIGKILL
+        if victim.exitcode not in (0, -signal.SIGKILL):
+            print(f"A writer ended by itself, with the status {victim.exitcode}")
         number = running.index(victim)
         running[number] = start(number)
         if killed % 5 == 0 and (fresh := [process for process in alive if process not in paused]):
-            os.kill(fresh[0].pid, signal.SIGSTOP)
-            paused[fresh[0]] = threading.Timer(2 * options.lease, os.kill, (fresh[0].pid, signal.SIGCONT))
+            send(fresh[0], signal.SIGSTOP)
+            paused[fresh[0]] = threading.Timer(2 * options.lease, send, (fresh[0], signal.SIGCONT))
             paused[fresh[0]].start()
         checks.append(faults(options, states))
     for process in running:
         process.join()
+        if process.exitcode:
+            print(f"A writer ended by itself, with the status {process.exitcode}")
     seconds, count = time.perf_counter() - began, np.bincount(states, minlength=FAILED + 1)
     lost, wrong, doubled = (set().union(*found) for found in zip(faults(options, states), *checks))
     appends = np.count_nonzero((states == CONFIRMED) & is_append(np.arange(options.writes)))

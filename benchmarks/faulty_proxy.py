@@ -17,9 +17,13 @@ def error(status, code):
     return b"HTTP/1.1 %d %s\r\nContent-Length: %d\r\n\r\n%s" % (status, code.encode(), len(body), body)
 
 
-async def message(stream, has_body=True):
+async def message(stream, sender, has_body=True):
     """One whole request or response."""
     head = await stream.readuntil(b"\r\n\r\n")
+    if head.startswith(b"HTTP/1.1 100"):
+        return await message(stream, sender, has_body)
+    if re.search(rb"(?im)^expect: 100-continue", head):
+        sender.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     if not has_body:
         return head
     if re.search(rb"(?im)^transfer-encoding: chunked", head):
@@ -41,7 +45,7 @@ def serve(listener, port, tally):
         from_server, to_server = await asyncio.open_connection("127.0.0.1", port)
         with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
-                request, fault = await message(from_client), int(chance.random() / SHARE)
+                request, fault = await message(from_client, to_client), int(chance.random() / SHARE)
                 if (time.monotonic() - began) % PERIOD_SECONDS > PERIOD_SECONDS - THROTTLED_SECONDS:
                     fault = 3
                 elif fault == 3:
@@ -54,7 +58,7 @@ def serve(listener, port, tally):
                     to_client.write(error(503, "SlowDown"))
                     continue
                 to_server.write(request)
-                answer = await message(from_server, not request.startswith(b"HEAD"))
+                answer = await message(from_server, to_server, not request.startswith(b"HEAD"))
                 if fault == 0:
                     break
                 to_client.write(error(500, "InternalError") if fault == 1 else answer)

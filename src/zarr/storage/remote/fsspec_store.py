@@ -13,6 +13,7 @@ from zarr.runtime.concurrent import concurrency
 from zarr.storage.local.store import LocalStore
 from zarr.storage.remote.faults import without_secrets
 from zarr.storage.remote.fsspec_backend import FsspecBackend, is_a
+from zarr.storage.remote.fsspec_gcs import GcsBackend
 from zarr.storage.remote.fsspec_http import HttpBackend, new_session
 from zarr.storage.remote.fsspec_s3 import S3Backend
 from zarr.storage.wrapper import WrapperStore
@@ -33,6 +34,8 @@ def _backend(fs: Any, path: str, absent: Errors, read_only: bool) -> Store:
         return LocalStore(root, read_only=read_only)
     if is_a(fs, "S3FileSystem") and hasattr(fs, "_call_s3"):
         return S3Backend(fs, root, absent, read_only)
+    if is_a(fs, "GCSFileSystem"):
+        return GcsBackend(fs, root, absent, read_only)
     if is_a(fs, "HTTPFileSystem") and fs.async_impl:
         return HttpBackend(fs, root, absent, read_only)
     backend = FsspecBackend(fs, root, absent, read_only)
@@ -61,8 +64,8 @@ def _with_defaults(url: str, options: dict[str, Any]) -> dict[str, Any]:
 class FsspecStore(WrapperStore[Store]):
     """A folder of an fsspec file system, blocking or async, for use from any event loop or forked child.
 
-    A local folder is as quick, and as safe for concurrent writers, as with LocalStore. On S3, writers exclude
-    each other by conditional puts. Elsewhere, they take leases.
+    A local folder is as quick, and as safe for concurrent writers, as with LocalStore. On S3 and GCS, writers
+    exclude each other by conditional puts. Elsewhere, they take leases.
 
     Args:
         fs: The file system.

@@ -44,9 +44,3 @@ class Condition(NamedTuple):
     def metadata(self) -> dict[str, str]:
         """The user metadata to store."""
         return {WRITES: self.writes} if self.writes else {}
-
-    def holds_for(self, stamp: Stamp | None) -> bool:
-        """Whether a put over this object would be made."""
-        return (None if stamp is None else stamp.version) == (
-            None if self.over is None else self.over.version
-        )

@@ -201,7 +201,7 @@ async def _put_over(store: RemoteStore, key: str, data: memoryview, over: Stamp 
             return True
         if lost is not None:
             raise lost
-        if not (store._doubted_as and over is not None and condition.holds_for(now)):
+        if not (store._doubted_as and over and now and now.version == over.version):
             break
     return False
 
