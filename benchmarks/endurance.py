@@ -151,12 +151,8 @@ def run(options):
     seconds, count = time.perf_counter() - began, np.bincount(states, minlength=FAILED + 1)
     lost, wrong, doubled = (set().union(*found) for found in zip(faults(options, states), *checks))
     appends = np.count_nonzero((states == CONFIRMED) & is_append(np.arange(options.writes)))
-    print(
-        f"{options.writes} writes by {options.processes} processes x {options.threads} threads, {seconds:.0f} s"
-    )
-    print(
-        f"{count[CONFIRMED]} confirmed, {appends} of them appends; {count[STARTED]} cut short by {killed} kills"
-    )
+    print(f"{options.writes} writes by {options.processes} x {options.threads} threads in {seconds:.0f} s")
+    print(f"{count[CONFIRMED]} confirmed ({appends} appends), {count[STARTED]} cut short by {killed} kills")
     print(f"{count[FENCED]} refused for a lost lease in {len(paused)} pauses, {count[FAILED]} other errors")
     print(f"{len(lost)} lost, {len(wrong)} wrong, {len(doubled)} doubled")
     return not (lost or wrong or doubled or count[FAILED] or count[0])

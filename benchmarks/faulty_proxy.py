@@ -41,7 +41,12 @@ def serve(listener, port, tally):
     """Pass what arrives at the socket `listener` on to `port`, counting each of FAULTS in `tally`."""
     chance, began = random.Random(0), time.monotonic()
 
+    running = set()
+
     async def converse(from_client, to_client):
+        # The event loop holds its tasks only weakly.
+        running.add(task := asyncio.current_task())
+        task.add_done_callback(running.discard)
         from_server, to_server = await asyncio.open_connection("127.0.0.1", port)
         with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:

@@ -1,6 +1,6 @@
-"""A bucket in memory, on loopback, that speaks a little of S3 and of GCS's JSON API, and whose answers can be bent.
+"""A bucket in memory, on loopback, that speaks a little of S3 and of GCS's JSON API.
 
-It is much quicker than moto, and a test's `hook(request, answer)` runs in this process: it returns a Reply, or
+It is much quicker than moto, and a test can bend its answers: `hook(request, answer)` returns a Reply, or
 None to hang up, and `answer()` carries the request out.
 """
 

@@ -1,7 +1,8 @@
 """A lease on a file, for mounts where `flock` does not reach every writer. See `zarr.storage.lease`.
 
-The claim is the draft of the file's next value, and its time of modification is what a renewal changes.
-That is the fence: once the claim is broken, its holder has nothing to rename.
+The claim is the draft of the file's next value. That is the fence: once the claim is broken, its holder has
+nothing to rename. A renewal renames an empty folder beside the claim, so a listing shows it. Times would not
+do: some mounts cannot set them, and others cache them.
 """
 
 from __future__ import annotations
@@ -37,6 +38,7 @@ class FileLease:
         self._was_empty = False
         self.claim: str | None = None
         self.renewed = time.monotonic()
+        self._renewals = 0
 
     def try_take(self) -> io.FileIO | None:
         """The claim, open for writing, if the lease is now held. FileNotFoundError if no folder is above."""
@@ -55,7 +57,7 @@ class FileLease:
                 return None
             raise
         # Making the folder is not enough: a writer that was paused can still remove it, or enter it.
-        if self._names() != [name]:
+        if _claims_among(self._names()) != [name]:
             file.close()
             self.release()
             return None
@@ -64,7 +66,7 @@ class FileLease:
 
     def _names(self) -> list[str]:
         try:
-            return [name for name in os.listdir(self._folder) if is_claim(name)]
+            return os.listdir(self._folder)
         except NotADirectoryError:
             return [_PLAIN_FILE]
         except OSError as error:
@@ -79,13 +81,23 @@ class FileLease:
             self._next_look = asked + self.seconds / _LOOKS_PER_LIFETIME
         if due is None or asked < due:
             return False
-        claims = {name: _state(self._inside(name)) for name in self._names()}
+        names = self._names()
+        claims = {name: self._state(name, names) for name in _claims_among(names)}
         expired = self.watch.expired(claims, asked)
-        for name in expired:
-            _remove(self._inside(name))
+        for name in names:
+            if (owner := name.partition(".")[0]) in expired or (is_claim(owner) and owner not in claims):
+                _remove(self._inside(name))
         # An empty folder is most often that of a writer who is about to put its claim there.
         was_empty, self._was_empty = self._was_empty, not claims
         return len(expired) == len(claims) if claims else was_empty
+
+    def _state(self, claim: str, names: list[str]) -> Hashable:
+        if claim != _PLAIN_FILE:
+            return frozenset(name for name in names if name.startswith(claim))
+        with contextlib.suppress(OSError):
+            status = os.lstat(self._folder)
+            return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
 
     def _inside(self, name: str) -> str:
         return self._folder if name == _PLAIN_FILE else f"{self._folder}/{name}"
@@ -101,10 +113,25 @@ class FileLease:
             raise
 
     def renew(self) -> None:
-        """Change the claim. Raises LeaseLostError if it has been broken."""
-        self.renewed = time.monotonic()
-        with self.fenced():
-            os.utime(self.claim or "")
+        """Show waiters that the holder lives."""
+        claim, self.renewed = self.claim, time.monotonic()
+        if claim is None:
+            return
+        last, mark = f"{claim}.{self._renewals}", f"{claim}.{self._renewals + 1}"
+        try:
+            os.rename(last, mark) if self._renewals else os.mkdir(mark)
+        except FileNotFoundError:
+            os.mkdir(mark)
+        self._renewals += 1
+        if self.claim is None:
+            # It was released meanwhile.
+            os.rmdir(mark)
+            os.rmdir(self._folder)
+
+    def check(self) -> None:
+        """Raise LeaseLostError if the claim has been broken."""
+        if self.claim is None or os.path.basename(self.claim) not in self._names():
+            raise LeaseLostError.at(self._path)
 
     def remove_file(self) -> None:
         """Delete the file, by moving it into a second claim: nothing could stop a late `unlink`."""
@@ -112,7 +139,7 @@ class FileLease:
         try:
             with self.fenced():
                 os.mkdir(second)
-            self.renew()
+            self.check()
             with self.fenced():
                 posix.when_not_in_use(os.replace, self._path, f"{second}/old")
         finally:
@@ -121,29 +148,32 @@ class FileLease:
     def release(self, *, renamed: bool = False) -> None:
         """Remove the claim, unless it has been `renamed`, and the folder, unless another claim is in it."""
         _held.pop(id(self), None)
-        if self.claim is not None and not renamed:
+        claim, self.claim = self.claim, None
+        if claim is not None and not renamed:
+            # No call comes before the unlink, so Ctrl-C cannot leave the claim to expire.
+            try:  # noqa: SIM105
+                os.unlink(claim)
+            except OSError:
+                pass
+        for folder in [f"{claim}.{self._renewals}"] * bool(self._renewals) + [self._folder]:
             with contextlib.suppress(OSError):
-                posix.when_not_in_use(os.unlink, self.claim)
-        with contextlib.suppress(OSError):
-            os.rmdir(self._folder)
-        self.claim = None
+                os.rmdir(folder)
 
 
-def _state(claim: str) -> Hashable:
-    with contextlib.suppress(OSError):
-        posix.forget_cached_status(claim)
-        status = os.lstat(claim)
-        return status.st_ino, status.st_mtime_ns, status.st_size
-    return None
+def _claims_among(names: list[str]) -> list[str]:
+    return [name for name in names if name == _PLAIN_FILE or is_claim(name)]
 
 
-def _remove(claim: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        if is_claim(os.path.basename(claim)) and os.path.isdir(claim):
-            shutil.rmtree(claim)
+def _remove(entry: str) -> None:
+    try:
+        if entry.endswith(PARTIAL_SUFFIX) or not os.path.isdir(entry):
+            posix.when_not_in_use(os.unlink, entry)
         else:
-            with contextlib.suppress(IsADirectoryError):
-                posix.when_not_in_use(os.unlink, claim)
+            shutil.rmtree(entry)
+    except OSError as error:
+        # Another waiter came first, or the holder has moved on.
+        if error.errno not in (*_GONE, errno.EISDIR, errno.ENOTEMPTY):
+            raise
 
 
 # Weak, so that a lease whose holder was interrupted before it could release it still expires.

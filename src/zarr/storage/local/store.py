@@ -101,7 +101,7 @@ class LocalStore(BlockingStore):
         ):
             update.claims[path] = draft = update.cleanup.enter_context(self._access.edit(key))
             if draft.lease is not None:
-                update.leases.append(draft.lease.renew)
+                update.leases.append(draft.lease.check)
             snapshot = draft.old
         else:
             snapshot = self._access.open(key)
