@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from released.samples import ATTRIBUTES, sample
+from released.samples import ATTRIBUTES, NUMBERS, sample
 from support.watched import UnlistableStore
 
 import zarr
@@ -53,6 +53,12 @@ def test_each_array_holds_its_values(release, name):
 def test_the_consolidated_metadata_alone_leads_to_them(release, name):
     store = UnlistableStore(LocalStore(release / name))
     check_hierarchy(zarr.open_group(store, mode="r", use_consolidated=True), release, name)
+
+
+def test_a_single_file_image_holds_its_values():
+    image = zarr.open_group(Path(__file__).with_name("image.ozx"), mode="r")
+    assert image.attrs["ome"]["multiscales"][0]["datasets"][0]["path"] == "0"
+    np.testing.assert_array_equal(image["0"][...], NUMBERS)
 
 
 def test_both_forms_of_records_are_among_them(release):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import fsspec.config
+import obstore.store
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -104,6 +105,18 @@ def test_missing_or_malformed_credentials_are_a_quick_error_without_a_secret(buc
     with pytest.raises(ValueError, match="aws-credentials") as caught:
         resolve("s3://b", storage_options=options)
     assert "hush" not in everything_said(caught.value) and not bucket.requests
+
+
+def test_a_pipeline_without_any_credentials_is_anonymous(bucket):
+    assert signer(bucket, resolve(f"s3+{bucket.url}/b|zarr3:")) is None
+    with pytest.raises(PermissionError, match="unknown"):
+        resolve(f"s3+{bucket.url}/b|zarr3:", storage_options={"profile": "unknown"})
+
+
+def test_credentials_that_cannot_be_renewed_are_named_as_the_cause(bucket):
+    options = {"endpoint": bucket.url, "client_options": {"allow_http": True}}
+    with pytest.raises(PermissionError, match="could not be renewed"):
+        get(ObjectStore(obstore.store.S3Store("b", credential_provider=lambda: 1 / 0, **options)), "key")
 
 
 def test_a_profile_that_asks_for_virtual_hosts_is_left_to_fsspec(tmp_path):

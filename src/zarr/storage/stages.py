@@ -12,6 +12,7 @@ from zarr.runtime import driver
 from zarr.storage import local_paths
 from zarr.storage.local.store import LocalStore
 from zarr.storage.path import StorePath
+from zarr.storage.remote.credentials import NoCredentials
 from zarr.storage.url_pipeline import PipelineContext, PipelineSegment, URLPipeline
 from zarr.types import AccessModeLiteral
 
@@ -42,7 +43,11 @@ async def open_pipeline(
                 f"Unknown stage '{stage.scheme}:' in {pipeline!r}. Built in are zip:, zarr2: and zarr3:; "
                 "others come from plug-ins. In a name, write '|' as %7C."
             )
-    place = await open_stages(stages, mode, options, archives=True) / inner
+    try:
+        place = await open_stages(stages, mode, options, archives=True) / inner
+    except NoCredentials:
+        # Pipelines are mostly copied from viewers of public data, which need none.
+        place = await open_stages(stages, mode, {**(options or {}), "anon": True}, archives=True) / inner
     place.zarr_format = FORMAT_SCHEMES[last.scheme] if names_format else None
     return place
 

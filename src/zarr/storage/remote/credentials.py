@@ -17,6 +17,10 @@ _AWS_RENEWAL = timedelta(minutes=10)
 _GOOGLE_SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
 
 
+class NoCredentials(PermissionError):
+    """There are no credentials, and none were named."""
+
+
 def aws_files() -> tuple[str, str]:
     """The paths of the AWS command line's configuration and credentials."""
     return (
@@ -60,10 +64,11 @@ class AwsCredentials:
             if self._found is not None:
                 self()
                 return
+            kind: type[PermissionError] = NoCredentials
             cause = "There are no credentials for S3"
         except Exception as error:
-            cause = f"Cannot get credentials for S3: {str(error).rstrip('.')}"
-        raise PermissionError(
+            kind, cause = PermissionError, f"Cannot get credentials for S3: {str(error).rstrip('.')}"
+        raise kind(
             f"{cause}. Pass storage_options with 'key' and 'secret' or, for public data, {{'anon': True}}."
         )
 
@@ -93,7 +98,7 @@ class GoogleCredentials:
         else:
             self._provider = providers.GoogleCredentialProvider(found)
             return
-        raise PermissionError(
+        raise (PermissionError if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") else NoCredentials)(
             f"Cannot get credentials for Google Cloud Storage: {cause}. Pass storage_options with a 'token' "
             "or, for public data, {'anon': True}."
         )

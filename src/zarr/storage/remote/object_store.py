@@ -44,6 +44,8 @@ def _fault(kind_name: str, text: str) -> Fault:
     # Only by its type: a 404 in the text may be that of a request for credentials.
     kind = FileNotFoundError if kind_name in ("FileNotFoundError", "NotFoundError") else OSError
     code = match[1] if (match := _CODE.search(summary)) else ""
+    if kind_name == "UnauthenticatedError" and not _STATUS.search(summary):
+        return Fault("the credentials could not be renewed. Log in again", PermissionError)
     if kind_name in _STATUS_OF:
         return Fault(status=_STATUS_OF[kind_name], code=code)
     if status := _STATUS.search(summary):
