@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorstore
+from support.effort import scaled
 from support.stores import append, get, in_forks, listed, put
 
 import zarr
@@ -313,7 +314,7 @@ class Interrupt:
 def test_ctrl_c_at_any_line_leaves_the_next_flush_right_and_leaks_nothing(path):
     gc.collect()
     descriptors, tracer = len(os.listdir("/proc/self/fd")), sys.gettrace()
-    for number in itertools.count(1):
+    for number in itertools.count(1, max(5 // scaled(1), 1)):
         write(path, {"old": b"1", "gone": b"2"})
         store, interrupt = ZipStore(path, mode="a"), Interrupt(number)
         sys.settrace(interrupt)

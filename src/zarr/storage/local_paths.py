@@ -10,7 +10,6 @@ from urllib.parse import unquote
 
 from zarr.abc.store import Store
 from zarr.storage.local.store import LocalStore
-from zarr.storage.remote.faults import without_secrets
 from zarr.types import AccessModeLiteral
 
 ARCHIVE_SUFFIXES = (".zip", ".ozx")
@@ -40,6 +39,8 @@ def check_address(text: str) -> None:
     else:
         return
     if not os.path.lexists(text):
+        from zarr.storage.remote.faults import without_secrets  # It is slow to import.
+
         raise ValueError(
             f"This looks like a mistyped URL: {cause}. Did you mean {without_secrets(meant)!r}? Pass a URL "
             "as a string, not as a pathlib.Path. For a folder of that name, give its absolute path."

@@ -31,8 +31,9 @@ def _is_installed(package: str) -> bool:
 
 async def open_url(url: str, options: dict[str, Any], mode: AccessModeLiteral | None) -> Store:
     """The store at a URL: a folder or, if it is named like one and is one, a zip archive."""
-    name = url.partition("?")[0].lower()
-    if name.endswith(ARCHIVE_SUFFIXES) and name.partition("://")[0] in TRANSLATORS and "::" not in name:
+    scheme, _, rest = url.partition("?")[0].lower().partition("://")
+    name = rest.partition("/")[2]
+    if name.endswith(ARCHIVE_SUFFIXES) and scheme in TRANSLATORS and "::" not in name:
         place, start = file_at(url, options), None
         await place.ready()
         with contextlib.suppress(PermissionError):

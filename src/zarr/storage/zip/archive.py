@@ -26,7 +26,7 @@ from zarr.storage.zip import format as zip_format
 from zarr.storage.zip import ozx
 from zarr.storage.zip.directory import Directory, read_directory
 from zarr.storage.zip.format import Entry
-from zarr.storage.zip.sources import FileSource, file_identity
+from zarr.storage.zip.sources import FileSource, file_identity, unnamed_file
 from zarr.types import BytesLike
 
 _UNKNOWN = object()
@@ -112,8 +112,7 @@ class Archive:
                         self._loaded = self._file_identity()
                     else:
                         self.refresh()
-                    folder = os.path.dirname(self.target) if isinstance(self.target, str) else None
-                    self._spool = FileSource(tempfile.TemporaryFile(dir=folder, buffering=0), own=True)  # noqa: SIM115
+                    self._spool = FileSource(unnamed_file(self.target), own=True)
                     self._spool_size, self._writing_pid = 0, os.getpid()
                 except BaseException:
                     self._loaded = _UNKNOWN

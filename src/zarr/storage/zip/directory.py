@@ -85,11 +85,16 @@ class _File(io.RawIOBase):
         return data
 
 
+class _Parser(zipfile.ZipFile):
+    # It owns no file, and a finalizer in Python would swallow a Ctrl-C that struck there.
+    __del__: Any = staticmethod(tuple)
+
+
 def read_directory(source: Source, size: int, label: str) -> Directory:
     """The directory of an archive of `size` bytes. Raises BadZipFile."""
     try:
         file: Any = _File(source, size)
-        with zipfile.ZipFile(file) as archive:
+        with _Parser(file) as archive:
             infos, comment = archive.infolist(), archive.comment
     except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
         raise zipfile.BadZipFile(

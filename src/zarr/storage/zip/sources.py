@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import tempfile
 import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import IO
+from typing import IO, Any
 
+from zarr.storage.lease import PARTIAL_SUFFIX
 from zarr.storage.local import posix
 from zarr.types import BytesLike
 
@@ -58,6 +61,24 @@ def file_identity(file: str | int) -> object:
     return None
 
 
+def unnamed_file(beside: object) -> IO[bytes]:
+    """A file that is gone once it is closed. If `beside` is a path, it is on the same disk."""
+    if not (isinstance(beside, str) and posix.available):
+        return tempfile.TemporaryFile(
+            dir=os.path.dirname(beside) if isinstance(beside, str) else None, buffering=0
+        )
+    # `tempfile` holds a bare descriptor for a moment, which Ctrl-C would leak.
+    name = f"{beside}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
+    try:
+        file = open(name, "xb+", buffering=0)  # noqa: SIM115
+        os.unlink(name)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(name)
+        raise
+    return file
+
+
 class FileSource(Source):
     """A file that threads read at once. A path, or a file with `own`, is closed once nothing refers to it."""
 
@@ -66,11 +87,16 @@ class FileSource(Source):
         self._file = open(file, "rb", buffering=0) if isinstance(file, str) else file  # noqa: SIM115
         own = own or self._path is not None
         if own:
-            weakref.finalize(self, self._file.close).atexit = False
+            self._own_file()
         self._opened = self._path and file_identity(self._file.fileno())
         # Only where reading moves the file's position.
         self._lock = None if own and posix.available else threading.Lock()
         self.identity = object()
+
+    def _own_file(self) -> None:
+        # Not `weakref.finalize`: its Python code would swallow a Ctrl-C that struck there.
+        file: Any = self._file
+        file.closer = weakref.ref(self, functools.partial(file.__exit__, None, None))
 
     def size(self) -> int:
         """The size of the file."""
@@ -113,4 +139,4 @@ class FileSource(Source):
             if file_identity(self._path) != self._opened:
                 raise Replaced("it was changed while it was being read")
             self._file = open(self._path, "rb", buffering=0)  # noqa: SIM115
-            weakref.finalize(self, self._file.close).atexit = False
+            self._own_file()
