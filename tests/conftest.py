@@ -40,6 +40,20 @@ def http(tmp_path, no_cloud):
     server.stop()
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--general-path", action="store_true", help="switch off the prepared path for small calls"
+    )
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _general_path(request):
+    if request.config.getoption("--general-path"):
+        from zarr.engine import small_calls
+
+        small_calls.enabled = False
+
+
 def pytest_configure(config):
     # Not in pyproject.toml, from where they would import zarr before coverage is measured.
     for name in ("ZarrUserWarning", "ZarrDeprecationWarning"):

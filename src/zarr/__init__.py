@@ -39,6 +39,7 @@ from zarr.api.synchronous import (
     zeros,
     zeros_like,
 )
+from zarr.engine.cache import cache_info, clear_cache
 from zarr.indexing.grid import iter_grid
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
@@ -56,7 +57,9 @@ __all__ = [
     "Group",
     "__version__",
     "array",
+    "cache_info",
     "chunks_initialized",
+    "clear_cache",
     "config",
     "consolidate_metadata",
     "copy",

@@ -41,8 +41,8 @@ _BUILT_IN = {
     "zarr.buffer.cpu.NDBuffer": "zarr.buffer.cpu.NDBuffer",
     "zarr.buffer.gpu.Buffer": "zarr.buffer.gpu.Buffer",
     "zarr.buffer.gpu.NDBuffer": "zarr.buffer.gpu.NDBuffer",
-    "zarr.core.codec_pipeline.BatchedCodecPipeline": "zarr.engine.pipeline.BatchedCodecPipeline",
-    "zarr.core.codec_pipeline.FusedCodecPipeline": "zarr.engine.pipeline.FusedCodecPipeline",
+    "zarr.core.codec_pipeline.BatchedCodecPipeline": "zarr.compat.pipeline.BatchedCodecPipeline",
+    "zarr.core.codec_pipeline.FusedCodecPipeline": "zarr.compat.pipeline.FusedCodecPipeline",
     "default": "zarr.metadata.chunk_keys.DefaultChunkKeyEncoding",
     "v2": "zarr.metadata.chunk_keys.V2ChunkKeyEncoding",
 }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from typing import Any
 
 import donfig
@@ -64,6 +66,7 @@ DEFAULTS: dict[str, Any] = {
         "lease_seconds": 10,
         "throttled_seconds": 120,
     },
+    "cache": {"max_bytes": 0, "max_age_seconds": 0},
     "gpu": {"staged_reads": False, "staging_bytes": 64 << 20},
     "json_indent": 2,
     "codec_pipeline": {
@@ -127,3 +130,24 @@ def decompressed_limit(needed: int = 0) -> int:
             f"allows {limit:,}. Raise that setting, if you trust the data."
         )
     return limit
+
+
+def parse_size(size: int | str, name: str) -> int:
+    """A number of bytes, or text such as "512MiB" or "2GB", as a number. Raises ValueError, with `name`."""
+    if (value := _parsed_size(str(size))) > 0:
+        return value
+    raise ValueError(f"{name} must be a number of bytes, or a size such as '512MiB'. Got {size!r}.")
+
+
+@functools.lru_cache(64)
+def _parsed_size(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", text.strip().lower())):
+        return 0
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+
+
+def size_setting(*path: str) -> int:
+    """A setting that is a size, in bytes. 0 if it is 0 or None. Raises ValueError if it is no size."""
+    value = setting(*path)
+    return parse_size(value, f"The setting {'.'.join(path)}") if value else 0

@@ -21,9 +21,9 @@ from zarr.codecs import (
     Crc32cCodec,
     GzipCodec,
     blosc,
-    zstd_library,
 )
 from zarr.codecs.libraries import deflate, native
+from zarr.codecs.libraries import zstd as zstd_library
 
 DATA = noise(5000)
 

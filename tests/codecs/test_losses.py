@@ -3,12 +3,12 @@
 import numcodecs as nc
 import numpy as np
 import pytest
+from support.layouts import AwaitedStore
 
 import zarr
-from zarr.codecs import BitRoundCodec, BloscCodec, CastValue, PackBitsCodec, ReshapeCodec
+from zarr.codecs import BitRoundCodec, BloscCodec, CastValue, PackBitsCodec
 from zarr.codecs.casts import misfits
-from zarr.codecs.value_checks import check_values, may_refuse_values
-from zarr.metadata.array import fitting_spec
+from zarr.storage import MemoryStore
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 
@@ -136,15 +136,18 @@ def test_an_axis_too_long_for_the_header_of_zfpy():
         zarr.create_array({}, shape=(1, 1, 1, 5000), dtype="f4", serializer=nc.ZFPY())
 
 
-def test_a_chunk_can_be_checked_without_storing_it():
-    filters = [ReshapeCodec(shape=[-1]), CastValue(data_type="uint8")]
-    metadata = zarr.create_array({}, shape=(2, 2), dtype="i4", shards=(2, 2), filters=filters).metadata
-    spec = fitting_spec((2, 2), metadata.dtype, metadata.fill_value)
-    assert may_refuse_values(metadata.codec_chain)
-    assert not may_refuse_values(zarr.create_array({}, data=[1], shards=(1,)).metadata.codec_chain)
-    check_values(metadata.inner_codecs, np.full((2, 2), 255, "i4"), spec)
+@pytest.mark.parametrize("store", [MemoryStore, AwaitedStore])
+@pytest.mark.parametrize("shards", [None, (4,)])
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[1:-1]])
+def test_a_write_is_refused_before_any_chunk_is_stored(store, shards, key):
+    options = {"chunks": (2,), "shards": shards, "filters": [CastValue(data_type="uint8")]}
+    array, new = zarr.create_array(store(), data=np.arange(16), **options), np.full(16, 7)
+    new[14] = 256
     with pytest.raises(ValueError, match="256"):
-        check_values(metadata.inner_codecs, np.full((2, 2), 256, "i4"), spec)
+        array[key] = new[key]
+    with pytest.raises(ValueError, match="256"):
+        zarr.create_array(array.store, data=new, overwrite=True, **options)
+    assert array[:].tolist() == list(range(16))
 
 
 @pytest.mark.parametrize(

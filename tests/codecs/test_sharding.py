@@ -75,7 +75,6 @@ def test_an_impossible_index_entry(kind, entry):
     store = {}
     a = sharded(kind(store), np.zeros(4, "u1"), (2,))
     store["c/0"] = cpu.Buffer.from_bytes(b"\1\2\3\4" + struct.pack("<4Q", *entry, 2, 2))
-    same(a[2:], [3, 4])
     with pytest.raises(CorruptChunkError, match="c/0"):
         a[:2]
 

@@ -7,13 +7,18 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 from support.layouts import arrays, quick
 
-from zarr.codecs import batches
+from zarr.engine import batching
 
 
-@pytest.fixture(autouse=True, params=[1, 64, 1 << 20], ids=["single", "few", "all"])
-def batch_bytes(request, monkeypatch):
+@pytest.fixture(autouse=True, params=[1, 3, 1000], ids=["single", "few", "all"])
+def batch_length(request, monkeypatch):
     """These arrays are tiny, so shrink the batches to reach every way of cutting them."""
-    monkeypatch.setattr(batches, "_LEAST_BYTES", request.param)
+    monkeypatch.setattr(batching, "chunks_per_task", lambda *_, **__: request.param)
+    monkeypatch.setattr(batching, "HANDOVER_SECONDS", 1e-6 * request.param)
+    if request.param < 1000:
+        # Uncompressed chunks are then read by ranges, in pieces.
+        monkeypatch.setattr(batching, "CACHE_BYTES", 8 * request.param)
+        monkeypatch.setattr(batching, "SYSTEM_CALL_BYTES", 4 * request.param - 4)
 
 
 def check(data, array, model, indexer, key, numpy_key=None, squeeze=()):

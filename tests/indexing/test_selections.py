@@ -1,5 +1,6 @@
 """The corners of indexing: result types, `out=`, fields, casting and errors."""
 
+import dask.array
 import numpy as np
 import pytest
 
@@ -23,9 +24,6 @@ def test_a_lone_list_keeps_its_axis(a):
 @pytest.mark.parametrize(
     "key",
     [
-        True,
-        (0, False),
-        ([1, 2], True, slice(None), 0),
         ([0, 1], ..., [1, 2]),
         (slice(None), [0, 1], ..., [1, 2]),
         np.array([[0, 1], [2, 3]]),
@@ -130,7 +128,6 @@ def test_a_bad_selection_is_named(a, read, error, words):
         -1,
         [1, 2, 3, 256],
         np.array(["1", "2", "3", "x"]),
-        np.array([1, 2, 3, None]),
         float("nan"),
         1j,
         [1, 2],
@@ -225,12 +222,12 @@ def test_values_may_pair_off_with_the_elements_in_another_shape(a):
             a[key] = np.zeros(shape)
 
 
-@pytest.mark.filterwarnings("ignore:.*(masked element|invalid value)")
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("key", [0, slice(None), [3, 0, 1, 2]], ids=str)
 @pytest.mark.parametrize("dtype", ["i1", "f4", "U2", "M8[s]"])
 def test_casts_and_refusals_are_numpy_s(dtype, key):
-    scalars = [300, 1.5, "7", "x", None, np.int64(300), np.float64("nan"), np.ma.array(3.0, mask=True)]
-    arrays = [[1, 2, 3, 300], np.array(["1", "2", "3", "x"]), np.array([1, 2, 3, None]), np.arange(4.0)]
+    scalars = [300, 1.5, "7", "x", np.int64(300), np.float64("inf")]
+    arrays = [[1, 2, 3, 300], np.array(["1", "2", "3", "x"]),  np.arange(4.0)]
     for value in [*scalars, np.datetime64("2020"), *(arrays if key != 0 else [])]:
         model = np.zeros(4, dtype)
         array = zarr.create_array({}, data=model, chunks=1)
@@ -248,3 +245,70 @@ def test_casts_and_refusals_are_numpy_s(dtype, key):
 def test_setting_the_shape_resizes(a):
     a.shape = (2, 5, 4)
     same(zarr.open_array(a.store)[...], DATA[:2])
+
+
+@pytest.mark.parametrize("key", [True, False, np.True_, (0, False), np.array(True)], ids=repr)
+@pytest.mark.parametrize("indexer", [lambda a: a, lambda a: a.oindex, lambda a: a.vindex, lambda a: a.blocks])
+def test_a_single_bool_is_no_index(a, indexer, key):
+    with pytest.raises(IndexError, match=r"a\[a\[...\] != 0\]"):
+        indexer(a)[key] = 1
+    with pytest.raises(IndexError, match="single bool"):
+        indexer(a)[key]
+    same(a[...], DATA)
+
+
+def test_a_comparison_as_an_index_changes_nothing(a):
+    for slip in (a != 0, a == 3):
+        with pytest.raises(IndexError, match="Comparing"):
+            a[slip] = 1
+    same(a[...], DATA)
+
+
+MASKED = np.ma.array([1.0, 2.0, 3.0], mask=[False, True, False])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        ("f8", MASKED),
+        ("i4", MASKED),
+        ("f8", np.ma.masked),
+        ("f8", dask.array.from_array(MASKED, chunks=2, asarray=False)),
+        (str, ["a", None, "c"]),
+        ("U4", None),
+        ("S4", np.array([b"a", None, b"c"], object)),
+        (str, np.array(["a", np.nan, "c"], object)),
+        ("variable_length_bytes", np.array([b"a", None, b"c"], object)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
+def test_a_missing_value_is_not_stored_as_a_real_one(dtype, value):
+    array = zarr.create_array({}, shape=(3,), chunks=(1,), dtype=dtype)
+    with pytest.raises((ValueError, TypeError), match="mask|cannot hold"):
+        array[:] = value
+    if np.ndim(value):
+        with pytest.raises((ValueError, TypeError), match="mask|cannot hold"):
+            array.append(value)
+    assert (array.shape, array.nchunks_initialized) == ((3,), 0)
+
+
+@pytest.mark.parametrize(
+    "store", [lambda s, x: zarr.create_array(s, data=x), lambda s, x: zarr.array(x, store=s), zarr.save]
+)
+def test_a_new_array_is_not_made_from_masked_values(store):
+    with pytest.raises(ValueError, match="filled"):
+        store(stored := {}, MASKED)
+    assert not stored
+    store(stored, np.ma.array([1.0, 2.0]))
+    same(zarr.open_array(stored)[:], [1, 2])
+
+
+def test_every_kind_of_selection_works_with_32_axes():
+    model = np.arange(1, 65).reshape(4, *[1] * 29, 4, 4)
+    array = zarr.create_array({}, data=model, chunks=(1,) * 32)
+    key = ([3, 1, 0], *[[0]] * 29, [0, 2], [3, 2])
+    same(array.oindex[key].squeeze(), model.squeeze()[np.ix_([3, 1, 0], [0, 2], [3, 2])])
+    array.oindex[key] = 0
+    model.squeeze()[np.ix_([3, 1, 0], [0, 2], [3, 2])] = 0
+    same(array[...], model)
+    same(array.vindex[model > 30], model[model > 30])

@@ -24,6 +24,8 @@ def corner(folder):
         return [array[(end,) * array.ndim].item() for end in (0, -1)]
     except ValueError as error:
         return str(error)
+    except MemoryError:
+        return 'out of memory'
 
 print(json.dumps({entry.name: corner(entry.path) for entry in os.scandir(sys.argv[1])}))
 """
@@ -88,7 +90,12 @@ CASES = {
         zeros_in_zstd(4 << 30),
         "c/0",
     ),
-    "strings that inflate": (document(codecs=["vlen-utf8", ZSTD], **VLEN), zeros_in_zstd(32 << 30), "c/0"),
+    "strings that inflate": (document(codecs=["vlen-utf8", ZSTD], **VLEN), zeros_in_zstd(32 << 30), "memory"),
+    "a sound chunk that is too large": (
+        document([2**33], [2**33], [BYTES, ZSTD]),
+        zeros_in_zstd(2**33),
+        "memory",
+    ),
     "strings past counting": (document(codecs=["vlen-utf8"], **VLEN), b"\xff\xff\xff\x7f" * 2, "c/0"),
     "a vast array": (document([10**15], [2]), b"\1\2", [1, 7]),
     "a vast array of shards": (document([10**5] * 3, [10**3] * 3, sharded([10**2] * 3)), None, [7, 7]),

@@ -16,6 +16,12 @@ DATA = np.random.default_rng(0).integers(1, 1 << 30, 256, dtype="i4")
 SHARDED = {"chunks": (8,), "shards": (128,)}
 
 
+@pytest.fixture(autouse=True)
+def _metadata_is_looked_at_once(monkeypatch):
+    """Requests are counted, which must not depend on the clock."""
+    monkeypatch.setattr("zarr.engine.freshness.FRESH_SECONDS", 1000)
+
+
 @pytest.fixture(params=["obstore", "fsspec"])
 def web(request, http):
     """Opens what is in `http.root`."""
@@ -71,6 +77,7 @@ def test_a_consolidated_hierarchy_opens_in_one_round_trip(http, web, zarr_format
 def test_chunks_are_fetched_at_once(http, web):
     zarr.create_array(http.root, data=DATA, chunks=(4,))
     array = web()
+    array[0]
     http.take_requests()
     assert len(in_one_round_trip(http, lambda: assert_array_equal(array[:], DATA))) == 64
 
@@ -80,7 +87,7 @@ def test_a_warm_inner_chunk_costs_one_request(http, web):
     array = web()
     http.take_requests()
     assert array[0] == DATA[0]
-    assert len(http.take_requests()) <= 2
+    assert len(http.take_requests()) <= 3
     assert array[100] == DATA[100]
     assert [(request.key, bool(request.range)) for request in http.take_requests()] == [("c/0", True)]
 

@@ -123,7 +123,8 @@ def test_a_pipeline_may_start_in_memory():
     assert zarr.open(URLPipeline.from_url("memory:some/where"))[:].tolist() == kept[:].tolist()
 
 
-def test_a_remote_archive_is_read_by_ranges(http):
+def test_a_remote_archive_is_read_by_ranges(http, monkeypatch):
+    monkeypatch.setattr("zarr.engine.freshness.FRESH_SECONDS", 1000)
     write_archive(http.root / "a b.zip")
     group = zarr.open(f"{http.url}/a%20b.zip?sig=1|zip:|zarr3:")
     assert group.read_only and sorted(group) == ["a b", "plain"]
@@ -132,7 +133,7 @@ def test_a_remote_archive_is_read_by_ranges(http):
     ranges = [r.range.removeprefix("bytes=").split("-") for r in http.take_requests() if r.method == "GET"]
     assert sum(int(last) - int(first) for first, last in ranges) < VALUES.nbytes / 4
     assert (plain[1] == VALUES[1, :8]).all() and (sharded[41] == VALUES[41]).all()
-    assert [request.query for request in http.take_requests()] == ["sig=1"] * 2
+    assert [request.query for request in http.take_requests()] == ["sig=1"] * 3  # with a look at the metadata
     assert (pickle.loads(pickle.dumps(sharded))[:] == VALUES).all()
     assert group.store == pickle.loads(pickle.dumps(group.store))
 

@@ -19,7 +19,7 @@ machine = SimpleNamespace()
 
 class _Current(threading.local):
     def __init__(self):
-        self.devices, self.streams = [0], ([], [])
+        self.devices, self.streams, self.used = [0], ([], []), [None, None]
 
 
 _current = _Current()
@@ -62,10 +62,18 @@ class Stream:
     def __enter__(self):
         _check_current(self.device_id)
         _current.streams[self.device_id].append(self)
-        return self
+        return self.use()
 
     def __exit__(self, *_):
-        _current.streams[self.device_id].pop()
+        # As in CuPy, the stream of the enclosing block comes back, whichever `use` has chosen.
+        stack = _current.streams[self.device_id]
+        stack.pop()
+        _current.used[self.device_id] = stack[-1] if stack else None
+
+    def use(self):
+        _check_current(self.device_id)
+        _current.used[self.device_id] = None if self in machine.null_streams else self
+        return self
 
     def _run_until(self, count):
         with _lock:
@@ -86,7 +94,7 @@ class Stream:
 
 def get_current_stream(device_id=None):
     number = Device(device_id).id
-    return (_current.streams[number] or [machine.null_streams[number]])[-1]
+    return _current.used[number] or machine.null_streams[number]
 
 
 def _check_current(number):

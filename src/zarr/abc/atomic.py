@@ -29,6 +29,7 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from zarr.errors import WriteConflictError
+from zarr.types import BytesLike
 
 
 class LeaseLostError(WriteConflictError):
@@ -68,6 +69,9 @@ class VersionWatch:
         self.version: Hashable | None = None
         # Whether equal versions prove equal bytes, so that what was read may be cached.
         self.strong = False
+        # The size of the whole object, and its bytes if they had to be fetched for a range.
+        self.size: int | None = None
+        self.whole: BytesLike | None = None
 
 
 _observer: ContextVar[Update | VersionWatch | None] = ContextVar("zarr_observer", default=None)
@@ -122,8 +126,11 @@ def watch_version() -> Iterator[VersionWatch]:
         yield watch
 
 
-def report_version(version: Hashable | None, *, strong: bool = True) -> VersionWatch | None:
-    """Called by a store's `get` with the version of the object that it answered from, such as its ETag.
+def report_version(
+    version: Hashable | None, *, strong: bool = True, size: int | None = None
+) -> VersionWatch | None:
+    """Called by a store's `get` with the version of the object that it answered from, such as its ETag,
+    and with its size.
 
     Returns the watch, if there is one. A reader keeps it for as long as it compares others with it.
     """
@@ -131,4 +138,11 @@ def report_version(version: Hashable | None, *, strong: bool = True) -> VersionW
     if not isinstance(observer, VersionWatch):
         return None
     observer.version, observer.strong = version, strong and version is not None
+    observer.size = size
     return observer
+
+
+def report_whole(data: BytesLike) -> None:
+    """Called by a store's `get` that was asked for a range and got the whole value, to pass that on."""
+    if isinstance(observer := _observer.get(), VersionWatch):
+        observer.whole = data

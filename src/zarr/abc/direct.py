@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Self
 
+from zarr.abc.ranges import Extent
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.locks import NamedLock
+from zarr.runtime.pace import Pace
+from zarr.runtime.scratch import Scratch
 from zarr.types import BytesLike
 
 
@@ -18,8 +22,6 @@ class Snapshot(ABC):
     size: int
     # Equal for two snapshots of a key only if their bytes are equal. None if that cannot be told.
     version: Hashable | None = None
-    # Whether `read` costs nothing, however much is asked for.
-    in_memory = False
 
     @abstractmethod
     def read(self, start: int, stop: int) -> BytesLike:
@@ -28,6 +30,10 @@ class Snapshot(ABC):
     def read_into(self, start: int, into: memoryview) -> BytesLike:
         """The `len(into)` bytes at `start`: in `into`, unless they are in memory already."""
         return self.read(start, start + len(into))
+
+    def read_ranges(self, ranges: Sequence[Extent], scratch: Scratch) -> list[BytesLike]:
+        """Like `read` for several ranges, which may be put in the memory of `scratch`."""
+        return [self.read(start, stop) for start, stop in ranges]
 
     def close(self) -> None:
         """Release what keeps this version readable."""
@@ -41,8 +47,6 @@ class Snapshot(ABC):
 
 class BytesSnapshot(Snapshot):
     """A snapshot of bytes that are in memory."""
-
-    in_memory = True
 
     def __init__(self, data: BytesLike) -> None:
         self._data = memoryview(data)
@@ -113,6 +117,14 @@ class DirectAccess(ABC):
     # The `lock_scope` of the store, so that these locks also exclude `Store.update`.
     lock_scope: Hashable
 
+    @functools.cached_property
+    def paces(self) -> tuple[Pace, Pace]:
+        """How operations on keys have been going, and how reads from open snapshots have.
+
+        On a mount an open file may answer from the page cache, though opening it never does.
+        """
+        return Pace(), Pace()
+
     @abstractmethod
     def read(self, key: str) -> BytesLike | None:
         """The value, or None if the key is absent. It must not be changed."""
@@ -125,13 +137,21 @@ class DirectAccess(ABC):
     def discard(self, key: str) -> None:
         """Delete a key, if it is there."""
 
-    def read_many(self, keys: Sequence[str], most: int, typical: int) -> list[BytesLike | None]:
-        """The values of several keys, of about `typical` bytes. One of more than `most` may be cut off."""
+    def read_chunks(
+        self, keys: Sequence[str], typical: int, most: int, scratch: Scratch
+    ) -> Sequence[BytesLike | None]:
+        """The values of several keys, perhaps in the memory of `scratch`.
+
+        Few have more than `typical` bytes. One that has more than `most` may be cut off.
+        """
         return [self.read(key) for key in keys]
 
-    def read_many_into(self, keys: Sequence[str], most: int, room: memoryview) -> list[BytesLike | None]:
-        """Like `read_many`, but a value may be put in `room`, which has an equal share for each."""
-        return self.read_many(keys, most, len(room) // len(keys))
+    def version(self, key: str) -> Hashable | None:
+        """The `version` that a snapshot of the key would have."""
+        if (snapshot := self.open(key)) is None:
+            return None
+        with snapshot:
+            return snapshot.version
 
     def open(self, key: str) -> Snapshot | None:
         """The current version of a key, or None if it is absent."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,28 @@ class SuffixByteRequest:
 
 
 ByteRequest: TypeAlias = RangeByteRequest | OffsetByteRequest | SuffixByteRequest
+# Where some bytes start, and where they stop.
+Extent: TypeAlias = tuple[int, int]
+
+
+class Adjacent(Sequence[Any]):
+    """Items that lie one after the other in `joined`. Whoever can use that needs no object for each."""
+
+    def __init__(self, joined: memoryview, bounds: Sequence[int]) -> None:
+        self.joined, self.bounds = joined, bounds
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, position: Any) -> Any:
+        chosen, bounds = range(len(self))[position], self.bounds
+        if isinstance(chosen, int):
+            return self.joined[bounds[chosen] : bounds[chosen + 1]]
+        start, bounds = bounds[chosen.start], bounds[chosen.start : chosen.stop + 1]
+        return Adjacent(self.joined[start : bounds[-1]], [bound - start for bound in bounds])
+
+    def __iter__(self) -> Iterator[memoryview]:
+        return iter([self.joined[start:stop] for start, stop in itertools.pairwise(self.bounds)])
 
 
 def resolve_range(byte_range: ByteRequest | None, size: int) -> tuple[int, int]:

@@ -83,8 +83,14 @@ class Queue:
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         """Make the device and the stream current. CuPy reuses freed memory on the stream that got it."""
-        with cupy().cuda.Device(self._number), self._stream, allocating():
-            yield
+        with cupy().cuda.Device(self._number), allocating():
+            # Not `with stream`, whose end forgets a stream that was chosen by `use()`.
+            previous = cupy().cuda.get_current_stream()
+            try:
+                self._stream.use()
+                yield
+            finally:
+                previous.use()
 
     def pinned(self, nbytes: int) -> NDArray[np.uint8]:
         """Host memory that the device copies from while the host goes on. CuPy keeps a pool of it."""

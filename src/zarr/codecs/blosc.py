@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from types import ModuleType, SimpleNamespace
@@ -94,6 +94,10 @@ class BloscCodec(Configured, HostBytesCodec):
     clevel: int
     shuffle: str
     blocksize: int
+
+    @property
+    def _seconds_per_byte(self) -> float:  # type: ignore[override]
+        return 0.9e-9 if self.cname in ("zlib", "zstd") else 0.25e-9
 
     # The options that the caller left to follow from the array.
     _automatic = ()  # type: tuple[str, ...]
@@ -186,23 +190,6 @@ class BloscCodec(Configured, HostBytesCodec):
         else:
             import_numcodecs().blosc.decompress(data, into)
         return into
-
-    def decoder_into(self, into: memoryview) -> Callable[[BytesLike], None]:
-        general, library, size = super().decoder_into(into), _library(), len(into)
-        if not library:
-            return general
-        decompress, target = library.blosc_decompress_ctx, pointer(into)
-
-        def decode(data: BytesLike) -> None:
-            flags, stated = _read_header(data)
-            if (
-                stated != size
-                or flags >> 5 == _SNAPPY_FORMAT
-                or decompress(pointer(data), target, size, 1) != size
-            ):
-                general(data)
-
-        return decode
 
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
         joined = _as_one_frame(items, size) if size <= _LARGEST_JOINED else None

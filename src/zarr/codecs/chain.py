@@ -4,32 +4,42 @@ from __future__ import annotations
 
 import contextlib
 import math
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.codec import ArrayArrayCodec, ArrayBytesCodec, BaseCodec, BytesBytesCodec, Codec
 from zarr.abc.metadata import parse_named_configuration
+from zarr.abc.ranges import Adjacent, Extent
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.bytes import BytesCodec, has_spare_bits
 from zarr.codecs.fill import FillValue
-from zarr.codecs.host import Adjacent, HostBytesCodec, check_size
+from zarr.codecs.host import HostBytesCodec, check_size, lengths_of
 from zarr.codecs.transpose import TransposeCodec
+from zarr.errors import PickleCodecDisabledError
 from zarr.registry import get_codec_class
 from zarr.runtime.driver import sync
 from zarr.runtime.scratch import Scratch
 from zarr.settings import MAX_CHUNK_BYTES, decompressed_limit
 from zarr.types import BytesLike, Shape
 
-# The lowest and the highest index along each axis of a chunk.
-Corners: TypeAlias = tuple[Sequence[int], Sequence[int]]
-
 # Codecs work in blocks of about this size, so no part of a smaller chunk can be skipped.
-_LARGEST_DECODED_WHOLE = 256 << 10
+_BLOCK_BYTES = 128 << 10
+# What it takes to copy a byte, to handle a chunk at all, and to take one through codecs of any kind.
+_COPY_SECONDS, _CHUNK_SECONDS, _GENERAL_SECONDS = 0.1e-9, 1e-6, 2e-9
+# These say nothing about the stored bytes.
+_NOT_DAMAGE = (ImportError, MemoryError, PickleCodecDisabledError)
 _HOOKS = ("_decode_single", "_encode_single", "_decode_sync", "_encode_sync", "decode", "encode")
+
+
+class DamageError(ValueError):
+    """Stored bytes cannot be decoded. `position` says which of a batch's; the engine adds the key."""
+
+    def __init__(self, reason: str, position: int = 0) -> None:
+        super().__init__(reason)
+        self.position = position
 
 
 def codec_from_json(value: Codec | Mapping[str, Any] | str) -> Codec:
@@ -117,11 +127,15 @@ class CodecChain:
     is a view of the decompressed bytes. Any other chain goes through its codecs one chunk at a time.
     """
 
+    # Chunks up to this size are better decoded as a stack, which some codecs do in one call.
+    LARGEST_JOINED = _BLOCK_BYTES
+
     def __init__(self, codecs: Sequence[Codec], spec: ArraySpec) -> None:
         filters, serializer, compressors = split_codecs(codecs)
         self.spec, self.shape = spec, spec.shape
         self.dtype: np.dtype[Any] = spec.dtype.to_native_dtype()
-        self.nbytes: int = math.prod(self.shape) * self.dtype.itemsize
+        self.size = math.prod(self.shape)
+        self.nbytes: int = self.size * self.dtype.itemsize
         self._steps: list[tuple[Codec, ArraySpec]] = []
         for codec in codecs:
             self._steps.append((codec, spec))
@@ -140,8 +154,15 @@ class CodecChain:
             and all(is_stock(codec, TransposeCodec) for codec in filters)
         )
         # Whether a chunk is so large that decoding only a part of it can pay.
-        self.decodes_in_part = self.plain and self.nbytes > _LARGEST_DECODED_WHOLE
+        self.decodes_in_part = (
+            self.plain and len(compressors) == 1 and self.nbytes > _BLOCK_BYTES and bool(self.shape)
+        )
         self.raw = self.plain and not compressors
+        per_byte = sum(codec._seconds_per_byte for codec in self._compressors) + _GENERAL_SECONDS * (
+            not self.plain
+        )
+        # About how long it takes to decode a chunk and copy it.
+        self.seconds: float = self.nbytes * (per_byte + _COPY_SECONDS) + _CHUNK_SECONDS
         # The axes of a chunk in the order in which they are stored.
         self.order: Shape = tuple(range(len(self.shape)))
         if self.plain and isinstance(serializer, BytesCodec):
@@ -195,24 +216,59 @@ class CodecChain:
         if self.nbytes > MAX_CHUNK_BYTES:
             raise ValueError(f"a chunk of {self.nbytes} bytes is over the limit of {MAX_CHUNK_BYTES}")
 
+    @property
+    def absent_chunk(self) -> NDArray[Any]:
+        """A chunk of fill values, which takes no memory."""
+        return np.broadcast_to(self.fill.array, self.shape)
+
     def decode(
-        self,
-        stored: Sequence[BytesLike | None],
-        scratch: Scratch,
-        into: NDArray[Any] | None = None,
-        corners: Corners | None = None,
+        self, stored: Sequence[BytesLike | None], scratch: Scratch, into: NDArray[Any] | None = None
     ) -> NDArray[Any]:
-        """The stack of these chunks, with the fill value for each None.
+        """The stack of these chunks, with the fill value for each None. Raises DamageError.
 
         It is `into`, if that is given, which must come from `blank` or be in the stored form. Otherwise it
-        may share memory with the input, and must not be changed. With `corners`, there is one chunk, and what
-        lies outside the box between them may be left undecoded.
+        may share memory with the input, and must not be changed.
         """
+        try:
+            return self._decode(stored, scratch, into)
+        except MemoryError:
+            self._look_for_damage(stored)
+            raise
+        except _NOT_DAMAGE:
+            raise
+        except Exception as error:
+            for position, data in enumerate(stored if len(stored) > 1 else ()):
+                try:
+                    self.decode([data], scratch)
+                except DamageError as damage:
+                    damage.position = position
+                    raise damage from damage.__cause__
+            raise DamageError(str(error) or type(error).__name__) from error
+
+    def _look_for_damage(self, stored: Sequence[BytesLike | None]) -> None:
+        """For chunks that do not fit in memory, raise DamageError if one is not of that size anyway."""
+        for position, data in enumerate(stored if self.plain else ()):
+            try:
+                for codec, limit in zip(reversed(self._compressors), reversed(self._limits)):
+                    data = data if data is None else codec.decode_bytes(data, limit)
+                if data is not None:
+                    check_size(data, self.nbytes)
+            except ValueError as error:
+                raise DamageError(str(error), position) from error
+
+    def _decode(
+        self, stored: Sequence[BytesLike | None], scratch: Scratch, into: NDArray[Any] | None
+    ) -> NDArray[Any]:
         count = len(stored)
         present = stored if isinstance(stored, Adjacent) else [data for data in stored if data is not None]
         if not present and into is None:
             return np.broadcast_to(self.fill.array, (count, *self.shape))
         self._check_limit()
+        if self.raw and isinstance(stored, Adjacent) and (lengths_of(stored) == self.nbytes).all():
+            if into is None:
+                return self.view(stored.joined, count)
+            into[...] = self.view(stored.joined, count)
+            return into
         if count == 1 and into is None:
             if self.raw:
                 return self.view(check_size(present[0], self.nbytes), 1)
@@ -220,16 +276,45 @@ class CodecChain:
                 return self._decode_chunk(present[0])[np.newaxis]
         stack = self.blank(count, scratch) if into is None else into
         if self.plain and len(present) == count:
-            self.decompress(present, self.bytes_of(stack), corners)
+            self._decompress(present, self.bytes_of(stack))
             return stack
         for position, data in enumerate(stored):
             if data is None:
                 stack[position, ...] = self.fill.array
             elif self.plain:
-                self.decompress([data], self.bytes_of(stack[position : position + 1]))
+                self._decompress([data], self.bytes_of(stack[position : position + 1]))
             else:
                 stack[position, ...] = self._decode_chunk(data)
         return stack
+
+    def decoder(self, scratch: Scratch) -> Callable[[BytesLike | None, Extent | None], NDArray[Any]]:
+        """A function that decodes one chunk after another, each valid until the next. It raises DamageError.
+
+        If it is given a range of the decompressed bytes, what lies outside may be left undecoded.
+        """
+        memory: Any = None
+
+        def decode(data: BytesLike | None, wanted: Extent | None) -> NDArray[Any]:
+            nonlocal memory
+            if data is None or not self.plain or self.raw or self.nbytes > MAX_CHUNK_BYTES:
+                return self.decode([data], scratch)[0, ...]
+            try:
+                if memory is None:
+                    memory = scratch.take(self.nbytes).data
+                if wanted is None:
+                    self._decompress([data], memory)
+                else:
+                    self._compressors[0].decode_part(data, memory, *wanted)
+            except MemoryError:
+                self._look_for_damage([data])
+                raise
+            except _NOT_DAMAGE:
+                raise
+            except Exception as error:
+                raise DamageError(str(error) or type(error).__name__) from error
+            return np.ndarray(self.shape, self.dtype, memory, 0, self.strides)
+
+        return decode
 
     def bytes_of(self, stack: NDArray[Any]) -> memoryview:
         """The memory of a stack that came from `blank`, or is in the stored form."""
@@ -237,15 +322,8 @@ class CodecChain:
             stack = stack.transpose(0, *[axis + 1 for axis in self.order])
         return stack.reshape(-1).view(np.uint8).data
 
-    def byte_range(self, corners: Corners) -> tuple[int, int]:
-        """For a plain chain, the part of a chunk's decompressed bytes that holds the box between corners."""
-        low, high = (sum(map(operator.mul, corner, self.strides)) for corner in corners)
-        return low, high + self.dtype.itemsize
-
-    def decompress(
-        self, items: Sequence[BytesLike], into: memoryview, corners: Corners | None = None
-    ) -> None:
-        """For a plain chain, put the decompressed bytes of the chunks in `into`. See `decode`."""
+    def _decompress(self, items: Sequence[BytesLike], into: memoryview) -> None:
+        """For a plain chain, put the decompressed bytes of the chunks in `into`."""
         size = self.nbytes
         if not self._compressors:
             for position, data in enumerate(items):
@@ -255,16 +333,8 @@ class CodecChain:
             items = [self._compressors[step].decode_bytes(data, self._limits[step]) for data in items]
         if len(items) > 1:
             self._compressors[0].decode_joined(items, size, into)
-        elif corners is not None:
-            self._compressors[0].decode_part(items[0], into, *self.byte_range(corners))
         elif (decoded := self._compressors[0].decode_exact(items[0], into)) is not into:
             into[:] = decoded
-
-    def decoder_into(self, into: memoryview) -> Callable[[BytesLike], None]:
-        """`decompress` for one chunk after another, with what they share worked out once."""
-        if len(self._compressors) == 1:
-            return self._compressors[0].decoder_into(into)  # type: ignore[no-any-return]
-        return lambda data: self.decompress([data], into)
 
     def _decode_chunk(self, data: BytesLike) -> NDArray[Any]:
         for codec, limit in zip(reversed(self._compressors), reversed(self._limits)):
@@ -296,7 +366,7 @@ class CodecChain:
             return [None if i in empty else self._encode_chunk(stack[i, ...]) for i in range(count)]
         size = self.nbytes
         if self.raw and not empty and count > 1:
-            return Adjacent(memory, np.arange(0, len(memory) + 1, size))
+            return Adjacent(memory, range(0, len(memory) + 1, size))
         if self._compressors and not empty:
             items: list[Any] = self._compressors[0].encode_joined(memory, size)
             remaining = self._compressors[1:]

@@ -2,42 +2,26 @@
 
 from __future__ import annotations
 
-import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec
+from zarr.abc.ranges import Adjacent
 from zarr.abc.spec import ArraySpec
 from zarr.settings import decompressed_limit
 from zarr.types import BytesLike
 
 
-class Adjacent(Sequence[Any]):
-    """Items that lie one after the other in `joined`. Whoever can use that needs no object for each."""
-
-    def __init__(self, joined: memoryview, bounds: NDArray[np.integer[Any]]) -> None:
-        self.joined, self.bounds = joined, bounds
-
-    def __len__(self) -> int:
-        return len(self.bounds) - 1
-
-    def __getitem__(self, position: Any) -> Any:
-        position = range(len(self))[position]
-        return self.joined[self.bounds[position] : self.bounds[position + 1]]
-
-    def __iter__(self) -> Iterator[memoryview]:
-        return iter([self.joined[start:stop] for start, stop in itertools.pairwise(self.bounds.tolist())])
-
-
 def lengths_of(items: Sequence[Any]) -> NDArray[np.int64]:
     """The size of each item."""
     if isinstance(items, Adjacent):
-        return np.diff(items.bounds).astype(np.int64)
+        bounds = np.array(items.bounds, np.int64)
+        return bounds[1:] - bounds[:-1]
     return np.fromiter(map(len, items), np.int64, len(items))
 
 
@@ -47,6 +31,9 @@ class HostBytesCodec(BytesBytesCodec):
     All bytes that come in or go out are flat, contiguous and have one-byte items, so `len` is their size.
     Damaged input raises an exception, of any class; the engine adds the array and the key.
     """
+
+    # About how long decoding takes for each byte that it gives. The engine shares out work by it.
+    _seconds_per_byte: ClassVar[float] = 1.2e-9
 
     @abstractmethod
     def encode_bytes(self, data: BytesLike) -> BytesLike:
@@ -59,15 +46,6 @@ class HostBytesCodec(BytesBytesCodec):
     def decode_exact(self, data: BytesLike, into: memoryview) -> BytesLike:
         """Decode `data`, which must give exactly `len(into)` bytes: in `into` if that saves an allocation."""
         return check_size(self.decode_bytes(data, len(into)), len(into))
-
-    def decoder_into(self, into: memoryview) -> Callable[[BytesLike], None]:
-        """`decode_exact` for one item after another, always into `into`."""
-
-        def decode(data: BytesLike) -> None:
-            if (decoded := self.decode_exact(data, into)) is not into:
-                into[:] = decoded
-
-        return decode
 
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
         """Like `decode_exact`, always into `into`, of which only the bytes from `start` to `stop` matter."""

@@ -5,17 +5,18 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.codec import Codec
-from zarr.abc.direct import Snapshot
+from zarr.abc.direct import Draft, Snapshot
+from zarr.abc.ranges import Adjacent, Extent
 from zarr.abc.spec import ArraySpec
 from zarr.buffer import cpu
-from zarr.codecs.batches import DamageError
-from zarr.codecs.chain import CodecChain
+from zarr.codecs.chain import CodecChain, DamageError
+from zarr.codecs.host import lengths_of
 from zarr.dtype import UInt64
 from zarr.indexing.grid import FixedDimension
 from zarr.runtime.scratch import Scratch
@@ -24,7 +25,6 @@ from zarr.types import BytesLike, Shape
 ABSENT = 2**64 - 1
 # One (offset, size) row for each inner chunk, in C order.
 Index: TypeAlias = NDArray[np.uint64]
-Extent: TypeAlias = tuple[int, int]
 
 
 def index_spec(counts: Shape, spec: ArraySpec) -> ArraySpec:
@@ -56,13 +56,17 @@ class ShardFormat:
         if size is None:
             raise ValueError(f"The index codecs of a shard must have a fixed size, unlike {index_codecs}.")
         self.index_size = size
+        # Whether chunks may be stored in the order in which they come.
+        self.streams = write_order not in ("morton", "colexicographic")
         # Stands for this format in caches, without keeping it alive.
         self.name = object()
 
     def read_index(self, shard: Snapshot) -> Index:
         """The index of a stored shard. Raises DamageError."""
         start = 0 if self.index_at_start else max(shard.size - self.index_size, 0)
-        return self.decode_index(shard.read(start, min(start + self.index_size, shard.size)))
+        index = self.decode_index(shard.read(start, min(start + self.index_size, shard.size)))
+        self.check_index(index, shard.size)
+        return index
 
     def decode_index(self, data: BytesLike) -> Index:
         """The index that is stored as `data`. Raises DamageError."""
@@ -71,8 +75,8 @@ class ShardFormat:
         try:
             with Scratch() as scratch:
                 return self._index_chain.decode([data], scratch).astype(np.uint64, order="C").reshape(-1, 2)
-        except Exception as error:
-            raise DamageError(f"the shard's index is damaged: {error}") from error
+        except DamageError as error:
+            raise DamageError(f"the shard's index is damaged: {error}") from error.__cause__
 
     def blank_index(self) -> Index:
         """The index of a shard with no chunks."""
@@ -85,28 +89,113 @@ class ShardFormat:
             stack[0] = index.reshape(*self.counts, 2)
             return bytes(self._index_chain.encode(stack, keep_empty=True)[0] or b"")
 
-    def data_range(self, shard_size: int | None) -> Extent:
-        """The part of a shard in which chunks may lie."""
-        size = 2**62 if shard_size is None else shard_size
-        return (self.index_size, size) if self.index_at_start else (0, size - self.index_size)
+    def check_index(self, index: Index, shard_size: int | None) -> None:
+        """Raise DamageError unless all chunks lie within the shard.
 
-    def locate(self, index: Index, positions: list[int], shard_size: int | None) -> list[Extent | None]:
-        """The (start, stop) of each chunk, or None if it is absent. Raises DamageError."""
+        All are checked, since a shard that has lost its first bytes shows that only at its last chunk.
+        """
+        if (outside := self.outside(index, shard_size)).any():
+            position = int(outside.argmax())
+            offset, size = index[position].tolist()
+            raise self.damage_in(
+                position, f"the index gives it {size} bytes at offset {offset}, outside the shard"
+            )
+
+    def outside(self, index: Index, shard_size: int | None) -> NDArray[np.bool]:
+        """For each chunk, whether the index puts it where no chunk can be."""
+        low = self.index_size if self.index_at_start else 0
+        high = max((1 << 62 if shard_size is None else shard_size) - (self.index_size - low), 0)
+        starts, sizes = index.T
+        stops = starts + sizes
+        outside: NDArray[np.bool] = (starts < low) | (stops > high) | (stops < starts)
+        outside &= (starts & sizes) != ABSENT
+        return outside
+
+    def least_size(self, index: Index) -> int:
+        """The least size that a shard with this index can have."""
+        end = int(index.sum(axis=1).max(initial=0, where=index[:, 0] != ABSENT))
+        return max(end, self.index_size) if self.index_at_start else end + self.index_size
+
+    def locate(self, index: Index, positions: list[int]) -> list[Extent | None]:
+        """Where each chunk is, by an index that was checked, or None if it is absent. Raises DamageError."""
         rows = [index[positions[0]].tolist()] if len(positions) == 1 else index.take(positions, 0).tolist()
-        low, high = self.data_range(shard_size)
         most = self.chain.max_stored_size
         extents: list[Extent | None] = []
-        for position, (offset, size) in zip(positions, rows):
-            if offset == ABSENT == size:
-                extents.append(None)
-            elif low <= offset <= high - size and size <= most:
-                extents.append((offset, offset + size))
-            else:
-                reason = f"the index gives it {size} bytes at offset {offset}, which cannot be"
-                raise self.damage_in(position, reason)
+        for offset, size in rows:
+            if offset != ABSENT and size > most:
+                raise DamageError(f"the index gives it {size} bytes, which cannot be", len(extents))
+            extents.append(None if offset == ABSENT else (offset, offset + size))
         return extents
+
+    def write_positions(self) -> list[int]:
+        """The positions of all chunks, in the order in which they are to be stored."""
+        if self.streams or not self.counts:
+            return list(range(self.count))
+        coordinates = np.indices(self.counts).reshape(len(self.counts), self.count)
+        if self.write_order == "morton":
+            bits = range(max(self.counts).bit_length())
+            coordinates = np.array([row >> bit & 1 for bit in bits for row in coordinates])
+        positions: list[int] = np.lexsort(coordinates).tolist()
+        return positions
 
     def damage_in(self, position: int, reason: object) -> DamageError:
         """The error for a fault in one inner chunk."""
         coordinates = tuple(int(i) for i in np.unravel_index(position, self.counts))
         return DamageError(f"inner chunk {coordinates}: {reason}")
+
+
+class ShardBuilder:
+    """Appends chunks to the draft of a shard, and notes in its index where they went."""
+
+    def __init__(self, format: ShardFormat, draft: Draft) -> None:
+        self._format, self._draft = format, draft
+        self.index, self.is_empty = format.blank_index(), True
+        self._size = format.index_size if format.index_at_start else 0
+        if format.index_at_start:
+            draft.append([bytes(format.index_size)])
+
+    def add(self, positions: list[int], encoded: Sequence[BytesLike | None]) -> None:
+        """Append chunks. None stands for one that is left out."""
+        if isinstance(encoded, Adjacent):
+            self._draft.append([encoded.joined])
+            self._note(positions, lengths_of(encoded).astype(np.uint64))
+        elif parts := [data for data in encoded if data is not None]:
+            if len(parts) < len(encoded):
+                positions = [position for position, data in zip(positions, encoded) if data is not None]
+            self._draft.append(parts)
+            self._note(positions, lengths_of(parts).astype(np.uint64))
+
+    def _note(self, positions: Any, sizes: NDArray[np.uint64]) -> None:
+        stops = sizes.cumsum() + np.uint64(self._size)
+        self.index[positions, 0], self.index[positions, 1] = stops - sizes, sizes
+        self._size, self.is_empty = int(stops[-1]), False
+
+    def keep_others(self, old: Snapshot, old_index: Index, touched: list[int]) -> None:
+        """Copy the chunks of another shard that are not in `touched`, neighbours together."""
+        keep = old_index[:, 0] != ABSENT
+        keep[touched] = False
+        positions = np.flatnonzero(keep)
+        if not len(positions):
+            return
+        positions = positions[np.argsort(old_index[positions, 0], kind="stable")]
+        starts, sizes = old_index[positions].T
+        stops = starts + sizes
+        breaks = (np.flatnonzero(starts[1:] != stops[:-1]) + 1).tolist()
+        for first, after in zip([0, *breaks], [*breaks, len(positions)]):
+            self._draft.append_from(old, int(starts[first]), int(stops[after - 1]))
+        self._note(positions, sizes)
+
+    def add_in_write_order(self, shard: Snapshot, index: Index) -> None:
+        """Append all chunks of another shard, in the order that the format asks for."""
+        positions = self._format.write_positions()
+        self.add(
+            positions, [extent and shard.read(*extent) for extent in self._format.locate(index, positions)]
+        )
+
+    def finish(self) -> None:
+        """Store the index, and commit the draft."""
+        if self._format.index_at_start:
+            self._draft.overwrite_start(self._format.encode_index(self.index))
+        else:
+            self._draft.append([self._format.encode_index(self.index)])
+        self._draft.commit()

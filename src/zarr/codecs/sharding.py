@@ -26,12 +26,13 @@ from zarr.abc.direct import BytesDraft, BytesSnapshot
 from zarr.abc.metadata import parse_named_configuration
 from zarr.abc.spec import ArraySpec
 from zarr.abc.store import ByteGetter, ByteSetter, set_or_delete
-from zarr.codecs.chain import InnerGrid, codec_from_json, fit_codecs
-from zarr.codecs.shard_format import ShardFormat, index_spec
-from zarr.codecs.shard_io import read_shard, write_shard
+from zarr.codecs.chain import DamageError, InnerGrid, codec_from_json, fit_codecs
+from zarr.codecs.shard_format import ShardBuilder, ShardFormat, index_spec
 from zarr.dtype import ZDType
+from zarr.indexing.plan import plan
 from zarr.indexing.region import box
 from zarr.registry import get_pipeline_class
+from zarr.runtime.scratch import Fresh
 from zarr.settings import MAX_CHUNKS_PER_SHARD
 from zarr.types import Shape, ShapeLike
 
@@ -155,18 +156,27 @@ class ShardingCodec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin, ArrayByt
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
         raise NotImplementedError("The size of a shard depends on the values.")
 
+    # These two serve a shard that is inside another, or behind other codecs.
+
     def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         format, shard = self.format(chunk_spec), BytesSnapshot(chunk_data.as_buffer_like())
-        index = format.read_index(shard)
-        out = np.empty(chunk_spec.shape, chunk_spec.dtype.to_native_dtype())
-        read_shard(format, shard, index, box([0] * out.ndim, out.shape), out)
+        index, out = format.read_index(shard), np.empty(chunk_spec.shape, chunk_spec.dtype.to_native_dtype())
+        try:
+            extents = format.locate(index, list(range(format.count)))
+            stack = format.chain.decode([extent and shard.read(*extent) for extent in extents], Fresh())
+        except DamageError as damage:
+            raise format.damage_in(damage.position, damage) from damage.__cause__
+        plan(box([0] * out.ndim, out.shape), format.dimensions, out).gather(stack)
         return chunk_spec.prototype.nd_buffer.from_numpy_array(out)
 
     def _encode_sync(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer | None:
-        values, draft = chunk_data.as_numpy_array(), BytesDraft(None)
-        write_shard(
-            self.format(chunk_spec), draft, box([0] * values.ndim, values.shape), values, keep_empty=True
-        )
+        format, values, draft = self.format(chunk_spec), chunk_data.as_numpy_array(), BytesDraft(None)
+        stack = format.chain.blank(format.count, Fresh())
+        plan(box([0] * values.ndim, values.shape), format.dimensions, values).scatter(stack)
+        encoded = format.chain.encode(stack, chunk_spec.config.write_empty_chunks)
+        builder, positions = ShardBuilder(format, draft), format.write_positions()
+        builder.add(positions, [encoded[position] for position in positions])
+        builder.finish()
         return chunk_spec.prototype.buffer.from_bytes(draft.value or b"")
 
     # The engine reads and changes parts of shards itself. These two serve other pipelines.

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from zarr.abc.metadata import parse_named_configuration
-from zarr.codecs.host import Adjacent, HostBytesCodec, check_size, lengths_of
+from zarr.abc.ranges import Adjacent
+from zarr.codecs.host import HostBytesCodec, check_size, lengths_of
 from zarr.codecs.libraries import zstd as zstd_library
 from zarr.types import BytesLike
 

@@ -1,5 +1,6 @@
 """Import paths that packages written for zarr-python use. Only re-exports, which we never import."""
 
+from zarr.compat.pipeline import BatchedCodecPipeline
 from zarr.core import (
     array,
     array_spec,
@@ -17,7 +18,6 @@ from zarr.core import (
     sync,
 )
 from zarr.core.buffer import Buffer, NDBuffer
-from zarr.engine.pipeline import BatchedCodecPipeline
 
 __all__ = [
     "BatchedCodecPipeline",

@@ -1,5 +1,5 @@
 """Re-exports, for packages written for zarr-python."""
 
-from zarr.engine.pipeline import BatchedCodecPipeline, FusedCodecPipeline
+from zarr.compat.pipeline import BatchedCodecPipeline, FusedCodecPipeline
 
 __all__ = ["BatchedCodecPipeline", "FusedCodecPipeline"]

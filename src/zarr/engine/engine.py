@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import dataclasses
 import functools
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,52 +16,83 @@ from zarr.abc.buffer import BufferPrototype
 from zarr.abc.codec import CodecPipeline
 from zarr.abc.spec import ArrayConfig
 from zarr.buffer import cpu
-from zarr.engine import awaited_read, awaited_write, direct, handover
+from zarr.engine import batching, cache, foreign_pipeline
+from zarr.engine.awaited_objects import AwaitedObjects
+from zarr.engine.blocking_objects import BlockingObjects
+from zarr.engine.freshness import Guard
+from zarr.engine.gpu import Staging
 from zarr.engine.keys import ChunkKeys
 from zarr.engine.layout import Layout
-from zarr.engine.pipeline import BatchedCodecPipeline
-from zarr.engine.quick_boxes import Boxes
-from zarr.engine.quick_read import QuickReader
-from zarr.engine.quick_write import QuickWriter
-from zarr.errors import ChunkNotFoundError
+from zarr.engine.objects import Objects
+from zarr.engine.read import Read
+from zarr.engine.small_calls import SmallCalls
+from zarr.engine.write import Write
+from zarr.errors import ChunkNotFoundError, CorruptChunkError
+from zarr.indexing import listing
+from zarr.indexing.plan import Plan, plan
 from zarr.indexing.region import Region
 from zarr.metadata import ArrayMetadata, ChunkKeyEncoding
 from zarr.metadata.group import node_file
-from zarr.runtime.driver import offload
+from zarr.runtime.concurrent import beside
+from zarr.runtime.driver import is_inline, offload, step, take_turns
 from zarr.storage.path import StorePath
 from zarr.types import Shape
 
+T = TypeVar("T")
+# The regions of a call. They are needed only if the array turns out to have shrunk.
+Regions: TypeAlias = Callable[[], Iterable[Region]]
+
 
 class Engine:
-    """Reads and writes regions of one array, in host memory. Threads and event loops share it."""
+    """Reads and writes one array. Threads and event loops share it.
+
+    Args:
+        metadata: The array's.
+        store_path: Where it is.
+        config: The handle's settings.
+        pipeline_class: The codec pipeline that the settings named. One from another package does the work.
+        guard: Compares the handle with what is stored. Without one, the array is taken to be as given.
+    """
 
     def __init__(
         self,
         metadata: ArrayMetadata,
         store_path: StorePath,
         config: ArrayConfig,
-        pipeline_class: type[CodecPipeline] = BatchedCodecPipeline,
+        pipeline_class: type[CodecPipeline] | None = None,
+        guard: Guard | None = None,
     ) -> None:
-        self.metadata, self.store_path, self.config = metadata, store_path, config
-        self.pipeline_class, self._hands_over = pipeline_class, pipeline_class not in handover.OWN_PIPELINES
+        self.metadata, self.store_path, self.config, self.guard = metadata, store_path, config, guard
+        self.pipeline_class, self.is_foreign = pipeline_class, foreign_pipeline.is_foreign(pipeline_class)
         self.dtype: np.dtype[Any] = metadata.dtype.to_native_dtype()
         self.keys = ChunkKeys(metadata, store_path)
         self._layouts: dict[tuple[BufferPrototype, int], Layout] = {}
+        self._blocking: BlockingObjects | None = None
 
     def with_config(self, **changes: Any) -> Engine:
-        """An engine for the same array with other settings, which does its work itself."""
+        """An engine for the same array with other settings, which does its work itself, unguarded."""
         return Engine(self.metadata, self.store_path, dataclasses.replace(self.config, **changes))
 
     @functools.cached_property
     def pipeline(self) -> CodecPipeline:
-        """The array's codec pipeline. Only one from another package is given any work."""
-        return handover.build_pipeline(self.pipeline_class, self.metadata, self.store_path.store)
+        """The array's codec pipeline."""
+        return foreign_pipeline.build(self.pipeline_class, self.metadata, self.store_path.store)
 
-    def layout(self, prototype: BufferPrototype = cpu.buffer_prototype) -> Layout:
+    @functools.cached_property
+    def small_calls(self) -> SmallCalls:
+        """The prepared path from a key to a plan."""
+        return SmallCalls(self.layout())
+
+    @functools.cached_property
+    def document_path(self) -> StorePath:
+        """Where the array's metadata is."""
+        return self.store_path / node_file(self.metadata)
+
+    def layout(
+        self, prototype: BufferPrototype = cpu.buffer_prototype, encoding: ChunkKeyEncoding | None = None
+    ) -> Layout:
         """The layout for calls that want `prototype`. Stores and codecs always get host memory."""
-        return self._layout(prototype, self.keys.candidates[0])
-
-    def _layout(self, prototype: BufferPrototype, encoding: ChunkKeyEncoding) -> Layout:
+        encoding = encoding or self.keys.candidates[0]
         if (layout := self._layouts.get((prototype, id(encoding)))) is None:
             layout = Layout(
                 self.metadata, self.store_path, self.config, cpu.host_prototype(prototype), encoding
@@ -67,79 +100,168 @@ class Engine:
             self._layouts[prototype, id(encoding)] = layout
         return layout
 
-    def read_quickly(self, key: Any) -> NDArray[Any] | None:
-        """The values at a small box, if they can be had at once. Otherwise None."""
-        access = self.store_path.store.direct_access
-        if access is None or self._hands_over:
-            return None
-        return self._quick_reader.read(access, key)
+    def objects(self, layout: Layout) -> BlockingObjects | AwaitedObjects:
+        """The store, in the form that it allows, for one call."""
+        if (access := layout.store.direct_access) is None:
+            return AwaitedObjects(layout)
+        if self._blocking is None or self._blocking.access is not access:
+            self._blocking = BlockingObjects(access)
+        return self._blocking
 
-    @functools.cached_property
-    def _quick_reader(self) -> QuickReader:
-        layout, settled = self.layout(), len(self.keys.candidates) == 1
-        return QuickReader(layout, self._boxes, self.config.read_missing_chunks and settled)
+    async def on_objects(self, work: Callable[[Objects], Coroutine[Any, Any, T]]) -> T:
+        """Do some work on the stored objects: on the pool if they block, and otherwise right here."""
+        objects = self.objects(self.layout())
+        return await (offload(lambda: step(work(objects))) if objects.blocks else work(objects))
 
-    def write_quickly(self, key: Any, value: Any, document: bytes) -> bool:
-        """Store `value` at a small box, if that can be done at once, and return whether it was.
+    # Reading
 
-        It is not, unless the array's stored metadata is still `document`.
-        """
-        access = self.store_path.store.direct_access
-        if access is None or self._hands_over or len(self.keys.candidates) > 1:
-            return False
-        if (box := self._quick_writer.accept(key, value)) is None:
-            return False
-        (stored,) = access.read_many([self.document_path.path], len(document), len(document))
-        return stored == document and self._quick_writer.write(access, box, value)
-
-    @functools.cached_property
-    def _quick_writer(self) -> QuickWriter:
-        return QuickWriter(self.layout(), self._boxes)
-
-    @functools.cached_property
-    def _boxes(self) -> Boxes:
-        return Boxes(self.layout())
-
-    @functools.cached_property
-    def document_path(self) -> StorePath:
-        """Where the array's metadata is."""
-        return self.store_path / node_file(self.metadata)
-
-    async def read(self, region: Region, out: NDArray[Any], prototype: BufferPrototype) -> None:
+    async def read(
+        self, region: Region, out: Any, prototype: BufferPrototype, staging: Staging | None = None
+    ) -> None:
         """Put the values of a region in `out`, an array that is aligned with it."""
-        if not out.size:
-            return
-        if self._hands_over:
-            await self.settle_keys()
-            await handover.read(self.pipeline, self.layout(prototype), region, out)
-            return
+        if self.is_foreign:
+            await self.read_many([(region, out)], prototype)
+        elif out.size:
+            await self.read_plan(
+                plan(region, self.metadata.grid.dimensions, out), lambda: [region], prototype, staging
+            )
+
+    async def read_many(
+        self, targets: Sequence[tuple[Region, NDArray[Any]]], prototype: BufferPrototype
+    ) -> None:
+        """Like `read` for several regions, but each chunk is fetched and decoded once."""
+        targets, layout = [target for target in targets if target[1].size], self.layout(prototype)
+        if self.is_foreign:
+            await self.keys.settle()
+            for region, out in targets:
+                await foreign_pipeline.read(self.pipeline, self.layout(prototype), region, out)
+            await self.check(lambda: [region for region, _ in targets])
+        elif len(targets) == 1:
+            await self.read(*targets[0], prototype)
+        elif targets:
+            wanted = await offload(_merged, layout, targets)
+            await self.read_plan(wanted, lambda: [region for region, _ in targets], prototype)
+
+    async def read_plan(
+        self, wanted: Plan, regions: Regions, prototype: BufferPrototype, staging: Staging | None = None
+    ) -> None:
+        """Read a plan of stored objects. Raises StaleArrayError, CorruptChunkError or ChunkNotFoundError."""
         candidates = self.keys.candidates
         for encoding in candidates:
-            layout = self._layout(prototype, encoding)
+            layout = self.layout(prototype, encoding)
+            objects = self.objects(layout)
+            read = Read(layout, objects, layout.cached_read(wanted), staging)
             try:
-                if (access := layout.store.direct_access) is not None:
-                    await offload(direct.read, layout, access, region, out)
+                reading = self._read_checked(read, wanted, regions)
+                if isinstance(objects, AwaitedObjects) or is_inline():
+                    await reading
+                elif objects.answers_at_once and read.cache is None and _is_brief(layout, wanted):
+                    # Handing this to the pool would take the event loop longer than doing it does.
+                    step(reading)
+                    await take_turns()
                 else:
-                    await awaited_read.read(layout, region, out)
+                    with contextlib.closing(reading):
+                        await offload(step, reading)
             except ChunkNotFoundError:
-                if layout.any_found or encoding is candidates[-1]:
+                if read.found or encoding is candidates[-1]:
                     raise
-            if layout.any_found:
+            if read.found:
                 self.keys.candidates = (encoding,)
                 return
+
+    async def _read_checked(self, read: Read, wanted: Plan, regions: Regions) -> None:
+        guard, objects = self.guard, read.objects
+        if guard is None:
+            return await read.run(wanted)
+        try:
+            if isinstance(objects, BlockingObjects):
+                await read.run(wanted)
+                # A mount may answer a `stat` from its cache, but not an `open`.
+                if read.absent or guard.version is None or objects.access.version(guard.key) != guard.version:
+                    await guard.look(objects)
+            elif guard.is_sparse or not guard.is_fresh:
+                await beside(read.run(wanted), _look_if_allowed(guard, objects))
+                if read.absent and not guard.is_fresh:
+                    await _look_if_allowed(guard, objects)
+            else:
+                await read.run(wanted)
+                if read.absent:
+                    await _look_if_allowed(guard, objects)
+        except (CorruptChunkError, ChunkNotFoundError):
+            # The bytes may be sound, and those of another array.
+            await _look_if_allowed(guard, objects)
+            if read.absent:
+                await guard.check_absent_chunks()
+            raise
+        guard.check_shape(regions)
+        guard.has_chunks |= read.found
+        if read.absent:
+            await guard.check_absent_chunks()
+        return None
+
+    # Writing
 
     async def write(self, region: Region, values: NDArray[Any], prototype: BufferPrototype) -> None:
         """Store `values`, an array that is aligned with the region."""
         if not values.size:
-            return
-        await self.settle_keys()
-        layout = self.layout(prototype)
-        if self._hands_over:
-            await handover.write(self.pipeline, layout, region, values)
-        elif (access := layout.store.direct_access) is not None:
-            await offload(direct.write, layout, access, region, values)
-        else:
-            await awaited_write.write(layout, region, values)
+            return await self.check(must_be_present=True)
+        if not self.is_foreign:
+            return await self.write_plan(
+                plan(region, self.metadata.grid.dimensions, values), lambda: [region], prototype
+            )
+        await self.check(lambda: [region], must_be_present=True)
+        await self.keys.settle()
+        try:
+            return await foreign_pipeline.write(self.pipeline, self.layout(prototype), region, values)
+        finally:
+            cache.note_write()
+
+    async def write_plan(self, wanted: Plan, regions: Regions, prototype: BufferPrototype) -> None:
+        """Write a plan of stored objects. Raises StaleArrayError or CorruptChunkError."""
+        if len(self.keys.candidates) > 1:
+            await self.keys.settle()
+        layout, guard = self.layout(prototype), self.guard
+        objects = self.objects(layout)
+        write = Write(layout, objects, self._stored_shape)
+        try:
+            if isinstance(objects, BlockingObjects):
+                await offload(lambda: step(self._write_checked(write, objects, wanted, regions)))
+            elif guard is None:
+                await write.run(wanted)
+            else:
+                objects.may_replace_early = guard.is_fresh
+                objects.check = asyncio.ensure_future(self._check_for_writing(guard, objects, regions))
+                await beside(write.run(wanted), objects.check)
+        finally:
+            cache.note_write()
+
+    async def _write_checked(
+        self, write: Write, objects: BlockingObjects, wanted: Plan, regions: Regions
+    ) -> None:
+        if (guard := self.guard) is not None:
+            if guard.version is None or objects.access.version(guard.key) != guard.version:
+                await guard.look(objects)
+            guard.check_present()
+            guard.check_shape(regions)
+        await write.run(wanted)
+
+    async def _check_for_writing(self, guard: Guard, objects: Objects, regions: Regions) -> None:
+        await guard.look(objects)
+        guard.check_present()
+        guard.check_shape(regions)
+
+    def _stored_shape(self) -> Shape:
+        return self.metadata.shape if self.guard is None or self.guard.shape is None else self.guard.shape
+
+    async def check(self, regions: Regions = tuple, *, must_be_present: bool = False) -> None:
+        """Raise StaleArrayError if the array was replaced, or has shrunk away from the regions."""
+        if (guard := self.guard) is not None:
+            await self.on_objects(guard.look)
+            if must_be_present:
+                guard.check_present()
+            guard.check_shape(regions)
+
+    # What is stored
 
     async def settle_keys(self) -> None:
         """Find out how the keys are spelled, if the metadata leaves that open."""
@@ -148,3 +270,32 @@ class Engine:
     def stored_objects(self) -> AsyncIterator[tuple[Shape, str]]:
         """The place and the key of each stored object, from one listing. Some may lie outside the array."""
         return self.keys.stored()
+
+
+async def _look_if_allowed(guard: Guard, objects: Objects) -> None:
+    """A server may refuse the files whose names start with a dot, and serve the chunks."""
+    with contextlib.suppress(PermissionError):
+        await guard.look(objects)
+
+
+def _is_brief(layout: Layout, wanted: Plan) -> bool:
+    chain = layout.chain(wanted)
+    count = wanted.chunks_inside(chain.shape) if layout.sharded else wanted.count
+    return (
+        chain.plain and count <= batching.MOST_LISTED and not batching.is_worth_sharing(count, chain.seconds)
+    )
+
+
+def _merged(layout: Layout, targets: Sequence[tuple[Region, NDArray[Any]]]) -> Plan:
+    """One plan for several regions, which names each chunk once."""
+    wanted: listing.Wanted = {}
+    for region, out in targets:
+        objects = plan(region, layout.dimensions, out)
+        if not layout.sharded:
+            listing.add(wanted, objects)
+            continue
+        for shard in objects.cut(1):
+            listing.add(
+                wanted.setdefault(shard.first(), {}), shard.inside(layout.shard_format(shard).dimensions)
+            )
+    return listing.Listing.of(wanted)

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from zarr.abc.ranges import RangeByteRequest, SuffixByteRequest
 from zarr.buffer import cpu
-from zarr.codecs.batches import DamageError
-from zarr.codecs.shard_format import ABSENT
+from zarr.codecs.chain import DamageError
+from zarr.codecs.shard_format import ABSENT, Index, ShardFormat
 from zarr.engine.engine import Engine
 from zarr.engine.layout import Layout
+from zarr.engine.objects import AbsentError, Objects
+from zarr.engine.shard import Shard
 from zarr.indexing.grid import FixedDimension, iter_grid
 from zarr.indexing.plan import Batch, plan
 from zarr.indexing.region import box
@@ -78,10 +79,10 @@ async def _erase_part(engine: Engine, key: str, starts: Shape, stops: Shape) -> 
     layout = engine.layout()
     piece = plan(box(starts, stops), layout.dimensions)
     if layout.sharded:
-        if (corners := await _around_inner_chunks(layout, key, piece, starts, stops)) is None:
+        if (corners := await _around_inner_chunks(engine, key, piece, starts, stops)) is None:
             return None
         starts, stops = corners
-    fill = (layout.shard_format(piece).chain if layout.sharded else layout.chain(piece)).fill
+    fill = layout.chain(piece).fill
     for corner, far_corner in _slabs(starts, stops, fill.array.itemsize):
         found = np.empty([b - a for a, b in zip(corner, far_corner)], fill.array.dtype)
         await engine.read(box(corner, far_corner), found, cpu.buffer_prototype)
@@ -91,19 +92,13 @@ async def _erase_part(engine: Engine, key: str, starts: Shape, stops: Shape) -> 
 
 
 async def _around_inner_chunks(
-    layout: Layout, key: str, piece: Batch, starts: Shape, stops: Shape
+    engine: Engine, key: str, piece: Batch, starts: Shape, stops: Shape
 ) -> tuple[Shape, Shape] | None:
     """The least part of a box in one shard that has all of its stored inner chunks. None if it has none."""
+    layout = engine.layout()
     format = layout.shard_format(piece)
-    size = format.index_size
-    request = RangeByteRequest(0, size) if format.index_at_start else SuffixByteRequest(size)
-    data = await layout.store.get(key, prototype=cpu.buffer_prototype, byte_range=request)
-    if data is None:
+    if (index := await engine.on_objects(lambda objects: _index_of(objects, layout, format, key))) is None:
         return None
-    try:
-        index = format.decode_index(data.as_buffer_like())
-    except DamageError as damage:
-        raise layout.corrupt([key], damage) from damage.__cause__
     origin = [d.chunk_offset(chunk) for d, chunk in zip(layout.dimensions, piece.first())]
     axes = list(zip(origin, format.chain.shape, starts, stops))
     window = tuple(slice((a - at) // n, (b - at - 1) // n + 1) for at, n, a, b in axes)
@@ -115,6 +110,19 @@ async def _around_inner_chunks(
         lows.append(max(a, at + (part.start + int(chunks.min())) * n))
         highs.append(min(b, at + (part.start + int(chunks.max()) + 1) * n))
     return tuple(lows), tuple(highs)
+
+
+async def _index_of(objects: Objects, layout: Layout, format: ShardFormat, key: str) -> Index | None:
+    if (stored := objects.open(key, assumes=False)) is None:
+        return None
+    try:
+        return (await Shard.open(format, stored)).index
+    except AbsentError:
+        return None
+    except DamageError as damage:
+        raise layout.corrupt([key], damage) from damage.__cause__
+    finally:
+        stored.close()
 
 
 def _slabs(starts: Shape, stops: Shape, itemsize: int) -> Iterator[tuple[Shape, Shape]]:

@@ -14,7 +14,7 @@ _ENTRY_OVERHEAD = 512
 
 
 class IndexCache:
-    """The most recently used indexes, up to a size."""
+    """The most recently read indexes, up to a size."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -23,14 +23,10 @@ class IndexCache:
 
     def get(self, name: Hashable) -> tuple[Hashable, Index] | None:
         """The version of the shard and its index, if they are here."""
-        with self._lock:
-            entry = self._entries.get(name)
-            if entry is not None:
-                self._entries.move_to_end(name)
-            return entry
+        return self._entries.get(name)
 
     def put(self, name: Hashable, version: Hashable, index: Index) -> None:
-        """Keep an index, in place of the least recently used."""
+        """Keep an index, in place of the oldest."""
         with self._lock:
             if (old := self._entries.pop(name, None)) is not None:
                 self._size -= old[1].nbytes + _ENTRY_OVERHEAD

@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from zarr.abc.buffer import BufferPrototype
 from zarr.abc.spec import ArrayConfig, ArraySpec
 from zarr.abc.store import as_folder
-from zarr.codecs.batches import DamageError, batches_of
-from zarr.codecs.chain import CodecChain, is_stock
+from zarr.codecs.chain import CodecChain, DamageError, is_stock
 from zarr.codecs.shard_format import ShardFormat
 from zarr.codecs.sharding import ShardingCodec
+from zarr.codecs.value_checks import may_refuse_values
+from zarr.engine.cache import CachedRead, cache_room
 from zarr.errors import ChunkNotFoundError, CorruptChunkError
-from zarr.indexing.plan import Batch, plan
-from zarr.indexing.region import Region
+from zarr.indexing.plan import Plan
 from zarr.metadata import ArrayMetadata
 from zarr.metadata.chunk_keys import ChunkKeyEncoding, DefaultChunkKeyEncoding, V2ChunkKeyEncoding
-from zarr.runtime.pool import spread
 from zarr.storage.path import StorePath
 from zarr.types import Shape
-
-_LARGEST_SPREAD = 1 << 20
 
 
 class Layout:
@@ -49,55 +45,58 @@ class Layout:
         alone = len(codecs) == 1 and isinstance(first, ShardingCodec) and is_stock(first, ShardingCodec)
         self._sharding = first if alone and isinstance(first, ShardingCodec) else None
         self.sharded = self._sharding is not None
-        self._regular = metadata.grid.is_regular
+        self.is_regular = metadata.grid.is_regular
+        self.may_refuse_values = may_refuse_values(codecs)
         self._chains: dict[Shape | None, CodecChain] = {}
         self._formats: dict[Shape | None, ShardFormat] = {}
-        # Whether a read has found a chunk, which proves that the keys are spelled this way.
-        self.any_found = False
 
-    def _shape(self, batch: Batch) -> Shape:
-        return tuple(d.chunk_size(chunk) for d, chunk in zip(self.dimensions, batch.first()))
+    def _shape(self, batch: Plan | None) -> Shape:
+        first = (0,) * len(self.dimensions) if batch is None else batch.first()
+        return tuple(d.chunk_size(chunk) for d, chunk in zip(self.dimensions, first))
 
-    def _spec(self, batch: Batch) -> ArraySpec:
+    def _spec(self, batch: Plan | None) -> ArraySpec:
         metadata = self.metadata
         return ArraySpec(self._shape(batch), metadata.dtype, metadata.fill_value, self.config, self.prototype)
 
-    def chain(self, batch: Batch) -> CodecChain:
-        """The codecs of a batch's stored objects."""
-        shape = None if self._regular else self._shape(batch)
+    def chain(self, batch: Plan | None) -> CodecChain:
+        """The codecs of the chunks in a batch's stored objects, or in the first one of the array."""
+        shape = None if self.is_regular else self._shape(batch)
         if (chain := self._chains.get(shape)) is None:
-            chain = self._chains[shape] = CodecChain(self.metadata.codec_chain, self._spec(batch))
+            codecs = self.metadata.codec_chain
+            chain = self.shard_format(batch).chain if self.sharded else CodecChain(codecs, self._spec(batch))
+            self._chains[shape] = chain
         return chain
 
-    def shard_format(self, batch: Batch) -> ShardFormat:
-        """The format of a batch's shards."""
-        assert self._sharding is not None
-        shape = None if self._regular else self._shape(batch)
+    def shard_format(self, batch: Plan | None) -> ShardFormat:
+        """The format of a batch's shards, or of the first one of the array."""
+        shape = None if self.is_regular else self._shape(batch)
         if (format := self._formats.get(shape)) is None:
+            assert self._sharding is not None
             format = self._formats[shape] = self._sharding.format(self._spec(batch))
         return format
 
-    def batches(self, region: Region, most_chunks: int, edges_apart: bool = False) -> Iterable[Batch]:
-        """The stored objects that a region touches. Shards come one at a time. See `Batch.edges_apart`."""
-        everything = plan(region, self.dimensions)
-        if self.sharded or everything.count == 1:
-            return everything.cut(1)
-        chain = self.chain(everything)
-        parts = everything.edges_apart() if edges_apart else [everything]
-        # Small chunks keep a folder busy, so threads are kept apart. Large ones gain from being neighbours.
-        order = spread if chain.nbytes <= _LARGEST_SPREAD else iter
-        return itertools.chain.from_iterable([order(batches_of(part, chain, most_chunks)) for part in parts])
-
-    def keys(self, batch: Batch) -> list[str]:
-        """The keys of a batch's stored objects, in the order of its stack."""
+    def keys(self, batch: Plan) -> list[str]:
+        """The keys of a batch's stored objects."""
         return list(map(self.key, batch.coordinates()))
 
-    def note_fetched(self, keys: list[str], stored: Sequence[object]) -> None:
-        """Called with what was found under these keys. See `note_absent`."""
-        absent = [key for key, data in zip(keys, stored) if data is None]
-        self.any_found = self.any_found or len(absent) < len(keys)
-        if absent:
-            self.note_absent(absent[0])
+    def cached_read(self, wanted: Plan) -> CachedRead | None:
+        """A read's use of the chunk cache, or None if that is off or cannot hold these chunks."""
+        if not (room := cache_room()):
+            return None
+        chain = self.chain(wanted)
+        # The size of objects is not known, and a result would share those that can be changed.
+        if chain.dtype.hasobject or chain.nbytes > room:
+            return None
+        count = wanted.chunks_inside(chain.shape) if self.sharded else wanted.count
+        return CachedRead(self._identity, room, count * chain.nbytes)
+
+    @functools.cached_property
+    def _identity(self) -> Hashable:
+        """Equal for layouts whose keys hold the same chunks, and decode them alike."""
+        document = {k: v for k, v in self.metadata.to_dict().items() if k not in ("shape", "attributes")}
+        # What another class of store reaches, and what it does to the bytes, cannot be told from outside.
+        is_plain = type(self.store).__name__ in ("LocalStore", "ObjectStore", "UrlStore")
+        return f"{self.store.lock_scope} {document}" if is_plain else object()
 
     def note_absent(self, key: str) -> None:
         """Called for a stored object that is absent. Raises ChunkNotFoundError if that is not allowed."""
@@ -107,7 +106,7 @@ class Layout:
                 "Set array.read_missing_chunks to True to read it as fill values."
             )
 
-    def corrupt(self, keys: list[str], damage: DamageError) -> CorruptChunkError:
+    def corrupt(self, keys: Sequence[str], damage: DamageError) -> CorruptChunkError:
         """The error for damage that was found among these stored objects."""
         error = CorruptChunkError(
             f"The {'shard' if self.sharded else 'chunk'} {keys[damage.position]!r} of the array at "

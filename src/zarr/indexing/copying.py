@@ -1,10 +1,14 @@
-"""Copying between strided views."""
+"""Copying between a chunk and the caller's array."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
+
+# (array, window, inside, is_box): `array[window]` corresponds to `chunk[inside]`. Both keys have an item for
+# each axis. In a box they are all slices; otherwise there are index arrays among them.
+Part: TypeAlias = tuple[Any, tuple[Any, ...], tuple[Any, ...], bool]
 
 _LEAST_ROWS = 256
 _LONGEST_ROW = 1024
@@ -22,3 +26,31 @@ def copy_rows(source: NDArray[Any], destination: NDArray[Any]) -> None:
         if contiguous and 0 < row <= _LONGEST_ROW and dtype == destination.dtype and dtype.kind in "biufcmM":
             source, destination = source.view(f"V{row}"), destination.view(f"V{row}")
     destination[...] = source
+
+
+def fields_of(chunks: NDArray[Any], array: NDArray[Any]) -> NDArray[Any]:
+    """The chunks, with only those fields of a struct that the caller's array has."""
+    names = array.dtype.names
+    return chunks if names is None or names == chunks.dtype.names else chunks[list(names)]
+
+
+def copy_out(chunk: NDArray[Any], part: Part) -> None:
+    """Copy a part of a chunk to the caller's array."""
+    array, window, inside, is_box = part
+    if chunk.dtype.names:
+        chunk = fields_of(chunk, array)
+    if is_box:
+        copy_rows(chunk[inside], array[window])
+    else:
+        array[window] = chunk[inside]
+
+
+def copy_in(part: Part, chunk: NDArray[Any]) -> None:
+    """Copy a part of a chunk from the caller's array."""
+    array, window, inside, is_box = part
+    if chunk.dtype.names:
+        chunk = fields_of(chunk, array)
+    if is_box:
+        copy_rows(array[window], chunk[inside])
+    else:
+        chunk[inside] = array[window]

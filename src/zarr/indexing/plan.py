@@ -1,32 +1,117 @@
-"""Plans: a region, cut into batches of chunks that are each fetched, decoded and copied as one.
+"""Plans: which chunks a call touches, which parts of each, and where those are in the caller's arrays.
 
-The chunks of a batch are decoded into a stack, an array of shape (chunks, *chunk shape). A few NumPy
-calls then move the wanted elements between the stack and the caller's array, however many chunks it has.
+A plan is cut into batches, which are plans too. The chunks of a batch are decoded into a stack, an array of
+shape (chunks, *chunk shape), and the batch moves the wanted elements between that and the caller's arrays.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
-from zarr.indexing.copying import copy_rows
+from zarr.indexing.copying import Part, copy_in, copy_out, copy_rows, fields_of
 from zarr.indexing.grid import FixedDimension
 from zarr.indexing.region import Region, Run
 from zarr.indexing.spans import Dimension, Move, PointSpan, RunSpan, Span
 from zarr.types import Shape
 
+# Setting up the copies of a whole stack costs as much as copying this many chunks one by one.
+_MOST_ONE_BY_ONE = 8
+# A stack is indexed with two axes for each of the array's, and NumPy takes 64 at most.
+_MOST_STACKED_AXES = 16
 
-class Batch:
-    """The chunks that a region touches: the outer product of one span for each of its parts."""
 
-    __slots__ = ("count", "dimensions", "runs", "spans", "whole")
+class Plan(ABC):
+    """Some of the chunks, or the shards, of a grid, in C order. It is never empty."""
 
-    def __init__(self, spans: Sequence[Span], dimensions: Sequence[Dimension]) -> None:
-        self.spans, self.dimensions = spans, dimensions
+    __slots__ = ()
+    count: int
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many elements are wanted."""
+
+    @property
+    @abstractmethod
+    def is_box(self) -> bool:
+        """Whether the elements are wanted by slices, and so each at most once."""
+
+    @abstractmethod
+    def chunks_inside(self, chunk_shape: Shape) -> int:
+        """For a plan of shards, about how many of their chunks it touches."""
+
+    @abstractmethod
+    def cut(self, most: int) -> Iterator[Plan]:
+        """Batches of at most `most` chunks, lazily and in order."""
+
+    @abstractmethod
+    def first(self) -> Shape:
+        """Where the first chunk is in the grid."""
+
+    @abstractmethod
+    def coordinates(self) -> list[Shape]:
+        """Where each chunk is in the grid."""
+
+    @abstractmethod
+    def positions(self, strides: Shape) -> list[int]:
+        """Like `coordinates`, but as positions in a flat grid with these strides."""
+
+    @abstractmethod
+    def inside(self, dimensions: Sequence[Dimension]) -> Plan:
+        """For one shard, the plan of its chunks."""
+
+    @abstractmethod
+    def parts(self) -> Iterable[Sequence[Part]]:
+        """For each chunk, what is wanted of it."""
+
+    @abstractmethod
+    def any_array(self) -> Any:
+        """One of the caller's arrays."""
+
+    def covers(self, chunk_size: int) -> bool:
+        """Whether every element is wanted of chunks that have `chunk_size` each."""
+        return self.size == self.count * chunk_size and self.is_box
+
+    def gather(self, stack: NDArray[Any]) -> None:
+        """Copy the wanted elements from the stack to the caller's arrays."""
+        for position, parts in enumerate(self.parts()):
+            for part in parts:
+                copy_out(stack[position, ...], part)
+
+    def scatter(self, stack: NDArray[Any]) -> None:
+        """Copy the wanted elements from the caller's arrays to the stack."""
+        for position, parts in enumerate(self.parts()):
+            for part in parts:
+                copy_in(part, stack[position, ...])
+
+    def as_stack(self, chunk_shape: Shape) -> NDArray[Any] | None:
+        """A view of the caller's array that is the stack, if the chunks are whole and lie there in a row."""
+        if self.count == 1:
+            ((part, *others),) = self.parts()
+            if part[3] and not others:
+                window: NDArray[Any] = part[0][part[1]]
+                if window.shape == chunk_shape and window.flags.c_contiguous:
+                    return window[None]
+        return None
+
+
+class Batch(Plan):
+    """The plan of one region: the outer product of one span for each of its parts.
+
+    It takes no memory for each chunk, and a few NumPy calls copy a stack however many chunks that has.
+    """
+
+    __slots__ = ("array", "count", "dimensions", "runs", "spans", "whole")
+
+    def __init__(self, spans: Sequence[Span], dimensions: Sequence[Dimension], array: Any) -> None:
+        self.spans, self.dimensions, self.array = spans, dimensions, array
         count, whole, has_points = 1, True, False
         for span in spans:
             count *= len(span.chunks)
@@ -40,6 +125,30 @@ class Batch:
         self.runs: Sequence[RunSpan] | None = None if has_points else spans  # type: ignore[assignment]
 
     @property
+    def size(self) -> int:
+        return math.prod([span.part.size for span in self.spans])
+
+    @property
+    def is_box(self) -> bool:
+        return self.runs is not None
+
+    def covers(self, chunk_size: int) -> bool:
+        return self.whole
+
+    def chunks_inside(self, chunk_shape: Shape) -> int:
+        touched = 1
+        for span in self.spans:
+            part = span.part
+            if isinstance(part, Run):
+                touched *= min(part.size, (part.last - part.start) // chunk_shape[part.axis] + 1)
+            else:
+                touched *= part.size
+        return max(touched, self.count)
+
+    def any_array(self) -> Any:
+        return self.array
+
+    @property
     def is_row(self) -> bool:
         """Whether this is a batch of runs whose chunks lie side by side along the last axis."""
         return bool(self.runs) and len(self.spans[-1].chunks) == self.count
@@ -49,11 +158,10 @@ class Batch:
         if self.whole or self.count == 1:
             return [self]
         choices: list[Sequence[Span]] = [span.ends_apart() for span in self.spans]
-        parts = [Batch(spans, self.dimensions) for spans in itertools.product(*choices)]
+        parts = [Batch(spans, self.dimensions, self.array) for spans in itertools.product(*choices)]
         return sorted(parts, key=lambda part: not part.whole)
 
     def cut(self, most: int) -> Iterator[Batch]:
-        """Batches of at most `most` chunks of one shape, lazily, in C order."""
         if self.count == 1:
             return iter([self])
         if not all([type(dimension) is FixedDimension for dimension in self.dimensions]):
@@ -65,10 +173,9 @@ class Batch:
             lengths.append(_even(len(span.chunks), most))
             most //= lengths[-1]
         lengths.reverse()
-        return (Batch(spans, self.dimensions) for spans in _lazy_product(self.spans, lengths))
+        return (Batch(spans, self.dimensions, self.array) for spans in _lazy_product(self.spans, lengths))
 
     def first(self) -> Shape:
-        """Where the first chunk is in the grid."""
         if self.runs is not None:
             return tuple([span.chunks[0] for span in self.runs])
         coordinates = [0] * len(self.dimensions)
@@ -81,7 +188,6 @@ class Batch:
         return tuple(coordinates)
 
     def coordinates(self) -> list[Shape]:
-        """Where each chunk is in the grid, in the order of the stack."""
         spans = self.spans
         if self.runs is not None:
             return list(itertools.product(*[span.chunks for span in self.runs]))
@@ -94,7 +200,6 @@ class Batch:
         return [tuple(row[i] for i in order) for row in joined]
 
     def positions(self, strides: Shape) -> list[int]:
-        """Like `coordinates`, but as positions in a flat grid with these strides."""
         if self.count == 1 and self.runs is not None:
             return [sum([span.chunks[0] * stride for span, stride in zip(self.runs, strides)])]
         positions = [0]
@@ -107,71 +212,85 @@ class Batch:
             positions = [position + step for position in positions for step in steps]
         return positions
 
-    def local_region(self) -> Region:
-        """For one chunk, or a batch of runs, the region counted from the first chunk's corner."""
-        return tuple([span.local() for span in self.spans])
+    def inside(self, dimensions: Sequence[Dimension]) -> Batch:
+        return plan(tuple([span.local() for span in self.spans]), dimensions, self.array)
 
-    def corners(self) -> tuple[list[int], list[int]]:
-        """The lowest and the highest index of `local_region` along each axis."""
-        lows, highs = [0] * len(self.dimensions), [0] * len(self.dimensions)
-        for part in self.local_region():
-            if isinstance(part, Run):
-                lows[part.axis], highs[part.axis] = part.start, part.last
-            else:
-                for axis, values in zip(part.axes, part.coordinates):
-                    lows[axis], highs[axis] = int(values.min()), int(values.max())
-        return lows, highs
+    def parts(self) -> Iterable[Sequence[Part]]:
+        array = self.array
+        if not self.spans:
+            return [[(array, (...,), (...,), True)]]
+        if self.runs is not None:
+            windows, insides = zip(*[span.cells() for span in self.runs])
+            cells = zip(itertools.product(*windows), itertools.product(*insides))
+            return [((array, window, inside, True),) for window, inside in cells]
+        axes = [axis for span in self.spans for axis in _axes(span)]
+        order = sorted(range(len(axes)), key=axes.__getitem__)
+        by_span = [
+            span.cells(self._spread(span))
+            if isinstance(span, PointSpan)
+            else [((window,), (inside,)) for window, inside in zip(*span.cells())]
+            for span in self.spans
+        ]
+        keys = ([sum(items, ()) for items in zip(*cell)] for cell in itertools.product(*by_span))
+        return [
+            ((array, tuple([window[i] for i in order]), tuple([inside[i] for i in order]), False),)
+            for window, inside in keys
+        ]
 
-    def cells(self) -> Iterable[tuple[Any, Any]]:
-        """For a batch of runs, each chunk's window in the caller's array, and what is wanted of the chunk."""
+    def _spread(self, span: PointSpan) -> Shape:
+        """The shape in which a span's index arrays form an outer product with those of the others."""
+        return tuple([-1 if other is span else 1 for other in self.spans if type(other) is PointSpan])
+
+    def moved_to(self, array: Any) -> Batch:
+        """For a box, the same batch for an array that holds just its window."""
         assert self.runs is not None
-        windows, insides = zip(*[span.cells() for span in self.runs])
-        return zip(itertools.product(*windows), itertools.product(*insides))
+        spans = [RunSpan(span.part._replace(at=0), span.dimension, span.chunks) for span in self.runs]
+        return Batch(spans, self.dimensions, array)
 
-    def gather(self, stack: NDArray[Any], array: NDArray[Any]) -> None:
-        """Copy the wanted elements from the stack to their places in the caller's array."""
-        for window, in_window, chunks, in_chunks in self._pairs(stack, array):
+    def window(self) -> Any:
+        """For a box, its view of the caller's array."""
+        assert self.runs is not None
+        return self.array[(*[span.window for span in self.runs], ...)]
+
+    def _copies_as_stack(self) -> bool:
+        many = self.count > _MOST_ONE_BY_ONE or (self.count > 1 and (self.is_row or self.runs is None))
+        return many and len(self.dimensions) <= _MOST_STACKED_AXES
+
+    def gather(self, stack: NDArray[Any]) -> None:
+        if not self._copies_as_stack():
+            return super().gather(stack)
+        for window, in_window, chunks, in_chunks in self._moves(fields_of(stack, self.array)):
             if self.runs is None:
                 window[in_window] = chunks[in_chunks]
             else:
                 copy_rows(chunks[in_chunks], window[in_window])
 
-    def scatter(self, array: NDArray[Any], stack: NDArray[Any]) -> None:
-        """Copy the wanted elements from the caller's array to their places in the stack."""
-        for window, in_window, chunks, in_chunks in self._pairs(stack, array):
+    def scatter(self, stack: NDArray[Any]) -> None:
+        if not self._copies_as_stack():
+            return super().scatter(stack)
+        for window, in_window, chunks, in_chunks in self._moves(fields_of(stack, self.array)):
             if self.runs is None:
                 chunks[in_chunks] = window[in_window]
             else:
                 copy_rows(window[in_window], chunks[in_chunks])
 
-    def as_stack(self, array: NDArray[Any], chunk_shape: Shape) -> NDArray[Any] | None:
-        """A view of the caller's array that is the stack, if the chunks are whole and lie there in a row."""
-        if not self.whole or self.runs is None or (self.runs and len(self.runs[0].chunks) != self.count):
+    def as_stack(self, chunk_shape: Shape) -> NDArray[Any] | None:
+        if not self.whole or (self.spans and len(self.spans[0].chunks) != self.count):
             return None
-        in_array: Any = (*[span.window for span in self.runs], ...)
-        window: NDArray[Any] = array[in_array]
+        window: NDArray[Any] = self.window()
         return window.reshape(self.count, *chunk_shape) if window.flags.c_contiguous else None
 
-    def _pairs(self, stack: NDArray[Any], array: NDArray[Any]) -> Iterable[tuple[Any, Any, Any, Any]]:
-        if self.count > 1 or self.runs is None:
-            return self._pairs_by_moves(stack, array)
-        in_array = (*[span.window for span in self.runs], ...)
-        return ((array, in_array, stack, (0, *[span.inside for span in self.runs], ...)),)
-
-    def _pairs_by_moves(
-        self, stack: NDArray[Any], array: NDArray[Any]
-    ) -> Iterator[tuple[Any, Any, Any, Any]]:
+    def _moves(self, stack: NDArray[Any]) -> Iterator[tuple[Any, Any, Any, Any]]:
+        array = self.array
         ndim = array.ndim
         counts = [1] * ndim
         choices: list[list[Move]] = [[]] * ndim
-        point_spans = [span for span in self.spans if isinstance(span, PointSpan)]
         for span in self.spans:
             counts[_axes(span)[0]] = len(span.chunks)
             if isinstance(span, RunSpan):
                 choices[span.part.axis] = span.moves()
                 continue
-            spread = tuple(-1 if other is span else 1 for other in point_spans)
-            for axis, move in zip(span.part.axes, span.moves(array.shape, spread)):
+            for axis, move in zip(span.part.axes, span.moves(array.shape, self._spread(span))):
                 choices[axis] = [move]
         chunks = stack.reshape(*counts, *stack.shape[1:]).transpose(_interleaved(ndim))
         for moves in itertools.product(*choices):
@@ -179,14 +298,15 @@ class Batch:
             yield array[window].reshape(sum(pairs, ())), sum(in_window, ()), chunks, sum(in_chunks, ())
 
 
-def plan(region: Region, dimensions: Sequence[Dimension]) -> Batch:
-    """All the chunks that a region touches, which must not be empty. `cut` makes batches of it."""
+def plan(region: Region, dimensions: Sequence[Dimension], array: Any = None) -> Batch:
+    """All the chunks that a region touches, which must not be empty. `array` is aligned with the region."""
     return Batch(
         [
             RunSpan(part, dimensions[part.axis]) if isinstance(part, Run) else PointSpan(part, dimensions)
             for part in region
         ],
         dimensions,
+        array,
     )
 
 

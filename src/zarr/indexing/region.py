@@ -52,14 +52,6 @@ def box(starts: Iterable[int], stops: Iterable[int]) -> tuple[Run, ...]:
     return tuple(Run(axis, a, 1, max(b - a, 0)) for axis, (a, b) in enumerate(zip(starts, stops)))
 
 
-def covers(region: Region, shape: Iterable[int]) -> bool:
-    """Whether the region certainly holds every element from the origin up to `shape`."""
-    return all(
-        isinstance(part, Run) and part.start == 0 and part.size >= n and (part.step == 1 or n == 1)
-        for part, n in zip(region, shape)
-    )
-
-
 def fits(region: Region, shape: tuple[int, ...]) -> bool:
     """Whether a region that is not empty lies within `shape`."""
     return all(

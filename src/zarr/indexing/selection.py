@@ -179,8 +179,13 @@ def _item(item: Any) -> Any:
         return int(item)
     # `get` is how CuPy arrays, which refuse to be converted silently, reach the host.
     array = np.asarray(item.get() if hasattr(item, "__cuda_array_interface__") else item)
+    if array.dtype.kind == "b" and not array.ndim:
+        raise ArrayIndexError(
+            f"Cannot index with the single bool {bool(array)}. Comparing a Zarr array, as in a[a != 0], "
+            "gives one bool and not a mask. Read the values first: a[a[...] != 0]."
+        )
     if array.dtype.kind in "iub":
-        return int(array) if array.ndim == 0 and array.dtype.kind != "b" else array
+        return array if array.ndim else int(array)
     if array.size == 0 and not isinstance(item, np.ndarray):
         return array.astype(np.intp)
     if array.ndim == 0 and array.dtype == object and hasattr(item, "__index__"):
@@ -292,7 +297,6 @@ def _advanced(items: Sequence[Any], shape: Shape) -> Selection:
     adjacent = advanced[-1] - advanced[0] + 1 == len(advanced)
     runs: list[Run] = []
     arrays: dict[int, NDArray[Any]] = {}
-    shapes: list[Shape] = []
     result: list[int] = []
     flipped: list[int] = []
     block_at = axis = 0
@@ -306,15 +310,13 @@ def _advanced(items: Sequence[Any], shape: Shape) -> Selection:
             runs.append(Run(axis, _index(item, axis, shape[axis]), 1, 1))
         elif item.dtype.kind != "b":
             arrays[axis] = item
-        elif item.ndim:
-            arrays.update(enumerate(_mask_indices(item, axis, shape), axis))
         else:
-            shapes.append((int(item),))
+            arrays.update(enumerate(_mask_indices(item, axis, shape), axis))
         if adjacent and isinstance(item, int | np.ndarray):
             block_at = len(result)
         axis += _axes_taken(item)
 
-    shapes += [array.shape for array in arrays.values()]
+    shapes = [array.shape for array in arrays.values()]
     try:
         block = np.broadcast_shapes(*shapes)
     except ValueError:
@@ -324,8 +326,6 @@ def _advanced(items: Sequence[Any], shape: Shape) -> Selection:
     aligned = [1] * len(shape)
     for run in runs:
         aligned[run.axis] = run.size
-    if not arrays:
-        return Selection(tuple(runs), tuple(result), tuple(aligned), tuple(flipped))
     coordinates = [_indices(np.broadcast_to(a, block).reshape(-1), i, shape[i]) for i, a in arrays.items()]
     first = min(arrays)
     aligned[first] = count

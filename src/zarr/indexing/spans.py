@@ -29,6 +29,22 @@ class Move(NamedTuple):
     in_chunks: tuple[Any, Any]
 
 
+def cut_run(
+    start: int, step: int, size: int, at: int, chunks: Iterable[int], length: int
+) -> tuple[list[slice], list[slice]]:
+    """For each chunk of `length` that a run touches: where its elements go, and where they are in it."""
+    windows, insides, end = [], [], at + size
+    for chunk in chunks:
+        first = start - chunk * length
+        count = (length - 1 - first) // step + 1
+        if at + count > end:
+            count = end - at
+        windows.append(slice(at, at + count))
+        insides.append(slice(first, first + (count - 1) * step + 1, step))
+        start, at = start + count * step, at + count
+    return windows, insides
+
+
 class RunSpan:
     """The chunks that a run touches. Many batches share a span, so what they ask of it is kept."""
 
@@ -83,19 +99,13 @@ class RunSpan:
         return Run(axis, self.inside.start, step, size, at)
 
     def cells(self) -> tuple[list[slice], list[slice]]:
-        """The `window` and the `inside` of each chunk, on a regular grid."""
+        """The `window` and the `inside` of each chunk."""
         if len(self.chunks) == 1:
             return [self.window], [self.inside]
-        _, start, step, size, at = self.part
-        length = self.dimension.chunk_size(self.chunks[0])
-        windows, insides, done = [], [], 0
-        for chunk in self.chunks:
-            first = start + done * step - chunk * length
-            count = min((length - 1 - first) // step + 1, size - done)
-            windows.append(slice(at + done, at + done + count))
-            insides.append(slice(first, first + (count - 1) * step + 1, step))
-            done += count
-        return windows, insides
+        if isinstance(self.dimension, FixedDimension):
+            return cut_run(*self.part[1:], self.chunks, self.dimension.size)
+        spans = list(self.cut(1))
+        return [span.window for span in spans], [span.inside for span in spans]
 
     def moves(self) -> list[Move]:
         """As few moves as will do: neighbouring chunks that are cut alike share one."""
@@ -168,6 +178,15 @@ class PointSpan:
             for dimension, values, chunks in zip(self.dimensions, coordinates, self.chunks.T)
         )
         return Points(axes, inside, at)
+
+    def cells(self, spread: tuple[int, ...]) -> list[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+        """For each chunk, the items of its window and of its inside. Index arrays get the shape `spread`."""
+        _, inside, at = self.local()
+        rest = (0,) * (len(inside) - 1)
+        return [
+            ((at[a:b].reshape(spread), *rest), tuple([values[a:b].reshape(spread) for values in inside]))
+            for a, b in itertools.pairwise(self.bounds.tolist())
+        ]
 
     def ends_apart(self) -> list[PointSpan]:
         """Points never fill a chunk for certain, so there is nothing to set apart."""

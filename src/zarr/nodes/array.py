@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
@@ -12,7 +12,7 @@ from zarr.abc.buffer import BufferPrototype
 from zarr.abc.spec import ArrayConfig, ArrayConfigLike
 from zarr.buffer import cpu
 from zarr.display.info import ArrayInfo
-from zarr.engine.values import Fields
+from zarr.engine.results import Fields
 from zarr.indexing import selection as select
 from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncIndexer, Indexer
@@ -98,12 +98,12 @@ class Array(ArrayBase, Generic[M]):
 
     def __getitem__(self, selection: Any) -> Any:
         array = self._async_array
-        if cpu.is_default() and (result := array._engine.read_quickly(selection)) is not None:
-            return result if result.ndim else _single(result, selection)
-        key, fields = select.split_fields(selection)
-        shape = array.metadata.shape
-        result = array.store_path.run(array._read(select.numpy_selection(key, shape), None, fields))
-        return _single(result, key) if shape else as_scalar(result)
+        result = array.store_path.run(array._read_key(selection))
+        if getattr(result, "ndim", 0):
+            return result
+        return (
+            _single(result, select.split_fields(selection)[0]) if array.metadata.shape else as_scalar(result)
+        )
 
     def __setitem__(self, selection: Any, value: Any) -> None:
         self._run(self._async_array.setitem(selection, value))
@@ -125,6 +125,30 @@ class Array(ArrayBase, Generic[M]):
             ValueError: There is no such device.
         """
         return as_scalar(self._run(self._async_array._read_on(device, selection, out)))
+
+    def read_many(self, selections: Iterable[Any], out: Any = None, *, device: Any = None) -> Any:
+        """The values at several selections, for which each chunk is fetched and decoded only once.
+
+        Args:
+            selections: Each is anything that NumPy takes between brackets.
+            out: An array, or a list of arrays, whose item `i` gets the values at `selections[i]`.
+            device: Where the results go, as for `read`.
+
+        Returns:
+            `out`, or else a list of results that share no memory.
+
+        Raises:
+            IndexError: A selection is bad. The message gives its position, and nothing has been read.
+            ValueError: `out` has another length, or one of its items has another shape.
+
+        Examples:
+            >>> import zarr
+            >>> a = zarr.array([[1, 2, 3], [4, 5, 6]])
+            >>> [part.tolist() for part in a.read_many([0, (slice(None), -1)])]
+            [[1, 2, 3], [3, 6]]
+        """
+        results = self._run(self._async_array._read_many(selections, out, device))
+        return list(map(as_scalar, results)) if out is None else out
 
     def __len__(self) -> int:
         if not self.shape:

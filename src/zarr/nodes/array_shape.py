@@ -17,27 +17,15 @@ from zarr.abc.buffer import Buffer, default_buffer_prototype
 from zarr.buffer import cpu
 from zarr.engine.engine import Engine
 from zarr.engine.erase import erase_outside
+from zarr.engine.freshness import note_change, same_array
 from zarr.engine.values import is_lazy, prepare, write_selection
 from zarr.errors import StaleArrayError
 from zarr.indexing.selection import basic_selection
-from zarr.metadata import ArrayMetadata, ArrayV3Metadata, GroupMetadata, parse_node
+from zarr.metadata import ArrayMetadata, ArrayV3Metadata
 from zarr.metadata.documents import dump_document, parse_document, resize_document
 from zarr.nodes.consolidated import update_consolidated
-from zarr.nodes.stored import Document
 from zarr.storage.path import StorePath
 from zarr.types import BytesLike, Shape
-
-
-def same_array(place: StorePath, mine: ArrayMetadata, document: Document | None) -> ArrayMetadata:
-    """The metadata in the stored `document`. Raises StaleArrayError if it is not that of the same array."""
-    if document is not None:
-        stored = parse_node(document, str(place))
-        if not isinstance(stored, GroupMetadata) and mine.same_layout(stored):
-            return stored
-    raise StaleArrayError(
-        f"The array at {place} was {'removed' if document is None else 'replaced'} after this handle, or the "
-        "consolidated metadata that it came from, was read. Nothing was written. Open it again."
-    )
 
 
 def engine_as_stored(engine: Engine, data: BytesLike | None) -> Engine:
@@ -49,7 +37,7 @@ def engine_as_stored(engine: Engine, data: BytesLike | None) -> Engine:
         assert isinstance(mine, ArrayV3Metadata) and isinstance(stored, ArrayV3Metadata)
         grown = dataclasses.replace(mine, shape=stored.shape, chunk_grid=stored.chunk_grid)
         return _with_metadata(engine, grown)
-    return engine if stored.shape == mine.shape else resized(engine, stored.shape)
+    return _with_metadata(engine, mine if stored.shape == mine.shape else mine.update_shape(stored.shape))
 
 
 def _with_metadata(engine: Engine, metadata: ArrayMetadata) -> Engine:
@@ -132,6 +120,8 @@ async def resize(engine: Engine, shape: Shape, erase_values: bool, adopt: Callab
 
     after = await reshape(engine, prepare_edge)
     adopt(after)
+    if shape != tuple(map(max, shape, before.metadata.shape)):
+        note_change()
     if erase_later and any(a < b for a, b in zip(shape, before.metadata.shape)):
         await reshape(after, tidy)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any, Generic, Self, TypeAlias
 
 import numpy as np
@@ -16,12 +16,13 @@ from zarr.abc.codec import CodecPipeline
 from zarr.abc.spec import ArrayConfig, ArrayConfigLike, parse_array_config
 from zarr.buffer import cpu, cuda
 from zarr.display.info import ArrayInfo, Stored
-from zarr.engine import device
+from zarr.engine import freshness, gpu
 from zarr.engine.engine import Engine
-from zarr.engine.values import Fields, is_lazy, read_selection, write_selection
-from zarr.errors import NodeTypeValidationError, StaleArrayError
+from zarr.engine.results import Fields, read_box, read_selection, read_selections
+from zarr.engine.small_calls import Box
+from zarr.engine.values import is_lazy, refuse_missing, write_box, write_selection
+from zarr.errors import NodeTypeValidationError
 from zarr.indexing import selection as select
-from zarr.indexing.region import fits
 from zarr.indexing.selection import Selection
 from zarr.metadata import ArrayMetadata, GroupMetadata, parse_node, parse_shapelike
 from zarr.nodes import array_shape
@@ -30,7 +31,7 @@ from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.stored import change_attributes, read_array_metadata
 from zarr.registry import get_pipeline_class
-from zarr.runtime.driver import is_inline, offload
+from zarr.runtime.driver import offload
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import Shape, ShapeLike, ZarrFormat
@@ -66,11 +67,15 @@ class AsyncArray(ArrayBase, Generic[M]):
         self.metadata, self.store_path, self.config = parsed, store_path, parse_array_config(config)
         self._was_stored, self._pipeline_class = True, get_pipeline_class()
         self._cached_engine: Engine | None = None
-        # The stored metadata that was last checked, the handle's engine then, and the engine to write with.
-        self._checked: tuple[bytes, Engine, Engine] | None = None
+        self._opened_after = freshness.last_change()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_cached_engine": None, "_checked": None}
+        # Another process does not know what this one has removed.
+        removed = freshness.was_removed_since(self.store_path, self._opened_after)
+        return {**vars(self), "_cached_engine": None, "_opened_after": -removed}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _opened_after=state["_opened_after"] or freshness.last_change())
 
     @classmethod
     async def open(
@@ -93,6 +98,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         changes = config.to_dict() if isinstance(config, ArrayConfig) else config
         array = type(self)(self.metadata, self.store_path, {**self.config.to_dict(), **changes})
         array._was_stored, array._pipeline_class = self._was_stored, self._pipeline_class
+        array._opened_after = self._opened_after
         return array
 
     @property
@@ -103,7 +109,8 @@ class AsyncArray(ArrayBase, Generic[M]):
     def _engine(self) -> Engine:
         engine = self._cached_engine
         if engine is None or engine.metadata is not self.metadata or engine.config is not self.config:
-            engine = Engine(self.metadata, self.store_path, self.config, self._pipeline_class)
+            guard = freshness.Guard(self.metadata, self.store_path, self._opened_after, self._was_stored)
+            engine = Engine(self.metadata, self.store_path, self.config, self._pipeline_class, guard)
             self._cached_engine = engine
         return engine
 
@@ -113,20 +120,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         return self._engine.pipeline
 
     def _adopt(self, engine: Engine) -> None:
-        self.metadata, self._cached_engine = engine.metadata, engine  # type: ignore[assignment]
-
-    async def _engine_for_writing(self) -> Engine:
-        """The engine of the array as it is stored right now."""
-        self.store._check_writable()
-        engine = self._engine
-        data = await engine.document_path.get_bytes()
-        if data is None and not self._was_stored:
-            return engine
-        checked = self._checked
-        if checked is None or checked[1] is not engine or checked[0] != data:
-            stored = array_shape.engine_as_stored(engine, data)
-            checked = self._checked = bytes(data or b""), engine, stored
-        return checked[2]
+        self.metadata = engine.metadata  # type: ignore[assignment]
 
     # Values
 
@@ -143,7 +137,7 @@ class AsyncArray(ArrayBase, Generic[M]):
 
     def _read_on(self, where: Any, selection: Any, out: Out) -> Coroutine[Any, Any, Any]:
         key, fields = select.split_fields(selection)
-        with device.chosen(where) as prototype:
+        with gpu.chosen(where) as prototype:
             return self._read(select.numpy_selection(key, self.shape), out, fields, prototype)
 
     async def _write(
@@ -153,38 +147,48 @@ class AsyncArray(ArrayBase, Generic[M]):
         fields: Fields = None,
         prototype: BufferPrototype | None = None,
     ) -> None:
-        engine = await self._engine_for_writing()
-        shape = engine.metadata.shape
-        if shape != self.shape and 0 not in selection.shape and not fits(selection.region, shape):
-            raise StaleArrayError(
-                f"The array at {self.store_path} has shrunk from {self.shape} to {shape}, and the selection "
-                "reaches outside it. Nothing was written. Open it again."
-            )
-        await write_selection(engine, selection, value, prototype or default_buffer_prototype(), fields)
+        self.store._check_writable()
+        await write_selection(self._engine, selection, value, prototype or default_buffer_prototype(), fields)
+
+    def _small_box(self, key: Any, prototype: BufferPrototype | None) -> Box | None:
+        """The box at a key, if the prepared path for small calls can serve this call."""
+        engine = self._engine
+        is_usual = prototype is None and cpu.is_default() and not engine.is_foreign
+        return engine.small_calls.find(key) if is_usual else None
+
+    def _read_key(self, key: Any, prototype: BufferPrototype | None = None) -> Coroutine[Any, Any, Any]:
+        if (box := self._small_box(key, prototype)) is not None:
+            return read_box(self._engine, key, box, self.order)
+        key, fields = select.split_fields(key)
+        return self._read(select.numpy_selection(key, self.shape), None, fields, prototype)
 
     async def getitem(self, selection: Any, *, prototype: BufferPrototype | None = None) -> Any:
         """The values at any selection that NumPy takes, in the memory that `prototype` stands for."""
-        key, fields = select.split_fields(selection)
-        return as_scalar(await self._read(select.numpy_selection(key, self.shape), None, fields, prototype))
+        return as_scalar(await self._read_key(selection, prototype))
 
     async def read(self, selection: Any = ..., *, device: Any = None, out: Out = None) -> Any:
         """See `Array.read`."""
         return as_scalar(await self._read_on(device, selection, out))
 
+    def _read_many(self, selections: Iterable[Any], out: Any, where: Any) -> Coroutine[Any, Any, list[Any]]:
+        with gpu.chosen(where) as prototype:
+            prototype = prototype or default_buffer_prototype()
+            return read_selections(self._engine, list(selections), prototype, self.order, out)
+
+    async def read_many(self, selections: Iterable[Any], out: Any = None, *, device: Any = None) -> Any:
+        """See `Array.read_many`."""
+        results = await self._read_many(selections, out, device)
+        return list(map(as_scalar, results)) if out is None else out
+
     async def setitem(self, selection: Any, value: Any, prototype: BufferPrototype | None = None) -> None:
         """Assign `value`, broadcast and cast as by NumPy, to any selection that NumPy takes."""
-        if prototype is None and is_inline() and self._write_quickly(selection, value):
-            return
+        engine = self._engine
+        is_plain = type(value) is np.ndarray and value.dtype == engine.dtype and value.dtype.kind in "biufc"
+        if is_plain and (box := self._small_box(selection, prototype)) and value.shape == box.shape:
+            self.store._check_writable()
+            return await write_box(engine, selection, box, value)
         key, fields = select.split_fields(selection)
-        await self._write(select.numpy_selection(key, self.shape), value, fields, prototype)
-
-    def _write_quickly(self, selection: Any, value: Any) -> bool:
-        # Only after a first write has found the stored metadata to be this handle's own.
-        engine, checked = self._engine, self._checked
-        if checked is None or checked[1] is not engine or checked[2] is not engine or not cpu.is_default():
-            return False
-        self.store._check_writable()
-        return engine.write_quickly(selection, value, checked[0])
+        return await self._write(select.numpy_selection(key, self.shape), value, fields, prototype)
 
     async def get_orthogonal_selection(
         self,
@@ -252,6 +256,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         if cuda.is_foreign(data) and not is_lazy(data):
             data = await offload(cuda.to_host, data)
         elif not (isinstance(data, np.ndarray) or is_lazy(data)):
+            refuse_missing(data, self.dtype)
             data = np.asarray(data, self.dtype)
         engine = self._engine
         grown = await array_shape.append(engine, data, axis % self.ndim)
@@ -268,14 +273,15 @@ class AsyncArray(ArrayBase, Generic[M]):
     async def _change_attributes(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
         def check(document: dict[str, Any] | None) -> None:
             if document is not None or self._was_stored:
-                array_shape.same_array(self.store_path, self.metadata, document)
+                freshness.same_array(self.store_path, self.metadata, document)
 
         if self.metadata.zarr_format == 3 and self.store.direct_access is None:
             # The update reads the very document that tells whether the handle is stale.
             attributes = await change_attributes(self.store_path, self.metadata, change, check)
         else:
             # With direct access a read is cheap, and unlike a lock it makes no folder for a removed array.
-            await self._engine_for_writing()
+            self.store._check_writable()
+            await self._engine.check(must_be_present=True)
             attributes = await change_attributes(self.store_path, self.metadata, change)
         self.metadata = self.metadata.update_attributes(attributes)  # type: ignore[assignment]
         await update_consolidated(self.store_path, zarr_format=self.metadata.zarr_format)

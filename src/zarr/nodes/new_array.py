@@ -7,12 +7,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from zarr.abc.spec import ArrayConfigLike, parse_array_config
+from zarr.codecs.value_checks import may_refuse_values
+from zarr.engine.values import is_lazy
 from zarr.errors import ZarrRuntimeWarning
 from zarr.metadata.creation import DEFAULT_FILL_VALUE, new_array_metadata
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.caller_warnings import warn
 from zarr.nodes.creation import Creation, choose_format
 from zarr.nodes.sources import as_source, check_castable, description_of, layout_of, places_read_by
+from zarr.storage.memory import MemoryStore
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import MemoryOrder, ShapeLike, ZarrFormat
@@ -23,6 +26,11 @@ ShardsLike: TypeAlias = ChunksLike | Mapping[str, Any] | None
 # Codecs, numcodecs objects, their JSON or their names; one or several; None; or "auto".
 CodecsLike: TypeAlias = Any
 DimensionNames: TypeAlias = Iterable[str | None] | None
+
+
+class _Forgetful(dict[str, Any]):
+    def __setitem__(self, key: str, value: Any) -> None:
+        pass
 
 
 class NewArray:
@@ -80,6 +88,13 @@ class NewArray:
                         "Read the data into memory first, or write to another name and move that."
                     )
         await check_castable(self.data, self.metadata.dtype.to_native_dtype())
+        # Lazy data would be computed twice, which is worth it only to spare what is in the way.
+        if may_refuse_values(self.metadata.codec_chain) and (
+            creation.removes_anything or not is_lazy(self.data)
+        ):
+            nowhere = AsyncArray(self.metadata, StorePath(MemoryStore(_Forgetful())), self.config)
+            nowhere._was_stored = False
+            await nowhere.setitem(..., self.data)
 
     async def fill(self, place: StorePath) -> AsyncArray[Any]:
         """The array, once its metadata is stored at a place, with its values written."""

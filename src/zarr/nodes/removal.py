@@ -7,6 +7,7 @@ import os
 from collections import defaultdict
 
 from zarr.abc.store import Store, as_folder
+from zarr.engine import freshness
 from zarr.nodes.paths import METADATA_FILES, NODE_FILES, NODE_JOB, RECORD, plain_folder
 from zarr.nodes.stored import Files
 from zarr.runtime.cancel import checkpoint
@@ -80,11 +81,13 @@ async def remove_node(place: StorePath) -> None:
     What an interruption leaves is therefore still a node, which can be overwritten or removed again.
     """
     check_removable(place)
+    freshness.note_change(place)
     if (folder := plain_folder(place)) is None:
         await _delete_keys(place)
     elif not (place.path and os.path.islink(folder)):
         await offload(_unlink_files, folder)
     await place.delete_dir()
+    freshness.note_change()
 
 
 def _unlink_files(top: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from zarr.buffer import cuda
 from zarr.dtype import parse_data_type
+from zarr.engine.values import refuse_missing
 from zarr.metadata import ArrayV3Metadata
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
@@ -28,6 +29,8 @@ def as_source(data: Any, dtype: Any = None) -> Any:
     except ValueError:
         # `object` has a meaning only together with its codec.
         native = np.dtype(object)
+    if native is not None:
+        refuse_missing(data, native)
     return np.asarray(cuda.to_host(data) if cuda.is_foreign(data) else data, dtype=native)
 
 
@@ -84,7 +87,9 @@ def places_read_by(data: Any) -> Iterator[StorePath]:
 
 
 async def check_castable(data: Any, dtype: np.dtype[Any]) -> None:
-    """Raise what NumPy would raise on assigning `data` to an array of `dtype`."""
+    """Raise what assigning `data` to an array of `dtype` would raise."""
+    if isinstance(data, np.ndarray):
+        refuse_missing(data, dtype)
     if data.dtype == dtype or dtype.kind == "O":
         return
     np.empty(0, dtype)[...] = np.empty(0, data.dtype)

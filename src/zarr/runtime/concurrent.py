@@ -100,6 +100,22 @@ async def for_each_concurrently(
         raise
 
 
+async def beside(work: Awaitable[None], check: Awaitable[None]) -> None:
+    """Await `work` while `check` runs. An error of the check comes first, since it may explain the work's."""
+    checking = asyncio.ensure_future(check)
+    try:
+        await work
+    except Exception:
+        await checking
+        raise
+    except BaseException:
+        await _stop([checking], 0)
+        if not checking.cancelled():
+            checking.exception()
+        raise
+    await checking
+
+
 async def uninterrupted(write: Coroutine[Any, Any, None]) -> None:
     """Await one write. A cancellation waits for it, since a cancelled request may still land."""
     if is_inline():

@@ -8,11 +8,14 @@ an event loop says so with `await use_loop()`, and the rest of it moves to the b
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 import os
 import threading
+import time
 import types
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Generator
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from zarr.runtime import cancel, pool
@@ -21,10 +24,12 @@ from zarr.settings import setting
 T = TypeVar("T")
 
 _MOVE_TO_LOOP = object()
+_LONGEST_TURN_SECONDS = 1e-3
 
 
 class _State(threading.local):
     inline = False
+    last_turn = 0.0
 
 
 _state = _State()
@@ -47,6 +52,8 @@ if hasattr(os, "register_at_fork"):
 def background_loop() -> asyncio.AbstractEventLoop:
     """The event loop on which blocking callers reach stores that need one."""
     global _loop
+    if _loop is not None:
+        return _loop
     with _loop_lock:
         if _loop is None:
             loop = asyncio.new_event_loop()
@@ -87,6 +94,21 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
         coroutine.close()
         raise RuntimeError(f"{coroutine!r} suspended without an event loop; it must await use_loop() first.")
     return _run_on_loop(coroutine, background_loop(), context, setting("async", "timeout"))
+
+
+def step(coroutine: Coroutine[Any, Any, T]) -> T:
+    """The result of a coroutine that never suspends, since all that it awaits blocks."""
+    was_inline = _state.inline
+    try:
+        _state.inline = True
+        coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    finally:
+        _state.inline = was_inline
+    coroutine.close()
+    raise RuntimeError(f"{coroutine!r} suspended without an event loop.")
 
 
 def sync(
@@ -136,7 +158,7 @@ def _run_on_loop(
         except BaseException:
             # Nothing may be written after the caller has seen the exception.
             loop.call_soon_threadsafe(stop)
-            done.wait(-1)
+            done.wait(None)
             if tasks and not tasks[0].cancelled():
                 tasks[0].exception()
             raise
@@ -151,15 +173,18 @@ class _Done:
     """An event for one waiter. Ctrl-C in `threading.Event.wait` can leave it locked against `set`."""
 
     def __init__(self) -> None:
-        self._is_set, self._gate = False, pool.closed_gate()
+        self._is_set, self._tokens = False, SimpleQueue[None]()
 
     def set(self, _: object = None) -> None:
         self._is_set = True
-        self._gate.release()
+        self._tokens.put(None)
 
-    def wait(self, seconds: float) -> bool:
-        """Whether it was set within the time. -1 waits for ever."""
-        return self._is_set or self._gate.acquire(timeout=seconds)
+    def wait(self, seconds: float | None) -> bool:
+        """Whether it was set within the time."""
+        if not self._is_set:
+            with contextlib.suppress(Empty):
+                self._tokens.get(timeout=seconds)
+        return self._is_set
 
 
 def _wait(done: _Done, timeout: float | None) -> None:
@@ -183,6 +208,13 @@ async def offload(function: Callable[..., T], *args: Any) -> T:
     context, scope = contextvars.copy_context(), cancel.Scope()
     results: list[T] = []
     errors: list[BaseException] = []
+    ended = False
+
+    def wake() -> None:
+        nonlocal ended
+        ended = True
+        if not finished.done():
+            finished.set_result(None)
 
     def call() -> None:
         cancel.current.scope = scope
@@ -193,18 +225,27 @@ async def offload(function: Callable[..., T], *args: Any) -> T:
             errors.append(error)
         cancel.current.scope = None
         if not loop.is_closed():
-            loop.call_soon_threadsafe(finished.set_result, None)
+            loop.call_soon_threadsafe(wake)
 
-    pool.submit(call)
     try:
-        await asyncio.shield(finished)
-    except asyncio.CancelledError:
+        pool.submit(call)
+        await finished
+    except BaseException as error:
         scope.stop_requested = True
-        await wait_despite_cancellation([finished])
+        if isinstance(error, asyncio.CancelledError) and not ended:
+            finished = loop.create_future()
+            await wait_despite_cancellation([finished])
         raise
     if errors:
         raise errors.pop()
     return results.pop()
+
+
+async def take_turns() -> None:
+    """Let the event loop's other tasks run, if brief blocking calls have held it for a while."""
+    if time.perf_counter() - _state.last_turn > _LONGEST_TURN_SECONDS:
+        await asyncio.sleep(0)
+        _state.last_turn = time.perf_counter()
 
 
 async def wait_despite_cancellation(futures: list[asyncio.Future[Any]]) -> None:

@@ -2,58 +2,59 @@
 
 A caller of `for_each` works through its own items, and idle workers join in. So a caller only ever
 waits for items that are already running, calls can nest, and a busy pool cannot starve anyone.
-Workers join only while fewer threads are busy than there are cores: callers that bring their own
-threads, as dask does, get no extra ones to fight with.
+Workers join only while fewer threads are computing than there are cores. A thread that waits, for a lock
+or for a slow disk, does not count, so the slower the disk, the more operations are in flight.
+
+Ctrl-C can strike a caller between any two steps. So callers take no lock of the pool's, wake workers
+with one atomic `put`, and change no state but their own.
 """
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from zarr.runtime import cancel
+from zarr.runtime.machine import spare_descriptors, usable_cores
 from zarr.settings import setting
 
 T = TypeVar("T")
-R = TypeVar("R")
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_CORES = usable_cores()
 _END: Any = object()
-_LANE_LENGTH, _LARGEST_WINDOW = 16, 256
+# Beyond this many, threads that wait for a file system mostly queue for the GIL.
+_MOST_WAITING = 64
+# Each thread can have this many files open.
+_FILES_PER_THREAD = 4
+_IDLE_SECONDS = 10.0
 
 
 def pool_size() -> int:
-    """How many threads may work at once."""
+    """How many threads may compute at once."""
     return setting("threading", "max_workers") or setting("codec_pipeline", "max_workers") or _CORES
-
-
-def closed_gate() -> threading.Lock:
-    """A lock for one thread to wait at, and another to open. Ctrl-C can break a Condition or an Event."""
-    gate = threading.Lock()
-    gate.acquire()
-    return gate
 
 
 class _Job(cancel.Scope):
     """One call of `for_each`."""
 
-    __slots__ = ("context", "error", "function", "gate", "helpers", "items", "items_lock", "open")
+    __slots__ = ("context", "error", "function", "helpers", "items", "items_lock", "left", "most", "open")
 
-    def __init__(self, function: Callable[[Any], object], items: Iterator[Any]) -> None:
+    def __init__(self, function: Callable[[Any], object], items: Iterator[Any], most: int) -> None:
         super().__init__(cancel.current.scope)
-        self.function, self.items = function, items
+        self.function, self.items, self.most = function, items, most
         self.items_lock = threading.Lock()
         self.context = contextvars.copy_context()
         self.error: BaseException | None = None
-        self.helpers = 0
-        # Opened by the last helper to leave, if the caller is waiting by then.
-        self.gate = closed_gate()
+        self.helpers: set[int] = set()
+        # Gets a token from each helper that leaves.
+        self.left: SimpleQueue[None] = SimpleQueue()
         self.open = True
 
     def work(self, leave_if: object = None) -> None:
@@ -88,104 +89,125 @@ class _Job(cancel.Scope):
 
 class _Pool:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.work_arrived = threading.Condition(self.lock)
         self.jobs: list[_Job] = []
         self.submitted: deque[Callable[[], None]] = deque()
-        # Sets of thread ids, not counters, so that Ctrl-C at any moment cannot leave them wrong.
+        # Sets of thread ids, not counters, so that a step that is repeated or skipped does no lasting harm.
         self.busy: set[int] = set()
+        self.waiting: set[int] = set()
         self.workers: set[int] = set()
-        self.sleepers = 0
-        self.waking = False
+        # The inbox of each sleeping worker. The last one slept least, so its memory is still in the cache.
+        self.idle: list[SimpleQueue[None]] = []
+        # Only workers take it.
+        self.choosing = threading.Lock()
 
     def next_work(self) -> _Job | Callable[[], None] | None:
-        size = pool_size()
         if self.submitted:
-            return self.submitted[0] if len(self.busy & self.workers) < size else None
-        if len(self.busy) < size:
-            for job in self.jobs:
-                if job.open:
+            with contextlib.suppress(IndexError):
+                return self.submitted[0] if len(self.busy & self.workers) < pool_size() else None
+        if self.jobs and len(self.busy) < pool_size() and (not self.waiting or self.may_wait_more()):
+            for job in self.jobs[:]:
+                if job.open and len(job.helpers) + 1 < job.most:
                     return job
         return None
 
+    def may_wait_more(self) -> bool:
+        most = min(setting("async", "concurrency") or _MOST_WAITING, _MOST_WAITING)
+        return len(self.waiting) < min(most, spare_descriptors() // _FILES_PER_THREAD)
+
     def wake_one(self) -> None:
         """Get one more worker going if there is work and room. That worker wakes the next."""
-        if self.waking or self.next_work() is None:
+        if self.next_work() is None:
             return
-        if self.sleepers:
-            self.work_arrived.notify()
-        else:
-            try:
-                threading.Thread(target=self.serve, name="zarr-worker", daemon=True).start()
-            except RuntimeError:
-                # No more threads, as in an `atexit` handler. Those that exist can do the work.
-                if self.workers or not self.submitted:
-                    return
+        for inbox in self.idle[-1:]:
+            if inbox.empty():
+                inbox.put(None)
+            return
+        try:
+            threading.Thread(target=self.serve, name="zarr-worker", daemon=True).start()
+        except RuntimeError:
+            # No more threads, as in an `atexit` handler. Those that exist can do the work.
+            if self.submitted and not self.workers:
                 self.submitted.pop()
                 raise
-        self.waking = True
 
     def serve(self) -> None:
-        me = threading.get_ident()
-        with self.lock:
-            self.workers.add(me)
-            self.waking = False
-        while True:
-            self.serve_once(me)
+        me, inbox = threading.get_ident(), SimpleQueue[None]()
+        self.workers.add(me)
+        while self.serve_once(me, inbox):
+            pass
 
-    def serve_once(self, me: int) -> None:
-        with self.lock:
-            self.busy.discard(me)
-            while (work := self.next_work()) is None:
-                self.sleepers += 1
-                self.work_arrived.wait()
-                self.sleepers -= 1
-                self.waking = False
-            self.busy.add(me)
-            if isinstance(work, _Job):
-                work.helpers += 1
-            else:
-                self.submitted.popleft()
-            self.wake_one()
-        if not isinstance(work, _Job):
+    def serve_once(self, me: int, inbox: SimpleQueue[None]) -> bool:
+        """Do one piece of work, or sleep until there may be one. False if this worker is not needed."""
+        # It is listed before it looks, so that work that arrives after the look wakes it.
+        self.idle.append(inbox)
+        work = self.take_work(me)
+        if work is None:
+            return self.sleep(me, inbox)
+        self.idle.remove(inbox)
+        self.wake_one()
+        if isinstance(work, _Job):
+            if work.open:
+                work.context.copy().run(work.work, self.submitted)
+            work.helpers.discard(me)
+            work.left.put(None)
+        else:
             work()
-            return
-        work.context.copy().run(work.work, self.submitted)
-        with self.lock:
-            work.helpers -= 1
-            if not work.helpers and work not in self.jobs:
-                work.gate.release()
+        return True
+
+    def take_work(self, me: int) -> _Job | Callable[[], None] | None:
+        with self.choosing:
+            self.busy.discard(me)
+            work = self.next_work()
+            if work is not None:
+                self.busy.add(me)
+                if isinstance(work, _Job):
+                    work.helpers.add(me)
+                else:
+                    self.submitted.popleft()
+            return work
+
+    def sleep(self, me: int, inbox: SimpleQueue[None]) -> bool:
+        try:
+            inbox.get(timeout=_IDLE_SECONDS)
+            surplus = False
+        except Empty:
+            surplus = len(self.workers) > pool_size()
+        self.idle.remove(inbox)
+        if surplus:
+            self.workers.discard(me)
+            self.wake_one()
+        return not surplus
 
     def run(self, job: _Job) -> None:
         me = threading.get_ident()
-        was_busy = me in self.busy
+        stays_busy = cancel.current.scope is not None and me in self.busy
         try:
-            with self.lock:
-                self.busy.add(me)
-                self.jobs.append(job)
-                self.wake_one()
+            self.busy.add(me)
+            self.jobs.append(job)
+            self.wake_one()
             job.work()
         except BaseException as error:
             job.fail(error)
         while True:
             try:
-                self.finish(job, me, was_busy)
+                self.finish(job, me, stays_busy)
                 return
             except KeyboardInterrupt as error:
                 job.fail(error)
 
-    def finish(self, job: _Job, me: int, was_busy: bool) -> None:
-        with self.lock:
-            if job in self.jobs:
-                self.jobs.remove(job)
-            if job.helpers or not was_busy:
-                self.busy.discard(me)
-                self.wake_one()
+    def finish(self, job: _Job, me: int, stays_busy: bool) -> None:
+        job.open = False
+        if job in self.jobs:
+            self.jobs.remove(job)
+        if job.helpers or not stays_busy:
+            self.busy.discard(me)
+            self.wake_one()
         while job.helpers:
-            job.gate.acquire()
-        if was_busy:
-            with self.lock:
-                self.busy.add(me)
+            job.left.get()
+        if stays_busy:
+            self.busy.add(me)
+        else:
+            self.waiting.discard(me)
 
 
 _pool = _Pool()
@@ -200,8 +222,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
 
 
-def for_each(function: Callable[[T], object], items: Iterable[T]) -> None:
-    """Call `function` on each item, on this thread and on idle workers.
+def for_each(function: Callable[[T], object], items: Iterable[T], most: int = 1 << 30) -> None:
+    """Call `function` on each item, on this thread and on idle workers, at most `most` at a time.
 
     Items are taken lazily and in order. The first error, or Ctrl-C, stops the rest, and is raised
     once nothing is running any more.
@@ -212,7 +234,7 @@ def for_each(function: Callable[[T], object], items: Iterable[T]) -> None:
         for item in first:
             function(item)
         return
-    job = _Job(function, itertools.chain(first, iterator))
+    job = _Job(function, itertools.chain(first, iterator), most)
     _pool.run(job)
     if job.error is not None:
         try:
@@ -222,23 +244,10 @@ def for_each(function: Callable[[T], object], items: Iterable[T]) -> None:
     cancel.checkpoint()
 
 
-def spread(items: Iterable[T]) -> Iterator[T]:
-    """The items, lazily, in an order in which those that run at the same time are not neighbours.
-
-    Threads that touch the same fresh page each clear one, and those that write to one folder queue up.
-    """
-    iterator, lanes = iter(items), pool_size()
-    while window := list(itertools.islice(iterator, min(_LANE_LENGTH * lanes, _LARGEST_WINDOW))):
-        length = -(-len(window) // lanes)
-        for first in range(length):
-            yield from window[first::length]
-
-
 def submit(task: Callable[[], None]) -> None:
     """Run `task`, which must not raise, on a worker, and return at once."""
-    with _pool.lock:
-        _pool.submitted.append(task)
-        _pool.wake_one()
+    _pool.submitted.append(task)
+    _pool.wake_one()
 
 
 def submit_if_idle(task: Callable[[], None]) -> bool:
@@ -249,18 +258,25 @@ def submit_if_idle(task: Callable[[], None]) -> bool:
     return idle
 
 
-@contextmanager
+def anyone_waits() -> bool:
+    """Whether any thread has lent its place."""
+    return bool(_pool.waiting)
+
+
+@contextlib.contextmanager
 def blocked() -> Iterator[None]:
-    """Lend this thread's place to another worker while it waits for a lock or for the event loop."""
+    """Lend this thread's place to another worker while it waits: for a lock, a disk or the event loop."""
     pool, me = _pool, threading.get_ident()
     if me not in pool.busy:
         yield
         return
     try:
-        with pool.lock:
-            pool.busy.discard(me)
-            pool.wake_one()
+        pool.waiting.add(me)
+        pool.busy.discard(me)
+        pool.wake_one()
         yield
     finally:
-        with pool.lock:
+        # After Ctrl-C, the garbage collector may end this block, when the job is long over.
+        if me in pool.waiting:
             pool.busy.add(me)
+            pool.waiting.discard(me)

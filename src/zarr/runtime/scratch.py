@@ -42,6 +42,14 @@ class Scratch:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # Reversed, so that the same sequence of requests meets the same blocks next time.
-        _spare.blocks += self._blocks[::-1]
-        self._blocks.clear()
+        if self._blocks:
+            # Reversed, so that the same sequence of requests meets the same blocks next time.
+            _spare.blocks += self._blocks[::-1]
+            self._blocks.clear()
+
+
+class Fresh(Scratch):
+    """Hands out memory that the taker keeps."""
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        return np.empty(size, np.uint8)

@@ -164,7 +164,7 @@ class CacheStore(WrapperStore[Store]):
                 if value is not None:
                     await self._keep((key, byte_range), value, source, ticket)
         if source is not None:
-            report_version(source.version, strong=source.strong)
+            report_version(source.version, strong=source.strong, size=source.size)
         return value
 
     async def _look_up(

@@ -73,7 +73,7 @@ class BlockingStore(Store):
         if snapshot is None:
             return None
         with snapshot:
-            report_version(snapshot.version)
+            report_version(snapshot.version, size=snapshot.size)
             data = snapshot.read(*resolve_range(byte_range, snapshot.size))
         return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
 

@@ -19,9 +19,9 @@ from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store, as_folder
 from zarr.api.synchronous import create_group, from_array, group, open_array, open_group
 from zarr.buffer import cpu
+from zarr.compat.sync import SyncMixin
 from zarr.metadata.documents import ZARR_JSON
 from zarr.nodes.array import Array
-from zarr.runtime.blocking import SyncMixin
 from zarr.storage import MemoryStore
 from zarr.testing import strategies
 

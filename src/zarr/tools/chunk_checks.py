@@ -12,8 +12,7 @@ import numpy as np
 from zarr.abc.direct import BytesSnapshot, Snapshot
 from zarr.abc.ranges import ByteRequest, RangeByteRequest, SuffixByteRequest, merge_ranges
 from zarr.buffer import cpu
-from zarr.codecs.batches import DamageError
-from zarr.codecs.chain import CodecChain
+from zarr.codecs.chain import CodecChain, DamageError
 from zarr.codecs.shard_format import ABSENT, Index, ShardFormat
 from zarr.indexing.plan import Batch, plan
 from zarr.indexing.region import box
@@ -60,9 +59,10 @@ class _Ranges(Snapshot):
 
 def _index_of(format: ShardFormat, shard: Snapshot) -> Index | None:
     """The index, or None if the shard turns out to be absent. Raises DamageError."""
-    if not isinstance(shard, _Ranges):
-        return format.read_index(shard)
     size = format.index_size
+    if not isinstance(shard, _Ranges):
+        start = 0 if format.index_at_start else max(shard.size - size, 0)
+        return format.decode_index(shard.read(start, min(start + size, shard.size)))
     data = shard.fetch(RangeByteRequest(0, size) if format.index_at_start else SuffixByteRequest(size))
     return None if data is None else format.decode_index(data)
 
@@ -168,13 +168,14 @@ class _Checker:
         is_present = (index != ABSENT).any(axis=1)
         present = np.flatnonzero(is_present).tolist()
         self._chunks.append(len(present))
+        outside = format.outside(index, shard.size or None)
         positions: list[int] = []
         extents: list[Any] = []
         for position in present:
-            try:
-                extents += format.locate(index, [position], shard.size or None)
+            if not outside[position] and index[position, 1] <= format.chain.max_stored_size:
+                extents += format.locate(index, [position])
                 positions.append(position)
-            except DamageError:
+            else:
                 note(position, "the shard's index gives it an impossible place or size")
         for member in _overlapping(extents):
             note(positions[member], "the shard's index gives it part of the bytes of another chunk")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from zarr.abc.store import Store
 from zarr.display.tree import dimension_names
+from zarr.engine.values import computed, refuse_missing
 from zarr.metadata import GroupMetadata
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.members import find_members
@@ -45,7 +46,9 @@ class ArrayLike:
 
     def read(self, starts: Shape, stops: Shape) -> NDArray[Any]:
         """The values between two corners."""
-        values = np.asarray(self.data[tuple(map(slice, starts, stops))])
+        values = computed(self.data, tuple(map(slice, starts, stops)))
+        refuse_missing(values, values.dtype)
+        values = np.asarray(values)
         if values.shape == (shape := tuple(map(operator.sub, stops, starts))):
             return values
         padded = np.full(shape, "" if self.dtype is str else self._original.fillvalue, values.dtype)

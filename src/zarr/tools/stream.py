@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import concurrent.futures as futures
 import contextlib
-import re
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -17,6 +16,7 @@ from zarr.display.progress import Progress
 from zarr.errors import CopyError
 from zarr.runtime import pool
 from zarr.runtime.cancel import checkpoint
+from zarr.settings import parse_size
 from zarr.storage.path import StorePath
 from zarr.tools.locations import is_private, probe_key, takes_any_key
 
@@ -27,17 +27,6 @@ DEFAULT_MAX_MEM = "1GiB"
 # Tasks that carry their values wait in this process, so there are few.
 LOADED_TASKS = 4
 _KEYS_PER_TASK = 1000
-_SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?")
-
-
-def parse_size(size: int | str) -> int:
-    """A number of bytes, or text such as "512MiB" or "2GB", as a number. Raises ValueError."""
-    if match := _SIZE.fullmatch(str(size).strip().lower()):
-        number, prefix, binary = match.groups()
-        value = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
-        if value > 0:
-            return value
-    raise ValueError(f"max_mem must be a number of bytes, or a size such as '512MiB'. Got {size!r}.")
 
 
 def runs_of(sizes: Sequence[int], max_mem: int) -> tuple[list[slice], int]:
@@ -75,7 +64,7 @@ class Runner:
             executor = executor.get_executor(pure=False)
         if executor is not None and not hasattr(executor, "submit"):
             raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}.")
-        self.max_mem, self._executor, self._show = parse_size(max_mem), executor, progress
+        self.max_mem, self._executor, self._show = parse_size(max_mem, "max_mem"), executor, progress
         self._progress = Progress(0, "", False)
 
     @property

@@ -66,6 +66,7 @@ class DeflateCodec(Configured, HostBytesCodec):
 
     _wrapper: ClassVar[str]
     _window_bits: ClassVar[int]
+    _seconds_per_byte = 1.8e-9
 
     level: int
 

@@ -1,16 +1,23 @@
-"""Reading the files below a folder."""
+"""Reading the files below a folder.
+
+Ctrl-C strikes between two Python steps, such as between `os.open` and the assignment of its result. So a
+descriptor goes into a list, and is closed from there, by `map`, which takes no Python step.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import os
+import re
 import stat
-import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from zarr.abc.direct import DirectAccess, Snapshot
+from zarr.abc.ranges import Adjacent, Extent
+from zarr.runtime.cancel import current
+from zarr.runtime.scratch import Scratch
 from zarr.storage.local import posix
 from zarr.storage.path import check_key
 from zarr.types import BytesLike
@@ -18,28 +25,54 @@ from zarr.types import BytesLike
 BINARY = getattr(os, "O_BINARY", 0)
 READ = os.O_RDONLY | BINARY | getattr(os, "O_NONBLOCK", 0)  # so that a named pipe cannot hang a reader
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG})
-# Timestamps can be this coarse, and inodes are reused, so a younger file's `stat` may equal its successor's.
-_SETTLED_NS = 3 * 10**9
-# Chunks up to the first size are read by a guess at their stored size. The allocator is slow past the second.
-_LARGEST_GUESSED, _LARGEST_GUESS = 512 << 10, 120 << 10
-_LONGEST_TURN = 0.005
+# A link then fails with an error of its own, so that an absent file is known not to be a broken link.
+_READ_NO_LINK = (READ | getattr(os, "O_NOFOLLOW", 0),)
+# Inodes are reused, so a file that is younger than a tick of the clock may have its successor's `stat`.
+# The kernel's tick is 10 ms at most. Other timestamps can be whole seconds, or another machine's.
+_SETTLED_NS, _SETTLED_ELSEWHERE_NS = 30 * 10**6, 3 * 10**9
+# The allocator gives larger blocks back to the system, and would fault them in again for each read.
+_LARGEST_ALLOCATED = 96 << 10
+# For larger chunks, room for the worst case costs more than asking for each size does.
+_LARGEST_UNMEASURED = 1 << 20
+# What compressors and checksums may add to a chunk that does not shrink.
+_SLACK = 4096
+_is_chunk_name = re.compile(r"(c\.)?[\d.]+").fullmatch
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _version(status: os.stat_result) -> tuple[int, ...] | None:
+    changed = status.st_ctime_ns
+    # Network and FUSE file systems have no device, for which Linux gives them the major number 0.
+    on_this_clock = changed % 10**9 and posix.available and os.major(status.st_dev)
+    settled = time.time_ns() - changed > (_SETTLED_NS if on_this_clock else _SETTLED_ELSEWHERE_NS)
+    return _identity(status) if settled else None
 
 
 class FileSnapshot(Snapshot):
-    """An open file."""
+    """An open file. Raises OSError if it cannot be opened."""
 
-    def __init__(self, descriptor: int, status: os.stat_result) -> None:
-        self.descriptor, self.status, self.size = descriptor, status, status.st_size
+    def __init__(self, path: str) -> None:
+        opened: list[int] = []
+        self._closing, self._unfinished = map(os.close, opened), current.locks
+        self._unfinished.add(self)
+        try:
+            opened.extend(map(os.open, (path,), (READ,)))
+            self.descriptor = opened[0]
+            self.status = status = os.fstat(self.descriptor)
+            if stat.S_ISDIR(status.st_mode):
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        except BaseException:
+            self.close()
+            raise
+        self.size, self.version = status.st_size, _version(status)
 
     @property
     def identity(self) -> tuple[int, ...]:
         """Differs between two versions of a file, unless they were made within one tick of the clock."""
-        status = self.status
-        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-    @property
-    def version(self) -> tuple[int, ...] | None:  # type: ignore[override]
-        return self.identity if time.time_ns() - self.status.st_ctime_ns > _SETTLED_NS else None
+        return _identity(self.status)
 
     def read(self, start: int, stop: int) -> BytesLike:
         data = posix.read_at(self.descriptor, start, stop - start)
@@ -56,10 +89,17 @@ class FileSnapshot(Snapshot):
             done += count
         return into
 
+    def read_ranges(self, ranges: Sequence[Extent], scratch: Scratch) -> list[BytesLike]:
+        read, total = self.read, sum([stop - start for start, stop in ranges])
+        if total <= _LARGEST_ALLOCATED:
+            return [read(start, stop) for start, stop in ranges]
+        room, at = scratch.take(total).data, 0
+        return [self.read_into(start, room[at : (at := at + stop - start)]) for start, stop in ranges]
+
     def close(self) -> None:
-        descriptor, self.descriptor = self.descriptor, -1
-        if descriptor >= 0:
-            os.close(descriptor)
+        self.descriptor = -1
+        any(self._closing)
+        self._unfinished.discard(self)
 
     def close_quietly(self) -> None:
         """Close it on a thread that has nobody to report to."""
@@ -68,24 +108,39 @@ class FileSnapshot(Snapshot):
 
 
 def open_file(path: str) -> FileSnapshot | None:
-    """A snapshot of a file, or None if there is none."""
+    """A snapshot of a file, or None if there is none. Raises OSError if it cannot be reached."""
     try:
-        descriptor = os.open(path, READ)
+        return FileSnapshot(path)
     except OSError as error:
-        if error.errno in ABSENT or os.path.isdir(path):
-            return None
-        raise
-    status = os.fstat(descriptor)
-    if stat.S_ISDIR(status.st_mode):
-        os.close(descriptor)
-        return None
-    return FileSnapshot(descriptor, status)
+        # Windows calls a folder forbidden.
+        if error.errno not in ABSENT and not os.path.isdir(path):
+            raise
+        if error.errno == errno.ENOENT:
+            _refuse_broken_link(path)
+    if _is_chunk_name(os.path.basename(path)):
+        _check_folders_above(path)
+    return None
+
+
+def _refuse_broken_link(path: str) -> None:
+    if os.path.islink(path) and not os.path.exists(path):
+        raise OSError(
+            f"{path} is a link to {os.readlink(path)}, which does not exist. "
+            "Fetch its content, as with `git annex get` or `datalad get`, or restore it."
+        )
+
+
+def _check_folders_above(path: str) -> None:
+    """Raise OSError if a chunk is not absent but out of reach, behind a broken link or a file."""
+    while (folder := os.path.dirname(path)) != path and not os.path.isdir(folder):
+        _refuse_broken_link(folder)
+        if os.path.isfile(folder):
+            raise NotADirectoryError(f"{folder} is a file, where a folder of chunks should be. Restore it.")
+        path = folder
 
 
 class FolderReader(DirectAccess):
     """The reading half of direct access to a folder."""
-
-    _reading = threading.Lock()
 
     def __init__(self, folder: str) -> None:
         self.folder = self.lock_scope = folder
@@ -96,7 +151,13 @@ class FolderReader(DirectAccess):
         return self._start + check_key(key)
 
     def open(self, key: str) -> FileSnapshot | None:
-        return open_file(self.path_of(key))
+        return open_file(self._start + check_key(key))
+
+    def version(self, key: str) -> Hashable | None:
+        try:
+            return _version(os.stat(self._start + key))
+        except OSError:
+            return None
 
     def read(self, key: str) -> BytesLike | None:
         snapshot = self.open(key)
@@ -105,62 +166,48 @@ class FolderReader(DirectAccess):
         with snapshot:
             return snapshot.read(0, snapshot.size)
 
-    def read_many(self, keys: Sequence[str], most: int, typical: int) -> list[BytesLike | None]:
-        if typical > _LARGEST_GUESSED:
-            return [self._read_start(key, most + 1) for key in keys]
-        guess = min(typical + 4096, _LARGEST_GUESS)
-        # Threads that both make many short calls keep putting each other to sleep over the GIL, so they
-        # take turns. The wait is short, so that they still overlap on a slow file system.
-        my_turn = len(keys) > 16 and self._reading.acquire(timeout=_LONGEST_TURN)
+    def read_chunks(
+        self, keys: Sequence[str], typical: int, most: int, scratch: Scratch
+    ) -> Sequence[BytesLike | None]:
+        if typical > _LARGEST_UNMEASURED:
+            return [_read_measured_chunk(self.path_of(key), most, scratch) for key in keys]
+        # Each is read without asking for its size: the calls cost more than the bytes do.
+        share = typical + _SLACK
+        room, bounds = scratch.take(share * len(keys)).data, [0]
+        others: dict[int, BytesLike | None] = {}
+        start, read_into, at, checked = self._start, posix.read_into, 0, ""
+        opened: list[int] = []
+        closing = map(os.close, opened)
         try:
-            return self._read_by_guess(keys, guess, most)
+            for key in keys:
+                path, size = start + check_key(key), 0
+                try:
+                    opened.extend(map(os.open, (path,), _READ_NO_LINK))
+                    try:
+                        size = read_into(opened[-1], 0, room[at : at + share])
+                    finally:
+                        next(closing)
+                except FileNotFoundError:
+                    if (folder := path.rpartition("/")[0]) != checked:
+                        _check_folders_above(path)
+                    others[len(bounds) - 1], checked = None, folder
+                except OSError:
+                    size = share
+                if size == share:
+                    others[len(bounds) - 1], size = _read_measured_chunk(path, most, scratch), 0
+                bounds.append(at := at + size)
         finally:
-            if my_turn:
-                self._reading.release()
-
-    def _read_by_guess(self, keys: Sequence[str], guess: int, most: int) -> list[BytesLike | None]:
-        # Without asking for each size first: the calls cost more than the bytes do.
-        start = self._start
-        values: list[BytesLike | None] = []
-        for key in keys:
-            try:
-                descriptor = os.open(start + check_key(key), READ)
-                try:
-                    data: BytesLike = os.read(descriptor, guess)
-                    if len(data) == guess:
-                        larger = FileSnapshot(descriptor, os.fstat(descriptor))
-                        data = larger.read(0, min(larger.size, most + 1))
-                finally:
-                    os.close(descriptor)
-                values.append(data)
-            except FileNotFoundError:
-                values.append(None)
-            except OSError:
-                values.append(self._read_start(key, most + 1))
-        return values
-
-    def read_many_into(self, keys: Sequence[str], most: int, room: memoryview) -> list[BytesLike | None]:
-        share, at = len(room) // len(keys), 0
-        values: list[BytesLike | None] = []
-        for key in keys:
-            try:
-                descriptor = os.open(self._start + check_key(key), READ)
-                try:
-                    size = posix.read_into(descriptor, 0, room[at : at + share])
-                finally:
-                    os.close(descriptor)
-            except OSError:
-                size = share
-            values.append(room[at : (at := at + size)] if size < share else self._read_start(key, most + 1))
-        return values
-
-    def _read_start(self, key: str, size: int) -> BytesLike | None:
-        snapshot = self.open(key)
-        if snapshot is None:
-            return None
-        with snapshot:
-            return snapshot.read(0, min(snapshot.size, size))
+            any(closing)
+        if len(keys) > 1 and not others:
+            return Adjacent(room[:at], bounds)
+        return [others[i] if i in others else room[bounds[i] : bounds[i + 1]] for i in range(len(keys))]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(FolderReader, "_reading", threading.Lock()))
+def _read_measured_chunk(path: str, most: int, scratch: Scratch) -> BytesLike | None:
+    """A chunk of any size, which may be a link. Raises OSError if it is a folder."""
+    if (snapshot := open_file(path)) is None:
+        if os.path.isdir(path):
+            raise IsADirectoryError(f"{path} is a folder, where a chunk should be. Restore the chunk.")
+        return None
+    with snapshot:
+        return snapshot.read_ranges([(0, min(snapshot.size, most + 1))], scratch)[0]

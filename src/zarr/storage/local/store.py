@@ -109,7 +109,7 @@ class LocalStore(BlockingStore):
             return None
         with snapshot:
             settled = snapshot.version is not None
-            watch = report_version(snapshot.identity, strong=settled)
+            watch = report_version(snapshot.identity, strong=settled, size=snapshot.size)
             if watch is not None and not settled and local_posix.available:
                 # While a young file is open, no successor can get its inode, and with it its identity.
                 weakref.finalize(watch, os.close, os.dup(snapshot.descriptor))

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from zarr.abc.atomic import current_update, report_version, under_lease
+from zarr.abc.atomic import current_update, report_version, report_whole, under_lease
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.ranges import resolve_range
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest, as_folder
@@ -25,6 +25,7 @@ from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused, explai
 from zarr.storage.remote.lease import is_claim_key
 from zarr.storage.remote.stamps import Condition as Condition
 from zarr.storage.remote.stamps import Stamp as Stamp
+from zarr.storage.remote.window import window_for
 from zarr.types import BytesLike
 
 T = TypeVar("T")
@@ -119,8 +120,10 @@ class RemoteStore(Store):
         self._is_open, retries, waits, began = True, 0, None, time.monotonic()
         while True:
             try:
-                return await request(*args)
+                return await window_for(self._url).send(request, *args)
             except Fault as fault:
+                if fault.status in (429, 503):
+                    window_for(self._url).back_off()
                 if not self._is_worth_retrying(fault, retries, began):
                     raise
             retries, waits = retries + 1, waits or pauses(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
@@ -158,7 +161,7 @@ class RemoteStore(Store):
         if found is None:
             return None
         data, stamp = found
-        report_version(stamp.version, strong=stamp.strong)
+        report_version(stamp.version, strong=stamp.strong, size=stamp.size)
         return prototype.buffer.from_bytes(data)
 
     async def _read(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
@@ -174,6 +177,7 @@ class RemoteStore(Store):
         # Any server may answer a range that covers everything with the whole value.
         if 0 < stop - start < len(data):
             self.serves_ranges = False
+            report_whole(data)
         return memoryview(data)[start:stop], stamp
 
     async def _read_range(self, key: str, byte_range: ByteRequest) -> tuple[BytesLike, Stamp]:

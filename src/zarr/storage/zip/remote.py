@@ -135,7 +135,9 @@ class RemoteZipStore(Store):
             self.serves_ranges = False
         start, stop = resolve_range(byte_range, entry.size)
         data = await version.read(entry, start, stop) if start < stop else b""
-        report_version((version.version, entry.offset, entry.crc, entry.size), strong=version.strong)
+        report_version(
+            (version.version, entry.offset, entry.crc, entry.size), strong=version.strong, size=entry.size
+        )
         return data
 
     async def get_partial_values(

@@ -1,17 +1,19 @@
-"""The shortcut for small writes stores what the general path stores, and keeps its promises."""
+"""The prepared path for small calls does what the general path does, and keeps its promises."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.layouts import quick
+from support.layouts import AwaitedStore, quick
 
 import zarr
 from zarr.codecs import BloscCodec, TransposeCodec
-from zarr.engine.quick_write import QuickWriter
+from zarr.engine import small_calls
 from zarr.errors import CorruptChunkError, StaleArrayError
+from zarr.storage import MemoryStore
 
 same = np.testing.assert_array_equal
 ONES = np.ones(4, "i4")
@@ -19,14 +21,14 @@ ONES = np.ones(4, "i4")
 
 @pytest.fixture
 def taken(monkeypatch):
-    """The boxes that took the shortcut."""
-    boxes, write = [], QuickWriter.write
-    monkeypatch.setattr(QuickWriter, "write", lambda *args: boxes.append(args[2]) or write(*args))
+    """The boxes that took the prepared path."""
+    boxes, plan = [], small_calls.SmallCalls.plan
+    monkeypatch.setattr(small_calls, "enabled", True)
+    monkeypatch.setattr(small_calls.SmallCalls, "plan", lambda *args: boxes.append(args[1]) or plan(*args))
     return boxes
 
 
 def used(store, **options):
-    """A handle that has written once, which is when the shortcut opens."""
     array = zarr.create_array(store, **{"shape": (10,), "chunks": (4,), "dtype": "i4", **options})
     array[...] = 7
     return array
@@ -48,6 +50,8 @@ def part_of(length):
         [
             {},
             {"compressors": None},
+            {"shards": (6, 3)},
+            {"zarr_format": 2, "order": "F"},
             {"compressors": BloscCodec(), "fill_value": 1},
             {"filters": [TransposeCodec(order=(1, 0))]},
             {"config": {"write_empty_chunks": True}},
@@ -65,7 +69,10 @@ def test_the_same_bytes_are_stored(taken, writes, options):
         value = np.asarray(np.flip(value)) if flipped else value
         fast[tuple(key)] = value
         general.set_basic_selection(tuple(key), value)
-    assert len(taken) == len(writes)
+        got, expected = fast[tuple(key)], general.oindex[tuple(key)]
+        same(got, expected, strict=True)
+        assert got.flags.f_contiguous == expected.flags.f_contiguous
+    assert len(taken) == 2 * len(writes)
     assert stores[0] == stores[1]
 
 
@@ -83,7 +90,7 @@ def test_a_replaced_removed_or_shrunk_array_is_noticed(tmp_path, taken):
     (tmp_path / "zarr.json").unlink()
     with pytest.raises(StaleArrayError, match="removed"):
         array[4:8] = ONES
-    assert len(taken) == 1
+    assert len(taken) == 4
 
 
 def test_a_damaged_chunk_is_reported_unless_all_of_it_is_replaced(tmp_path, taken):
@@ -105,3 +112,20 @@ def test_threads_that_share_chunks_keep_each_others_values(tmp_path, taken):
         list(pool.map(lambda row: array.__setitem__(row, model[row]), range(40)))
     same(array[...], model)
     assert len(taken) == 40
+
+
+@pytest.mark.parametrize("store", [MemoryStore, AwaitedStore])
+async def test_it_serves_await_too(taken, store):
+    array = (await asyncio.to_thread(used, store())).async_array
+    await array.setitem(slice(2, 6), ONES)
+    for _ in range(3):
+        assert (await array.getitem(slice(1, 4))).tolist() == [7, 1, 1]
+    assert len(taken) == 4
+
+
+async def test_a_loop_of_brief_reads_lets_other_tasks_run():
+    array, other = used({}).async_array, asyncio.Event()
+    await array.getitem(0)
+    asyncio.get_running_loop().call_later(0.005, other.set)
+    while not other.is_set():
+        assert await array.getitem(0) == 7

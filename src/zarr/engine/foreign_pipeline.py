@@ -13,21 +13,24 @@ from zarr.abc.codec import ChunkTask, CodecPipeline
 from zarr.abc.spec import ArraySpec
 from zarr.abc.store import Store
 from zarr.engine.layout import Layout
-from zarr.engine.pipeline import BatchedCodecPipeline, FusedCodecPipeline
 from zarr.indexing.projections import is_outer, project
 from zarr.indexing.region import Region
 from zarr.metadata import ArrayMetadata
+from zarr.registry import get_pipeline_class
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import use_loop
 from zarr.storage.path import StorePath
 from zarr.types import Shape
 
-# With one of these, the engine does the work itself.
-OWN_PIPELINES = (BatchedCodecPipeline, FusedCodecPipeline)
+
+def is_foreign(cls: type[CodecPipeline] | None) -> bool:
+    """Whether a pipeline is another package's. For one of ours, the engine does the work itself."""
+    return cls is not None and cls.__module__ != "zarr.compat.pipeline"
 
 
-def build_pipeline(cls: type[CodecPipeline], metadata: ArrayMetadata, store: Store) -> CodecPipeline:
-    """The pipeline of one array."""
+def build(cls: type[CodecPipeline] | None, metadata: ArrayMetadata, store: Store) -> CodecPipeline:
+    """The pipeline of one array. By default it is of the class that the settings name."""
+    cls = cls or get_pipeline_class()
     try:
         return cls.from_array_metadata_and_store(array_metadata=metadata, store=store)
     except NotImplementedError:

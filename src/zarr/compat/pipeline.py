@@ -25,8 +25,7 @@ from zarr.abc.codec import (
 )
 from zarr.abc.spec import ArraySpec
 from zarr.abc.store import set_or_delete
-from zarr.codecs.batches import DamageError, decode_stack
-from zarr.codecs.chain import CodecChain, split_codecs
+from zarr.codecs.chain import CodecChain, DamageError, split_codecs
 from zarr.dtype import ZDType
 from zarr.errors import CorruptChunkError
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
@@ -93,7 +92,7 @@ class BatchedCodecPipeline(CodecPipeline):
         chain, data = CodecChain(tuple(self), spec), None if stored is None else stored.as_buffer_like()
         with Scratch() as scratch:
             try:
-                stack = decode_stack(chain, [data], scratch, None)
+                stack = chain.decode([data], scratch)
             except DamageError as damage:
                 chunk = "A chunk" if place is None else f"The chunk at {place}"
                 raise CorruptChunkError(f"{chunk} cannot be decoded: {damage}.") from damage.__cause__

@@ -1,0 +1,177 @@
+"""The objects of a store that must be awaited: requests on the event loop, the codecs on the pool."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from zarr.abc.atomic import Update, VersionWatch, watch_version
+from zarr.abc.buffer import Buffer
+from zarr.abc.direct import BytesDraft, BytesSnapshot
+from zarr.abc.ranges import ByteRequest, Extent, RangeByteRequest, SuffixByteRequest, resolve_range
+from zarr.abc.traits import overrides
+from zarr.codecs.chain import CodecChain
+from zarr.engine import batching
+from zarr.engine.layout import Layout
+from zarr.engine.objects import AbsentError, Edit, Encode, Objects, OpenObject, ReplacedError, Stored
+from zarr.runtime.concurrent import (
+    ByteBudget,
+    concurrency,
+    for_each_concurrently,
+    map_concurrently,
+    uninterrupted,
+)
+from zarr.runtime.driver import offload
+from zarr.runtime.locks import NamedLock
+from zarr.runtime.scratch import Scratch
+from zarr.types import BytesLike
+
+T = TypeVar("T")
+
+
+class AwaitedObjects(Objects):
+    """One call's requests, and the bounds that they share."""
+
+    blocks, fetch_bytes = False, 2 * batching.BATCH_BYTES
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.store = layout, layout.store
+        self._requests, self._budget = asyncio.Semaphore(concurrency()), ByteBudget()
+        # A check that runs beside a write. No update is stored before it has passed, and no replacement
+        # either unless `may_replace_early`.
+        self.check: asyncio.Future[None] | None = None
+        self.may_replace_early = False
+
+    async def each(
+        self,
+        work: Callable[[T], Coroutine[Any, Any, None]],
+        items: Iterable[T],
+        nbytes: int,
+        *,
+        shared: bool = True,
+        nests: bool = False,
+    ) -> None:
+        async def within_budget(item: T) -> None:
+            async with self._budget.hold(nbytes):
+                await work(item)
+
+        # One that held its share while it waited for more could wait for ever.
+        await for_each_concurrently(work if nests else within_budget, items, limit=concurrency(nbytes))
+
+    async def compute(self, function: Callable[..., T], *args: Any) -> T:
+        return await offload(function, *args)
+
+    async def get(self, key: str, byte_range: ByteRequest | None = None) -> BytesLike | None:
+        """A value or a range of it, or None if it is absent."""
+        async with self._requests:
+            try:
+                value = await self.store.get(key, prototype=self.layout.prototype, byte_range=byte_range)
+            except Exception as error:
+                self.layout.add_note(error, key)
+                raise
+        return None if value is None else value.as_buffer_like()
+
+    async def fetch(self, keys: Sequence[str], chain: CodecChain, scratch: Scratch) -> Stored:
+        return await map_concurrently(self.get, keys)
+
+    def open(self, key: str, *, whole: bool = False, assumes: bool = True) -> OpenObject:
+        return _Requested(self, key, whole, assumes)
+
+    async def replace(self, keys: Sequence[str], encode: Encode) -> None:
+        def encode_to_keep() -> list[Buffer | None]:
+            with Scratch() as scratch:
+                return [None if data is None else self._wrap(bytes(data)) for data in encode(scratch)]
+
+        values = await offload(encode_to_keep)
+        await for_each_concurrently(lambda pair: self._put(*pair), zip(keys, values), writes=len(keys) > 1)
+
+    def _wrap(self, data: bytes) -> Buffer:
+        return self.layout.prototype.buffer.from_bytes(data)
+
+    async def _put(self, key: str, value: Buffer | None) -> None:
+        if self.check is not None and not self.may_replace_early:
+            await asyncio.shield(self.check)
+        async with self._requests, NamedLock((self.store.lock_scope, key)):
+            with self.layout.naming(key):
+                await uninterrupted(self.store.delete(key) if value is None else self.store.set(key, value))
+
+    async def update(self, key: str, edit: Edit, *, reads_old: bool = True) -> None:
+        def edited(old: Buffer | None, must_keep: bool) -> Buffer | None:
+            draft = BytesDraft(None if old is None else BytesSnapshot(old.as_buffer_like()))
+            edit(draft, must_keep)
+            return None if draft.value is None else self._wrap(draft.value)
+
+        async def change(old: Buffer | None, attempt: Update) -> Buffer | None:
+            if self.check is not None:
+                await asyncio.shield(self.check)
+            # A delete that is not conditional could remove what another writer has just added.
+            return await offload(edited, old, old is not None and not attempt.can_delete)
+
+        if not reads_old:
+            return await self._put(key, await offload(edited, None, False))
+        with self.layout.naming(key):
+            return await self.store.update(key, change, self.layout.prototype)
+
+
+class _Requested(OpenObject):
+    """Opening it costs nothing. Each answer is compared with the first, or with what was assumed."""
+
+    def __init__(self, objects: AwaitedObjects, key: str, whole: bool, assumes: bool) -> None:
+        self._objects, self.key, self._wants_whole, self._assumes = objects, key, whole, assumes
+        self.size = self.version = None
+        config = objects.layout.config
+        self.gap, self.most_merged = (
+            config.sharding_coalesce_max_gap_bytes,
+            config.sharding_coalesce_max_bytes,
+        )
+        self._answer: VersionWatch | None = None
+        self._whole: memoryview | None = None
+        self._fetching_whole = asyncio.Lock()
+
+    async def _get(self, byte_range: ByteRequest | None) -> BytesLike:
+        if (
+            byte_range is not None
+            and not self._wants_whole
+            and self._whole is None
+            and getattr(self._objects.store, "serves_ranges", True)
+        ):
+            return await self._request(byte_range)
+        async with self._fetching_whole:
+            if self._whole is None:
+                self._whole = memoryview(await self._request(None))
+                self.size = len(self._whole)
+        return self._whole[slice(*resolve_range(byte_range, len(self._whole)))]
+
+    async def _request(self, byte_range: ByteRequest | None) -> BytesLike:
+        with watch_version() as answer:
+            data = await self._objects.get(self.key, byte_range)
+        if self._answer is None and self.version is None:
+            if data is None:
+                raise AbsentError
+        elif data is None or answer.version != (self._answer.version if self._answer else self.version):
+            raise ReplacedError
+        self._answer, self.size = answer, answer.size
+        self.version = answer.version if answer.strong else None
+        # A wrapper may have changed the bytes, so only the store's own are used.
+        if answer.whole is not None and not overrides(self._objects.store, {"get"}):
+            self._whole = memoryview(answer.whole)
+        return data
+
+    async def read(self, ranges: Sequence[Extent], scratch: Scratch) -> Sequence[BytesLike]:
+        return await map_concurrently(self._get, [RangeByteRequest(*extent) for extent in ranges])
+
+    async def read_end(self, size: int) -> BytesLike:
+        return await self._get(SuffixByteRequest(size))
+
+    async def read_all(self, most: int) -> BytesLike:
+        return await self._get(None)
+
+    def assume(self, version: Hashable) -> bool:
+        if self._assumes and self._answer is None and self.version is None:
+            self.version = version
+        return version == self.version
+
+    async def confirm(self) -> None:
+        if self._answer is None and self.version is not None:
+            await self._request(RangeByteRequest(0, 0))

@@ -1,0 +1,87 @@
+"""How work is cut into batches, and shared among threads. The engine's tuning constants are all here.
+
+They follow from a few costs, measured on a recent x86 server with Python 3.11. How long a codec takes for a
+byte is stated by the codec.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from zarr.codecs.chain import CodecChain
+from zarr.indexing.plan import Batch, Plan
+from zarr.runtime.pool import pool_size
+
+T = TypeVar("T")
+
+# Waking another thread and waiting for it takes about this long, so no task is given less to do.
+HANDOVER_SECONDS = 100e-6
+# Encoding takes about this many times as long as decoding, and making a file this long.
+_ENCODING_FACTOR, NEW_FILE_SECONDS = 3, 50e-6
+# Reading this many unwanted bytes from the page cache takes as long as one more system call does.
+SYSTEM_CALL_BYTES = 16 << 10
+# The Python steps for reading a chunk by ranges take as long as reading this many bytes does.
+BY_RANGES_BYTES = 64 << 10
+# This much stays in a core's cache between being decoded, or read, and being copied.
+CACHE_BYTES = 512 << 10
+# A batch is at most this large, and all threads' together at most `_BYTES_IN_ALL`.
+BATCH_BYTES, _BYTES_IN_ALL = 4 << 20, 64 << 20
+# One request or one system call fetches at most this much.
+REQUEST_BYTES = 16 << 20
+# Beyond this many chunks, a larger batch saves nothing for each. Files cost more each, so fewer will do.
+_MOST_CHUNKS, _MOST_FILES = 1024, 128
+# A batch on a service is decoded once all of its answers are there, so it should not wait for many.
+REQUESTS_PER_BATCH = 32
+# Each thread holds at most this many chunks open, to stay within the limit on descriptors.
+MOST_OPEN = 4
+# Memory is slow to fill in pieces of up to this size, each far from the last.
+_SHORT_ROW_BYTES = 512
+# A listing costs more for each chunk than a batch of spans does, which it makes up for up to this many.
+MOST_LISTED = 32
+
+
+def encode_seconds(chain: CodecChain) -> float:
+    """About how long it takes to encode a chunk."""
+    return chain.seconds * _ENCODING_FACTOR
+
+
+def is_worth_sharing(count: int, seconds_each: float) -> bool:
+    """Whether two threads do these chunks sooner than one."""
+    return count * seconds_each > 2 * HANDOVER_SECONDS
+
+
+def chunks_per_task(count: int, chain: CodecChain, seconds_each: float, files: bool = False) -> int:
+    """How many of `count` chunks one thread takes at a time."""
+    if count == 1:
+        return 1
+    threads, least = pool_size(), int(HANDOVER_SECONDS / seconds_each) + 1
+    share = -(-count // threads)
+    # With much to do, each thread gets several tasks, so that all finish at about the same time.
+    if threads > 1 and share > 32 * least:
+        share //= 4
+    most = min(BATCH_BYTES, _BYTES_IN_ALL // threads) // (chain.nbytes or 1)
+    return max(min(share if count >= 2 * least else count, most, _MOST_FILES if files else _MOST_CHUNKS), 1)
+
+
+def row_length(wanted: Plan, chain: CodecChain) -> int:
+    """How many large chunks side by side to copy together, since their own rows are short. Mostly 1."""
+    if not (isinstance(wanted, Batch) and wanted.whole and wanted.spans and chain.plain):
+        return 1
+    across, threads = len(wanted.spans[-1].chunks), pool_size()
+    fits = CACHE_BYTES < across * chain.nbytes <= min(REQUEST_BYTES, _BYTES_IN_ALL // threads)
+    short = chain.shape[-1] * chain.strides[-1] <= _SHORT_ROW_BYTES
+    return across if fits and short and 4 * threads * across <= wanted.count else 1
+
+
+def spread(items: Iterable[T]) -> Iterator[T]:
+    """The items, lazily, in an order in which those that run at the same time are not neighbours.
+
+    Threads that touch the same fresh page each clear one, and those that write to one folder queue up.
+    """
+    iterator, lanes = iter(items), pool_size()
+    while window := list(itertools.islice(iterator, min(16 * lanes, 256))):
+        length = -(-len(window) // lanes)
+        for first in range(length):
+            yield from window[first::length]

@@ -1,0 +1,154 @@
+"""The objects of a store with direct access. Each thread does its batches from start to finish."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from typing import Any, TypeVar
+
+from zarr.abc.direct import DirectAccess, Snapshot
+from zarr.abc.ranges import Extent
+from zarr.codecs.chain import CodecChain
+from zarr.engine import batching
+from zarr.engine.objects import Edit, Encode, Objects, OpenObject, Stored
+from zarr.runtime.cancel import checkpoint
+from zarr.runtime.concurrent import concurrency
+from zarr.runtime.driver import step
+from zarr.runtime.pace import Pace
+from zarr.runtime.pool import for_each, pool_size
+from zarr.runtime.scratch import Fresh, Scratch
+from zarr.types import BytesLike
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class OpenSnapshot(OpenObject):
+    """An object that is open in a store with direct access."""
+
+    size: int
+    most_merged = batching.REQUEST_BYTES
+
+    def __init__(self, key: str, snapshot: Snapshot, pace: Pace) -> None:
+        self.key, self._snapshot, self._pace = key, snapshot, pace
+        self.size, self.version = snapshot.size, snapshot.version
+        self.gap = batching.CACHE_BYTES if pace.is_slow else batching.SYSTEM_CALL_BYTES
+
+    async def read(self, ranges: Sequence[Extent], scratch: Scratch) -> Sequence[BytesLike]:
+        if ranges[-1][1] > self.size:
+            ranges = [(min(start, self.size), min(stop, self.size)) for start, stop in ranges]
+        read = self._snapshot.read_ranges
+        return _at_pace(self._pace, ranges, lambda some, alone: read(some, scratch if alone else Fresh()))
+
+    async def read_end(self, size: int) -> BytesLike:
+        return self._pace.run(1, self._snapshot.read, max(self.size - size, 0), self.size)
+
+    async def read_all(self, most: int) -> BytesLike:
+        return self._pace.run(1, self._snapshot.read, 0, min(self.size, most + 1))
+
+    async def read_into(self, start: int, into: memoryview) -> BytesLike:
+        return self._pace.run(1, self._snapshot.read_into, start, into)
+
+    def close(self) -> None:
+        self._snapshot.close()
+
+
+def _at_pace(pace: Pace, items: Sequence[T], do: Callable[[Sequence[T], bool], Sequence[R]]) -> Sequence[R]:
+    """The results of `do(some items, whether on this thread)`: in one go, or side by side if slow."""
+    if len(items) == 1 or not pace.long_waits:
+        return pace.run(len(items), do, items, True)
+    # One item on its own shows whether the others would wait.
+    results = [None if pace.is_slow else pace.run(1, do, items[:1], True)]
+    if not pace.is_slow:
+        results.append(pace.run(len(items) - 1, do, items[1:], True))
+    else:
+        results += [None] * (len(items) - 1)
+
+        def do_one(at: int) -> None:
+            results[at] = pace.run(1, do, items[at : at + 1], False)
+
+        for_each(do_one, [at for at, result in enumerate(results) if result is None])
+    return [*itertools.chain.from_iterable(filter(None, results))]
+
+
+class BlockingObjects(Objects):
+    """How many operations are in flight follows from how long they wait: see `zarr.runtime.pace`."""
+
+    blocks, fetch_bytes = True, 0
+
+    def __init__(self, access: DirectAccess) -> None:
+        self.access = access
+        self._files, self._ranges = access.paces
+
+    @property
+    def answers_at_once(self) -> bool:
+        """Whether the last operations were seen not to wait."""
+        return not self._files.long_waits and not self._ranges.is_slow
+
+    async def each(
+        self,
+        work: Callable[[T], Coroutine[Any, Any, None]],
+        items: Iterable[T],
+        nbytes: int,
+        *,
+        shared: bool = True,
+        nests: bool = False,
+    ) -> None:
+        items = iter(items)
+        while not (shared or self._files.is_slow or self._ranges.is_slow):
+            if (item := next(items, None)) is None:
+                return
+            await work(item)
+        for_each(lambda item: step(work(item)), items, max(pool_size(), concurrency(nbytes)))
+
+    async def compute(self, function: Callable[..., T], *args: Any) -> T:
+        return function(*args)
+
+    async def fetch(self, keys: Sequence[str], chain: CodecChain, scratch: Scratch) -> Stored:
+        read, typical, most = self.access.read_chunks, chain.nbytes, chain.max_stored_size
+        return _at_pace(
+            self._files, keys, lambda some, alone: read(some, typical, most, scratch if alone else Fresh())
+        )
+
+    def open(self, key: str, *, whole: bool = False, assumes: bool = True) -> OpenObject | None:
+        snapshot = self._files.run(1, self.access.open, key)
+        return None if snapshot is None else OpenSnapshot(key, snapshot, self._ranges)
+
+    async def replace(self, keys: Sequence[str], encode: Encode) -> None:
+        def replace_many(keys: Sequence[str], values: Stored) -> Sequence[str]:
+            self.access.replace_many(keys, values)
+            return ()
+
+        self._store(keys, encode, replace_many)
+
+    async def add(self, keys: Sequence[str], encode: Encode) -> Sequence[str]:
+        # If the first is absent, these are most likely the edges of a new array.
+        if (first := self.open(keys[0])) is None:
+            return self._store(keys, encode, self.access.add_many)
+        first.close()
+        return keys
+
+    def _store(
+        self, keys: Sequence[str], encode: Encode, store: Callable[[Sequence[str], Stored], Sequence[str]]
+    ) -> Sequence[str]:
+        # Not by trying one of them alone, since the files of a new folder are stored together.
+        if (
+            len(keys) > 1
+            and self._files.long_waits
+            and not self._files.is_slow
+            and (probe := self.open(keys[0]))
+        ):
+            probe.close()
+        with Scratch() as scratch:
+            values = encode(scratch)
+            if not self._files.is_slow:
+                return self._files.run(len(keys), store, keys, values)
+            return _at_pace(self._files, list(zip(keys, values)), lambda some, _: store(*zip(*some)))
+
+    async def update(self, key: str, edit: Edit, *, reads_old: bool = True) -> None:
+        def under_lock() -> None:
+            with self.access.edit(key) as draft:
+                edit(draft, False)
+
+        checkpoint()
+        self._files.run(1, under_lock)

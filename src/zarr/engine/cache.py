@@ -1,0 +1,249 @@
+"""The process-wide cache of decoded chunks. It is off until the setting `cache.max_bytes` gives it room.
+
+An entry is used only for the version of the stored object that it came from. Where a version cannot be
+told, the entry keeps the stored bytes too, and is used if the store still has the same.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from zarr.codecs.chain import DamageError
+from zarr.engine import batching
+from zarr.engine.objects import Objects, OpenObject
+from zarr.indexing.copying import Part, copy_out
+from zarr.indexing.listing import Listing
+from zarr.indexing.plan import Plan
+from zarr.runtime.locks import NamedLock
+from zarr.runtime.pool import for_each
+from zarr.runtime.scratch import Fresh, Scratch
+from zarr.settings import setting, size_setting
+from zarr.types import BytesLike
+
+# What the Python objects of an entry take.
+_ENTRY_BYTES = 600
+# Chunks that were used again may fill this share. The rest is where new ones prove themselves.
+_REUSED_SHARE = 0.8
+_MOST_CONFIRMED = 1 << 16
+
+
+class CacheInfo(NamedTuple):
+    """The state of the chunk cache.
+
+    Attributes:
+        hits: How many times a chunk was taken from the cache.
+        misses: How many times one had to be decoded.
+        chunks: How many it holds.
+        nbytes: How much memory they take.
+        max_bytes: How much they may take: the setting `cache.max_bytes`.
+    """
+
+    hits: int
+    misses: int
+    chunks: int
+    nbytes: int
+    max_bytes: int
+
+
+class _Entry(NamedTuple):
+    values: NDArray[Any]
+    version: Hashable | None
+    stored: bytes | None
+    nbytes: int
+
+
+class _Shelf:
+    """Entries from the least recently used to the most."""
+
+    def __init__(self) -> None:
+        self.entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self.nbytes = 0
+
+    def add(self, name: Hashable, entry: _Entry) -> None:
+        self.entries[name] = entry
+        self.nbytes += entry.nbytes
+
+    def take(self, name: Hashable) -> _Entry | None:
+        if (entry := self.entries.pop(name, None)) is not None:
+            self.nbytes -= entry.nbytes
+        return entry
+
+    def take_oldest(self) -> tuple[Hashable, _Entry]:
+        name, entry = self.entries.popitem(last=False)
+        self.nbytes -= entry.nbytes
+        return name, entry
+
+
+class _Cache:
+    """Chunks that were used once make room first, so that a scan does not push out those in steady use."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.clear()
+
+    def clear(self) -> None:
+        self.new, self.reused = _Shelf(), _Shelf()
+        # The names that lately left `new`. One that comes back was in use after all, only too slowly.
+        self.dropped: OrderedDict[Hashable, None] = OrderedDict()
+        # For a stored object, the version that the store last confirmed, and when.
+        self.confirmed: dict[Hashable, tuple[Hashable, float]] = {}
+        self.hits = self.misses = 0
+
+    def get(self, name: Hashable) -> _Entry | None:
+        return self.reused.entries.get(name) or self.new.entries.get(name)
+
+    def note_hits(self, names: Sequence[Hashable], room: int) -> None:
+        with self.lock:
+            self.hits += len(names)
+            for name in names:
+                if name in self.reused.entries:
+                    self.reused.entries.move_to_end(name)
+                elif (entry := self.new.take(name)) is not None:
+                    self.reused.add(name, entry)
+            self.shrink(room)
+
+    def put(self, name: Hashable, entry: _Entry, room: int, may_evict: bool) -> None:
+        with self.lock:
+            is_reused = bool(self.reused.take(name) or self.new.take(name)) or name in self.dropped
+            if entry.nbytes <= (room if may_evict else room - self.new.nbytes - self.reused.nbytes):
+                (self.reused if is_reused else self.new).add(name, entry)
+            self.shrink(room)
+
+    def shrink(self, room: int) -> None:
+        while self.reused.entries and self.reused.nbytes > _REUSED_SHARE * room:
+            self.new.add(*self.reused.take_oldest())
+        while self.new.entries and self.new.nbytes + self.reused.nbytes > room:
+            self.dropped[self.new.take_oldest()[0]] = None
+        while len(self.dropped) > len(self.new.entries) + len(self.reused.entries):
+            self.dropped.popitem(last=False)
+
+
+_cache = _Cache()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_cache.__init__)  # type: ignore[misc]
+
+
+def cache_info() -> CacheInfo:
+    """The hits, the misses and the size of the chunk cache, which the setting `cache.max_bytes` turns on."""
+    shelves = _cache.new, _cache.reused
+    chunks, nbytes = sum(len(shelf.entries) for shelf in shelves), sum(shelf.nbytes for shelf in shelves)
+    return CacheInfo(_cache.hits, _cache.misses, chunks, nbytes, size_setting("cache", "max_bytes"))
+
+
+def clear_cache() -> None:
+    """Empty the chunk cache, and set its counts to zero."""
+    with _cache.lock:
+        _cache.clear()
+
+
+def cache_room() -> int:
+    """The bytes that the cache may hold. If it has been switched off, its memory is let go."""
+    if setting("cache", "max_bytes"):
+        return size_setting("cache", "max_bytes")
+    if _cache.new.entries or _cache.reused.entries:
+        with _cache.lock:
+            _cache.shrink(0)
+    return 0
+
+
+def note_write() -> None:
+    """Have every entry checked again, whatever its age: this process has changed a store."""
+    _cache.confirmed.clear()
+
+
+class CachedRead:
+    """One call's use of the cache.
+
+    Args:
+        array: Equal for arrays whose keys hold the same chunks, and decode them alike.
+        room: The bytes that the cache may hold.
+        nbytes: The decoded size of the chunks that the call touches.
+    """
+
+    def __init__(self, array: Hashable, room: int, nbytes: int) -> None:
+        self._array, self._room, self._began = array, room, time.monotonic()
+        # A call that cannot be held anyway uses only what room is free.
+        self._may_evict = nbytes <= room
+        self._max_age: float = setting("cache", "max_age_seconds") or 0
+
+    def trusts(self, stored: OpenObject) -> bool:
+        """Whether the store confirmed this version so lately that the user does not want it asked again."""
+        version, when = _cache.confirmed.get((self._array, stored.key), (None, 0))
+        return version is not None and version == stored.version and self._began - when < self._max_age
+
+    def note_confirmed(self, stored: OpenObject) -> None:
+        """Called when the store has told an object's version."""
+        if self._max_age:
+            if len(_cache.confirmed) > _MOST_CONFIRMED:
+                _cache.confirmed.clear()
+            _cache.confirmed[self._array, stored.key] = stored.version, self._began
+
+    async def read(self, objects: Objects, chunks: Any, batch: Plan) -> None:
+        """Copy what is wanted of a batch of `zarr.engine.read.Chunks`. Raises DamageError."""
+        located, parts = chunks.locate(batch), list(batch.parts())
+        names = [
+            chunk and (self._array, chunk[0].key, place) for chunk, place in zip(located, batch.coordinates())
+        ]
+        decoded: list[Any] = [None if chunk else chunks.chain.absent_chunk for chunk in located]
+
+        def look_up(positions: Sequence[int]) -> list[int]:
+            hits, missed = [], []
+            for at in positions:
+                entry = _cache.get(names[at])
+                if entry is not None and entry.version is not None and located[at][0].assume(entry.version):
+                    decoded[at] = entry.values
+                    hits.append(names[at])
+                else:
+                    missed.append(at)
+            _cache.note_hits(hits, self._room)
+            return missed
+
+        def decode(task: tuple[int, BytesLike]) -> None:
+            at, data = task
+            try:
+                decoded[at] = self._decode(chunks.chain, names[at], located[at][0].version, data)
+            except DamageError as damage:
+                damage.position = at
+                raise
+
+        if missed := look_up([at for at, chunk in enumerate(located) if chunk]):
+            # Whoever else misses these chunks waits, and then finds them. All lock in the same order.
+            async with contextlib.AsyncExitStack() as locks:
+                for at in missed:
+                    await locks.enter_async_context(NamedLock(names[at]))
+                if missed := look_up(missed):
+                    with Scratch() as scratch:
+                        places = [names[at][2] for at in missed]
+                        stored = await chunks.fetch(Listing(places, [parts[at] for at in missed]), scratch)
+                        shared = batching.is_worth_sharing(len(missed), chunks.chain.seconds)
+                        await objects.compute(for_each, decode, zip(missed, stored), 1 << 30 if shared else 1)
+        await objects.compute(_copy_all, decoded, parts)
+
+    def _decode(self, chain: Any, name: Hashable, version: Hashable | None, data: BytesLike) -> NDArray[Any]:
+        entry = _cache.get(name)
+        if entry is not None and entry.stored is not None and entry.stored == bytes(data):
+            values, is_hit = entry.values, True
+        else:
+            values, is_hit = chain.blank(1, Fresh()), False
+            values = chain.decode([data], Fresh(), values)[0, ...]
+        kept = bytes(data) if version is None else None
+        entry = _Entry(values, version, kept, values.nbytes + len(kept or b"") + _ENTRY_BYTES)
+        _cache.put(name, entry, self._room, self._may_evict)
+        with _cache.lock:
+            _cache.hits, _cache.misses = _cache.hits + is_hit, _cache.misses + (not is_hit)
+        return values
+
+
+def _copy_all(chunks: Sequence[NDArray[Any]], parts: Sequence[Sequence[Part]]) -> None:
+    for chunk, of_chunk in zip(chunks, parts):
+        for part in of_chunk:
+            copy_out(chunk, part)

@@ -1,0 +1,100 @@
+"""One batch of chunks, between its stored bytes and the caller's arrays. Every read and write ends here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from zarr.codecs.chain import CodecChain, DamageError
+from zarr.engine.objects import Stored
+from zarr.indexing.copying import Part, copy_out
+from zarr.indexing.plan import Batch, Plan
+from zarr.runtime.pool import for_each
+from zarr.runtime.scratch import Scratch
+
+
+def decode_batch(chain: CodecChain, batch: Plan, stored: Stored, per_task: int) -> None:
+    """Decode a batch, `per_task` chunks on each thread, and copy what is wanted. Raises DamageError."""
+    if batch.count <= per_task:
+        return _decode(chain, batch, stored)
+
+    def decode_some(task: tuple[int, Plan]) -> None:
+        first, some = task
+        try:
+            _decode(chain, some, stored[first : first + some.count])
+        except DamageError as damage:
+            damage.position += first
+            raise
+
+    at = 0
+    for_each(decode_some, [((at := at + some.count) - some.count, some) for some in batch.cut(per_task)])
+
+
+def _decode(chain: CodecChain, batch: Plan, stored: Stored) -> None:
+    with Scratch() as scratch:
+        in_place = batch.as_stack(chain.shape)
+        if chain.is_stored_form(in_place):
+            chain.decode(stored, scratch, in_place)
+        elif batch.count > 1 and not _suits_one_by_one(chain, batch):
+            batch.gather(chain.decode(stored, scratch))
+        else:
+            _decode_one_by_one(chain, batch, stored, scratch)
+
+
+def _suits_one_by_one(chain: CodecChain, batch: Plan) -> bool:
+    """Whether the chunks are so large that a stack of them would fall out of the cache for no gain."""
+    is_row = isinstance(batch, Batch) and batch.whole and batch.is_row
+    return not is_row and (chain.nbytes > chain.LARGEST_JOINED or not chain.plain)
+
+
+def _decode_one_by_one(chain: CodecChain, batch: Plan, stored: Stored, scratch: Scratch) -> None:
+    """Decode each chunk into the same memory, as far as it is wanted, and copy from that."""
+    decode = chain.decoder(scratch)
+    for position, (data, parts) in enumerate(zip(stored, batch.parts())):
+        try:
+            chunk = decode(data, _wanted_bytes(chain, parts) if chain.decodes_in_part else None)
+        except DamageError as damage:
+            damage.position = position
+            raise
+        for part in parts:
+            copy_out(chunk, part)
+
+
+def _wanted_bytes(chain: CodecChain, parts: Sequence[Part]) -> tuple[int, int]:
+    """The range of a chunk's decompressed bytes that holds all of these parts."""
+    start, stop = chain.nbytes, 0
+    for _, _, inside, _ in parts:
+        low, high = 0, chain.dtype.itemsize
+        for item, stride in zip(inside, chain.strides):
+            first, last = (item.start, item.stop - 1) if type(item) is slice else (item.min(), item.max())
+            low, high = low + int(first) * stride, high + int(last) * stride
+        start, stop = min(start, low), max(stop, high)
+    return start, stop
+
+
+def replaces_whole(chain: CodecChain, batch: Plan) -> bool:
+    """Whether nothing of the old chunks is kept, so that they need not be read.
+
+    One that reaches past the array's edge is never whole: another handle may have appended there.
+    """
+    return batch.covers(chain.size) and takes_all_fields(chain, batch)
+
+
+def takes_all_fields(chain: CodecChain, batch: Plan) -> bool:
+    """Whether the caller's array has whole values, and not just some of their fields."""
+    return chain.dtype.names is None or batch.any_array().dtype.names == chain.dtype.names
+
+
+def encode_batch(
+    chain: CodecChain, batch: Plan, old: Stored | None, keep_empty: bool, scratch: Scratch
+) -> Stored:
+    """The stored form of a batch once its values are written over `old`, which is None if all is replaced.
+
+    The result may be memory of `scratch` or of the caller's array. Raises DamageError.
+    """
+    stack = batch.as_stack(chain.shape) if old is None else None
+    if stack is None or not chain.is_stored_form(stack):
+        stack = chain.blank(batch.count, scratch)
+        if old is not None:
+            chain.decode(old, scratch, stack)
+        batch.scatter(stack)
+    return chain.encode(stack, keep_empty or chain.spec.config.write_empty_chunks)

@@ -1,0 +1,166 @@
+"""Noticing that the array behind a handle has been removed, replaced or shrunk.
+
+With direct access, every read and write looks at the version of the metadata: in a folder, one `stat`. On a
+service, the metadata is fetched beside a call's other requests, so that it costs no round trip of its own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Hashable, Iterable
+
+from zarr.abc.store import Store
+from zarr.engine.objects import AbsentError, Objects
+from zarr.errors import StaleArrayError
+from zarr.indexing.region import Region, fits
+from zarr.metadata import ArrayMetadata, GroupMetadata, parse_node
+from zarr.metadata.documents import parse_document
+from zarr.metadata.group import node_file
+from zarr.settings import MAX_METADATA_BYTES
+from zarr.storage.path import StorePath
+from zarr.types import Shape
+
+# For this long after a check, a service is trusted to still hold the same array.
+FRESH_SECONDS = 2.0
+_MOST_REMOVALS = 4096
+
+# What this process removes or shrinks, it knows at once. Each such change gets the next number.
+_numbers = itertools.count(1)
+_last_change = 0
+_removals: dict[str, int] = {}
+
+
+def _address(store: Store, path: str) -> str:
+    """Equal for two places only if they are the same one, even in stores with different roots."""
+    name = str(store)
+    return f"{name.rstrip('/') if '://' in name else id(store)}/{path}".rstrip("/")
+
+
+def last_change() -> int:
+    """The number of the last removal or shrinking that this process made."""
+    return _last_change
+
+
+def note_change(removed: StorePath | None = None) -> None:
+    """Called before and after this process shrinks an array, or removes all at and below a place."""
+    global _last_change
+    _last_change = next(_numbers)
+    if removed is not None:
+        if len(_removals) >= _MOST_REMOVALS:
+            for address in list(_removals)[: _MOST_REMOVALS // 2]:
+                _removals.pop(address, None)
+        _removals[_address(removed.store, removed.path)] = _last_change
+
+
+def was_removed_since(place: StorePath, change: int) -> bool:
+    """Whether this process has removed a place, or a group above it, after the change with this number."""
+    address = _address(place.store, place.path) if change < _last_change else ""
+    while address:
+        if _removals.get(address, change) > change:
+            return True
+        address = address.rpartition("/")[0]
+    return change < 0
+
+
+def stale_error(place: StorePath, what: str) -> StaleArrayError:
+    """The error for an array that was "removed" or "replaced"."""
+    return StaleArrayError(
+        f"The array at {place} was {what} after this handle, or the consolidated metadata that it came from, "
+        "was read. Open it again."
+    )
+
+
+def same_array(place: StorePath, mine: ArrayMetadata, document: dict[str, object] | None) -> ArrayMetadata:
+    """The metadata in the stored `document`. Raises StaleArrayError if it is not that of the same array."""
+    if document is None:
+        raise stale_error(place, "removed")
+    stored = parse_node(document, str(place))
+    if isinstance(stored, GroupMetadata) or not mine.same_layout(stored):
+        raise stale_error(place, "replaced")
+    return stored
+
+
+class Guard:
+    """Compares one handle with what is stored.
+
+    Args:
+        metadata: The handle's.
+        place: Where the array is.
+        opened_after: `last_change()` when the handle was opened, or -1 if it is known to have been removed.
+        was_stored: False if the handle's metadata need not be in the store.
+    """
+
+    def __init__(
+        self, metadata: ArrayMetadata, place: StorePath, opened_after: int, was_stored: bool
+    ) -> None:
+        self._metadata, self._place, self._opened_after, self._was_stored = (
+            metadata,
+            place,
+            opened_after,
+            was_stored,
+        )
+        self.key = (place / node_file(metadata)).path
+        # As of the last look: the stored shape, or None if the metadata was absent.
+        self.shape: Shape | None = metadata.shape
+        # The version of the metadata, if it can be told, and its bytes.
+        self.version: Hashable | None = None
+        self._document: bytes | None = None
+        self._looked_at, self._looked_after = 0.0, -1
+        # Whether reads have found chunks, and whether they have missed any, after which each is checked.
+        self.has_chunks = self.is_sparse = False
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the last look is recent and found nothing amiss, and this process has cut nothing since."""
+        is_recent = self._looked_after == _last_change and time.monotonic() - self._looked_at < FRESH_SECONDS
+        return is_recent and self.shape is not None and all(map(int.__ge__, self.shape, self._metadata.shape))
+
+    async def look(self, objects: Objects) -> None:
+        """Read the stored metadata. Raises StaleArrayError if it is that of another array."""
+        began, change, document, version = time.monotonic(), _last_change, None, None
+        if (stored := objects.open(self.key)) is not None:
+            try:
+                with contextlib.suppress(AbsentError):
+                    document, version = bytes(await stored.read_all(MAX_METADATA_BYTES)), stored.version
+            finally:
+                stored.close()
+        if document is None:
+            self.shape = None
+        elif document != self._document or self.shape is None:
+            self.version, self._looked_after = None, -1
+            parsed = parse_document(document, f"{self._place}/{node_file(self._metadata)}")
+            self.shape, self._document = same_array(self._place, self._metadata, parsed).shape, document
+        self.version, self._looked_at, self._looked_after = version, began, change
+
+    def check_shape(self, regions: Callable[[], Iterable[Region]]) -> None:
+        """Raise StaleArrayError if the last look showed the array to have shrunk away from these regions."""
+        shape, mine = self.shape, self._metadata.shape
+        if shape == mine or shape is None or all(map(int.__ge__, shape, mine)):
+            return
+        if not all(fits(region, shape) for region in regions()):
+            raise StaleArrayError(
+                f"The array at {self._place} has shrunk from {mine} to {shape}, and the selection reaches "
+                "outside it. Open it again."
+            )
+
+    def check_present(self) -> None:
+        """Raise StaleArrayError if the last look found no metadata."""
+        if self.shape is None and self._was_stored:
+            raise stale_error(self._place, "removed")
+
+    async def check_absent_chunks(self) -> None:
+        """Raise StaleArrayError unless the array still lives, so that its absent chunks are fill values."""
+        self.is_sparse = True
+        if was_removed_since(self._place, self._opened_after):
+            raise stale_error(self._place, "removed" if self.shape is None else "replaced")
+        if self.shape is None and self._was_stored:
+            # Some stores keep an array's metadata only in the consolidated copy. It lives if it has chunks.
+            if self._document is not None or not (self.has_chunks or await self._lists_any()):
+                raise stale_error(self._place, "removed")
+
+    async def _lists_any(self) -> bool:
+        with contextlib.suppress(NotImplementedError, OSError):
+            self.has_chunks = not await self._place.is_empty()
+        return self.has_chunks

@@ -1,0 +1,129 @@
+"""All that the engine asks of a store. It has a blocking form and an awaited one.
+
+The engine is written once, as coroutines over this interface. In the blocking form none of them ever
+suspends, so they are stepped by whichever thread does the work, without an event loop.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from zarr.abc.direct import Draft
+from zarr.abc.ranges import Extent
+from zarr.codecs.chain import CodecChain
+from zarr.runtime.scratch import Scratch
+from zarr.types import BytesLike
+
+T = TypeVar("T")
+# The stored form of several chunks, with None for each that is absent.
+Stored: TypeAlias = Sequence[BytesLike | None]
+Encode: TypeAlias = Callable[[Scratch], Stored]
+# Finishes a draft. The flag says that the object must be kept even if it ends up empty.
+Edit: TypeAlias = Callable[[Draft, bool], None]
+
+
+class AbsentError(Exception):
+    """An object that was opened without a request turns out not to be there."""
+
+
+class ReplacedError(Exception):
+    """An object is not the version that earlier answers came from, or that it was assumed to be."""
+
+
+class OpenObject(ABC):
+    """One version of a stored object, to be read in parts. A read may raise either error above."""
+
+    key: str
+    # Either is None if it is not known, or not yet. Equal versions prove equal bytes.
+    size: int | None
+    version: Hashable | None
+    # Ranges this close together are better read as one, up to the second size.
+    gap: int
+    most_merged: int
+
+    @abstractmethod
+    async def read(self, ranges: Sequence[Extent], scratch: Scratch) -> Sequence[BytesLike]:
+        """The bytes of each range. One that reaches past the end is cut short."""
+
+    @abstractmethod
+    async def read_end(self, size: int) -> BytesLike:
+        """The last `size` bytes, or all if there are fewer."""
+
+    @abstractmethod
+    async def read_all(self, most: int) -> BytesLike:
+        """All the bytes. If there are more than `most`, some may be left out."""
+
+    async def read_into(self, start: int, into: memoryview) -> BytesLike:
+        """The bytes at `start`: in `into` if that saves a copy."""
+        return (await self.read([(start, start + len(into))], Scratch()))[0]
+
+    def assume(self, version: Hashable) -> bool:
+        """Whether what was kept of this version may be used. `confirm` must follow."""
+        return version == self.version
+
+    async def confirm(self) -> None:
+        """Make sure of the version that was assumed, unless a read has."""
+
+    def close(self) -> None:
+        """Let go of this version."""
+
+
+class Objects(ABC):
+    """The objects in one store."""
+
+    # Whether the methods block. If not, they must be awaited on an event loop.
+    blocks: bool
+    # How many decoded bytes are worth fetching together, even if one thread would not decode them all.
+    fetch_bytes: int
+
+    @abstractmethod
+    async def each(
+        self,
+        work: Callable[[T], Coroutine[Any, Any, None]],
+        items: Iterable[T],
+        nbytes: int,
+        *,
+        shared: bool = True,
+        nests: bool = False,
+    ) -> None:
+        """Do `work` for the items, several at a time.
+
+        Args:
+            work: What to do.
+            items: They are taken lazily.
+            nbytes: The memory that each needs while it runs.
+            shared: Whether there is enough to compute for several threads.
+            nests: Whether `work` calls `each` itself.
+        """
+
+    @abstractmethod
+    async def compute(self, function: Callable[..., T], *args: Any) -> T:
+        """Call a function that takes a while."""
+
+    @abstractmethod
+    async def fetch(self, keys: Sequence[str], chain: CodecChain, scratch: Scratch) -> Stored:
+        """Whole chunks, perhaps in the memory of `scratch`."""
+
+    @abstractmethod
+    def open(self, key: str, *, whole: bool = False, assumes: bool = True) -> OpenObject | None:
+        """An object, or None if it is known to be absent.
+
+        Args:
+            key: Which.
+            whole: Fetch it in one request, however it is read. It then cannot be replaced midway.
+            assumes: Let `assume` go by a version that has not been seen yet.
+        """
+
+    @abstractmethod
+    async def replace(self, keys: Sequence[str], encode: Encode) -> None:
+        """Store what `encode` gives, whatever is there. None removes a key."""
+
+    async def add(self, keys: Sequence[str], encode: Encode) -> Sequence[str]:
+        """Like `replace`, where the keys are absent and that is cheap to try. Returns the others."""
+        return keys
+
+    @abstractmethod
+    async def update(self, key: str, edit: Edit, *, reads_old: bool = True) -> None:
+        """Draft an object's next version from its present one, so that no other writer's change is lost."""

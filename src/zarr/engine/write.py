@@ -1,0 +1,103 @@
+"""The one write: the values of a plan, into the stored objects. It has the one read-modify-write."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable
+
+from zarr.abc.direct import Draft
+from zarr.codecs.chain import DamageError
+from zarr.engine import batching
+from zarr.engine.coding import encode_batch, replaces_whole, takes_all_fields
+from zarr.engine.layout import Layout
+from zarr.engine.objects import Objects
+from zarr.engine.rehearsal import Rehearsal
+from zarr.engine.shard import write_shard
+from zarr.indexing.plan import Batch, Plan
+from zarr.runtime.scratch import Scratch
+from zarr.types import Shape
+
+# For fewer chunks, it does not pay to find out whether they are absent, so as to encode them together.
+_FEWEST_ADDED = 4
+
+
+class Write:
+    """One call. `stored_shape` gives the array's shape in the store, which may differ from the handle's."""
+
+    def __init__(self, layout: Layout, objects: Objects, stored_shape: Callable[[], Shape]) -> None:
+        self.layout, self.objects, self._stored_shape = layout, objects, stored_shape
+
+    async def run(self, wanted: Plan) -> None:
+        """Write a plan of stored objects. Raises CorruptChunkError if part of a damaged one is kept."""
+        layout, objects = self.layout, self.objects
+        if wanted.count == 1:
+            return await self._write_batch(wanted)
+        if layout.may_refuse_values and not isinstance(objects, Rehearsal):
+            await Write(layout, Rehearsal(objects), self._stored_shape).run(wanted)
+        chain = layout.chain(wanted)
+        seconds, length = batching.encode_seconds(chain) + batching.NEW_FILE_SECONDS, 1
+        count = wanted.chunks_inside(chain.shape) if layout.sharded else wanted.count
+        parts: Iterable[Plan] = [wanted]
+        if objects.blocks and layout.is_regular and not layout.sharded and isinstance(wanted, Batch):
+            length, parts = batching.chunks_per_task(count, chain, seconds, files=True), wanted.edges_apart()
+        elif objects.blocks and layout.is_regular and not layout.sharded and wanted.covers(chain.size):
+            length = batching.chunks_per_task(count, chain, seconds, files=True)
+        batches = itertools.chain.from_iterable([batching.spread(part.cut(length)) for part in parts])
+        nbytes = layout.shard_format(wanted).nbytes if layout.sharded else length * chain.nbytes
+        shared = layout.sharded or batching.is_worth_sharing(count, seconds)
+        await objects.each(self._write_batch, batches, nbytes, shared=shared, nests=True)
+
+    async def _write_batch(self, batch: Plan) -> None:
+        layout, objects = self.layout, self.objects
+        keys = to_update = layout.keys(batch)
+        if not layout.sharded:
+            chain = layout.chain(batch)
+            if replaces_whole(chain, batch):
+                return await objects.replace(keys, functools.partial(encode_batch, chain, batch, None, False))
+            if batch.count >= _FEWEST_ADDED:
+                over_nothing = functools.partial(encode_batch, chain, batch, [None] * batch.count, False)
+                to_update = [*await objects.add(keys, over_nothing)]
+        if batch.count == 1:
+            return await self._update(batch)
+        pieces = [piece for key, piece in zip(keys, batch.cut(1)) if key in to_update] if to_update else []
+        return await objects.each(self._update, pieces, layout.chain(batch).nbytes, shared=False, nests=True)
+
+    async def _update(self, piece: Plan) -> None:
+        """Change one stored object, starting from what is stored."""
+        layout, key = self.layout, self.layout.key(piece.first())
+        chain = layout.chain(piece)
+        format = layout.shard_format(piece) if layout.sharded else None
+        wanted = piece if format is None else piece.inside(format.dimensions)
+
+        def edit(reads_old: bool, draft: Draft, must_keep: bool) -> None:
+            old = draft.old if reads_old else None
+            if format is not None:
+                return write_shard(format, key, wanted, draft, old, must_keep)
+            stored = None if old is None else old.read(0, min(old.size, chain.max_stored_size + 1))
+            with Scratch() as scratch:
+                (encoded,) = encode_batch(chain, wanted, [stored], must_keep, scratch)
+                if encoded is None:
+                    return draft.remove()
+                draft.append([encoded])
+            return draft.commit()
+
+        keeps_some = not replaces_whole(chain, wanted) or (format is not None and wanted.count < format.count)
+        try:
+            await self.objects.update(key, functools.partial(edit, keeps_some), reads_old=keeps_some)
+        except DamageError as damage:
+            if not (
+                wanted.is_box
+                and wanted.size >= self._size_in_array(piece)
+                and takes_all_fields(chain, wanted)
+            ):
+                raise layout.corrupt([key], damage) from damage.__cause__
+            # All that the array has of a damaged object is replaced, which repairs it.
+            await self.objects.update(key, functools.partial(edit, False))
+
+    def _size_in_array(self, piece: Plan) -> int:
+        axes = zip(self.layout.dimensions, piece.first(), self._stored_shape())
+        return math.prod(
+            [min(d.chunk_size(chunk), length - d.chunk_offset(chunk)) for d, chunk, length in axes]
+        )

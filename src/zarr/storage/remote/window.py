@@ -1,0 +1,132 @@
+"""How many requests a service is sent at once: as many as it takes to hide how long it takes to answer."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from zarr.runtime.machine import spare_descriptors
+
+T = TypeVar("T")
+
+# A service that answers within this time is kept busy by a few requests. A small server takes no more: it
+# drops further connections, which are tried again only after a second.
+_NEAR_SECONDS, _FEWEST = 3e-3, 4
+# Beyond that, one more request is in flight for each such time that an answer takes.
+_SECONDS_PER_REQUEST = 60e-6
+# If no answer comes for this long, there is room for twice as many.
+_SILENCE_SECONDS = 0.05
+# An answer that took this long, while many others came, points to a dropped connection.
+_STALL_SECONDS = 0.9
+# After backing off, one more request is allowed for each so many answers.
+_ANSWERS_PER_STEP = 16
+
+
+class Window:
+    """The requests in flight to one service, from all threads and event loops."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._running = self._answers = 0
+        self._next_look = 0.0
+        # What the time to an answer calls for, what the service can bear, and what this process can.
+        self._wanted = self._borne = float("inf")
+        self._most = spare_descriptors() // 2 + 1
+
+    def _has_room(self) -> bool:
+        return self._running < min(self._wanted, self._borne, self._most)
+
+    async def send(self, request: Callable[..., Awaitable[T]], *args: Any) -> T:
+        """Make a request when it is its turn. Any error but a cancellation counts as an answer."""
+        await self._take_turn()
+        began, answers = time.monotonic(), self._answers
+        try:
+            return await request(*args)
+        except asyncio.CancelledError:
+            began = 0
+            raise
+        finally:
+            with self._lock:
+                self._running -= 1
+                if began:
+                    self._learn(time.monotonic() - began, self._answers - answers)
+                self._admit()
+
+    def back_off(self) -> None:
+        """Send half as many at once, since the service is overloaded."""
+        self._borne = max(min(self._running + 1, self._borne) / 2, _FEWEST)
+
+    def _learn(self, seconds: float, overtaken_by: int) -> None:
+        self._answers += 1
+        self._borne += 1 / _ANSWERS_PER_STEP
+        # The quickest answer counts: a slower one may have queued behind our own requests.
+        self._wanted = min(self._wanted, _FEWEST + max(seconds - _NEAR_SECONDS, 0) / _SECONDS_PER_REQUEST)
+        if seconds > _STALL_SECONDS and overtaken_by > 4 * (self._running + _FEWEST) and self._waiting:
+            self.back_off()
+
+    async def _take_turn(self) -> None:
+        with self._lock:
+            if not self._waiting and self._has_room():
+                self._running += 1
+                return
+            turn = asyncio.get_running_loop().create_future()
+            self._waiting.append(turn)
+            if time.monotonic() > self._next_look + _SILENCE_SECONDS:
+                self._look_later()
+        try:
+            await turn
+        except BaseException:
+            with self._lock:
+                if turn in self._waiting:
+                    self._waiting.remove(turn)
+                else:
+                    self._running -= 1
+                    self._admit()
+            raise
+
+    def _admit(self) -> None:
+        while self._waiting and self._has_room():
+            turn = self._waiting.popleft()
+            self._running += 1
+            if (loop := turn.get_loop()) is asyncio._get_running_loop():
+                _wake(turn)
+            else:
+                with contextlib.suppress(RuntimeError):  # The loop has been closed.
+                    loop.call_soon_threadsafe(_wake, turn)
+
+    def _look_later(self) -> None:
+        self._next_look = time.monotonic() + _SILENCE_SECONDS
+        asyncio.get_running_loop().call_later(_SILENCE_SECONDS, self._look, self._answers)
+
+    def _look(self, answers: int) -> None:
+        with self._lock:
+            self._next_look = 0
+            if self._waiting:
+                if answers == self._answers:
+                    self._wanted = max(self._wanted, 2 * self._running)
+                    self._admit()
+                self._look_later()
+
+
+def _wake(turn: asyncio.Future[None]) -> None:
+    if not turn.done():
+        turn.set_result(None)
+
+
+_windows: dict[str, Window] = {}
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_windows.clear)
+
+
+def window_for(url: str) -> Window:
+    """The window of the host or the bucket that a URL names."""
+    service = "/".join(url.split("/", 3)[:3])
+    return _windows.get(service) or _windows.setdefault(service, Window())

@@ -1,0 +1,30 @@
+"""Of an uncompressed chunk, only the wanted bytes are read, from any store."""
+
+import numpy as np
+import pytest
+
+import zarr
+from zarr.storage.local.reading import FileSnapshot
+
+DATA = np.random.default_rng(0).integers(1, 50, (32, 128, 128), dtype="u4")
+
+
+@pytest.mark.parametrize("shards", [None, (64, 128, 128)])
+@pytest.mark.parametrize("key", [np.s_[20, 50, 3:5], np.s_[:, 7, 9], np.s_[::5, 100]], ids=str)
+def test_from_a_folder(tmp_path, monkeypatch, key, shards):
+    array = zarr.create_array(tmp_path, data=DATA, chunks=DATA.shape, shards=shards, compressors=None)
+    array[0, 0, 0]
+    sizes, read_ranges, read_into = [], FileSnapshot.read_ranges, FileSnapshot.read_into
+    monkeypatch.setattr(
+        FileSnapshot, "read_ranges", lambda *a: sizes.extend(b - a for a, b in a[1]) or read_ranges(*a)
+    )
+    monkeypatch.setattr(FileSnapshot, "read_into", lambda *a: sizes.append(len(a[2])) or read_into(*a))
+    np.testing.assert_array_equal(array[key], DATA[key])
+    assert sum(sizes) == DATA[key].nbytes
+
+
+def test_from_a_server(http):
+    zarr.create_array(http.root, data=DATA, chunks=DATA.shape, compressors=None)
+    array = zarr.open_array(http.url, mode="r")
+    np.testing.assert_array_equal(array[1, 0, :4], DATA[1, 0, :4])
+    assert [r.range for r in http.take_requests() if r.key == "c/0/0/0"] == ["bytes=65536-65551"]

@@ -1,0 +1,84 @@
+"""A service is sent as many requests at once as it takes to hide its latency, if it can bear them."""
+
+import asyncio
+import collections
+import resource
+import time
+
+import numpy as np
+from support.stores import in_forks
+
+import zarr
+from zarr.storage.remote import window
+
+
+async def most_at_once(gate, seconds, count):
+    running, most = 0, 0
+
+    async def request():
+        nonlocal running, most
+        running += 1
+        most = max(most, running)
+        await asyncio.sleep(seconds)
+        running -= 1
+
+    await asyncio.gather(*[gate.send(request) for _ in range(count)])
+    return most
+
+
+async def test_a_near_service_gets_few_and_a_far_one_many(monkeypatch):
+    monkeypatch.setattr(window, "_SILENCE_SECONDS", 100)
+    near, far = window.Window(), window.Window()
+    await most_at_once(near, 0, 50)
+    await most_at_once(far, 0.02, 1)
+    assert (await most_at_once(near, 0, 100), await most_at_once(far, 0.02, 100)) == (4, 100)
+
+
+async def test_silence_makes_room_and_overload_takes_it_away():
+    gate, started, everyone = window.Window(), [], asyncio.Event()
+    await most_at_once(gate, 0, 50)
+
+    async def request():
+        started.append(None)
+        if len(started) == 16:
+            gate.back_off()
+            everyone.set()
+        await everyone.wait()
+
+    await asyncio.gather(*[gate.send(request) for _ in range(16)])
+    assert await most_at_once(gate, 0, 16) <= 11
+
+
+async def test_a_cancelled_request_gives_its_turn_back():
+    gate = window.Window()
+    await most_at_once(gate, 0, 50)
+    tasks = [asyncio.ensure_future(gate.send(asyncio.sleep, 100)) for _ in range(10)]
+    await asyncio.sleep(0)
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    assert await most_at_once(gate, 0, 10) == 4
+
+
+def test_a_server_that_ignores_ranges_sends_each_shard_once(http):
+    values = np.arange(1, 4097).reshape(8, 512)
+    zarr.create_array(http.root, data=values, chunks=(1, 8), shards=(2, 512))
+    http.ignores_range = True
+    array = zarr.open_array(http.url, mode="r").with_config({"sharding_coalesce_max_gap_bytes": 0})
+    for _ in range(2):
+        np.testing.assert_array_equal(array[:, ::64], values[:, ::64])
+        sent = collections.Counter(r.key for r in http.take_requests() if r.method == "GET" and not r.range)
+        assert [sent[f"c/{n}/0"] for n in range(4)] == [1] * 4
+
+
+def test_connections_stay_within_the_limit_on_descriptors(http, monkeypatch):
+    zarr.create_array(http.root, data=np.ones(300, "i4"), chunks=(1,))
+    handler = http.RequestHandlerClass
+    monkeypatch.setattr(handler, "do_GET", lambda self, get=handler.do_GET: time.sleep(0.05) or get(self))
+
+    def child():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+        with zarr.config.set({"storage.retries": 0}):
+            return int(zarr.open_array(http.url, mode="r")[:].sum())
+
+    assert in_forks(child) == [300]
