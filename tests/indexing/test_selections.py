@@ -227,7 +227,7 @@ def test_values_may_pair_off_with_the_elements_in_another_shape(a):
 @pytest.mark.parametrize("dtype", ["i1", "f4", "U2", "M8[s]"])
 def test_casts_and_refusals_are_numpy_s(dtype, key):
     scalars = [300, 1.5, "7", "x", np.int64(300), np.float64("inf")]
-    arrays = [[1, 2, 3, 300], np.array(["1", "2", "3", "x"]),  np.arange(4.0)]
+    arrays = [[1, 2, 3, 300], np.array(["1", "2", "3", "x"]), np.arange(4.0)]
     for value in [*scalars, np.datetime64("2020"), *(arrays if key != 0 else [])]:
         model = np.zeros(4, dtype)
         array = zarr.create_array({}, data=model, chunks=1)

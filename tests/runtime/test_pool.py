@@ -153,4 +153,4 @@ def test_scratch_memory_is_reused_but_never_shared():
         with Scratch() as inner:
             second = inner.take(100)
         with Scratch() as inner:
-            assert inner.take(50).base is second.base is not first.base
+            assert inner.take(90).base is second.base is not first.base

@@ -100,14 +100,14 @@ def test_another_programs_changes_on_a_server(http, monkeypatch):
     all_refused(old, "replaced")
 
 
-def test_an_array_that_only_consolidated_metadata_describes_reads_absent_chunks(tmp_path):
-    zarr.create_group(tmp_path, zarr_format=2).create_array("a", data=[0, 0, 1, 2], chunks=(2,))
-    zarr.consolidate_metadata(tmp_path)
-    (tmp_path / "a/.zarray").unlink()
-    assert zarr.open_consolidated(tmp_path, mode="r")["a"][0] == 0
-    shutil.rmtree(tmp_path / "a")
+def test_an_array_that_only_consolidated_metadata_describes_reads_absent_chunks(http):
+    zarr.create_group(http.root, zarr_format=2).create_array("a", data=[0, 0, 1, 2], chunks=(2,))
+    zarr.consolidate_metadata(http.root)
+    (http.root / "a/.zarray").unlink()
+    assert zarr.open_consolidated(http.url, mode="r")["a"][:].tolist() == [0, 0, 1, 2]
+    shutil.rmtree(http.root / "a")
     with pytest.raises(StaleArrayError):
-        zarr.open_consolidated(tmp_path, mode="r")["a"][0]
+        zarr.open_consolidated(http.url, mode="r")["a"][:]
 
 
 def test_a_whole_chunk_goes_to_a_bucket_without_waiting_for_the_metadata(s3, monkeypatch):

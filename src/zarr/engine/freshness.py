@@ -155,10 +155,11 @@ class Guard:
         self.is_sparse = True
         if was_removed_since(self._place, self._opened_after):
             raise stale_error(self._place, "removed" if self.shape is None else "replaced")
-        if self.shape is None and self._was_stored:
-            # Some stores keep an array's metadata only in the consolidated copy. It lives if it has chunks.
-            if self._document is not None or not (self.has_chunks or await self._lists_any()):
-                raise stale_error(self._place, "removed")
+        if self.shape is not None or not self._was_stored:
+            return
+        # Some stores keep an array's metadata only in the consolidated copy. It lives if it has chunks.
+        if self._document is not None or not (self.has_chunks or await self._lists_any()):
+            raise stale_error(self._place, "removed")
 
     async def _lists_any(self) -> bool:
         with contextlib.suppress(NotImplementedError, OSError):

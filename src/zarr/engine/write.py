@@ -15,7 +15,7 @@ from zarr.engine.layout import Layout
 from zarr.engine.objects import Objects
 from zarr.engine.rehearsal import Rehearsal
 from zarr.engine.shard import write_shard
-from zarr.indexing.plan import Batch, Plan
+from zarr.indexing.plan import Plan
 from zarr.runtime.scratch import Scratch
 from zarr.types import Shape
 
@@ -40,10 +40,9 @@ class Write:
         seconds, length = batching.encode_seconds(chain) + batching.NEW_FILE_SECONDS, 1
         count = wanted.chunks_inside(chain.shape) if layout.sharded else wanted.count
         parts: Iterable[Plan] = [wanted]
-        if objects.blocks and layout.is_regular and not layout.sharded and isinstance(wanted, Batch):
-            length, parts = batching.chunks_per_task(count, chain, seconds, files=True), wanted.edges_apart()
-        elif objects.blocks and layout.is_regular and not layout.sharded and wanted.covers(chain.size):
+        if objects.blocks and layout.is_regular and not layout.sharded:
             length = batching.chunks_per_task(count, chain, seconds, files=True)
+            parts = wanted.edges_apart(chain.size)
         batches = itertools.chain.from_iterable([batching.spread(part.cut(length)) for part in parts])
         nbytes = layout.shard_format(wanted).nbytes if layout.sharded else length * chain.nbytes
         shared = layout.sharded or batching.is_worth_sharing(count, seconds)

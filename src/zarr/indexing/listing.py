@@ -58,6 +58,12 @@ class Listing(Plan):
         places, contents = self._places, self._contents
         return (Listing(places[i : i + most], contents[i : i + most]) for i in range(0, self.count, most))
 
+    def edges_apart(self, chunk_size: int) -> list[Listing]:
+        whole, partial = Listing([], []), Listing([], [])
+        for place, parts in zip(self._places, self._contents):
+            (whole if parts[0][3] and _size(parts[0]) == chunk_size else partial).append(place, parts)
+        return [some for some in (whole, partial) if some.count]
+
     def first(self) -> Shape:
         return self._places[0]
 

@@ -75,6 +75,10 @@ class Plan(ABC):
     def any_array(self) -> Any:
         """One of the caller's arrays."""
 
+    @abstractmethod
+    def edges_apart(self, chunk_size: int) -> Sequence[Plan]:
+        """This plan as several, so that whole chunks come first, and apart from partly wanted ones."""
+
     def covers(self, chunk_size: int) -> bool:
         """Whether every element is wanted of chunks that have `chunk_size` each."""
         return self.size == self.count * chunk_size and self.is_box
@@ -153,8 +157,7 @@ class Batch(Plan):
         """Whether this is a batch of runs whose chunks lie side by side along the last axis."""
         return bool(self.runs) and len(self.spans[-1].chunks) == self.count
 
-    def edges_apart(self) -> list[Batch]:
-        """This batch as several, so that whole chunks come first, and apart from partly wanted ones."""
+    def edges_apart(self, chunk_size: int) -> list[Batch]:
         if self.whole or self.count == 1:
             return [self]
         choices: list[Sequence[Span]] = [span.ends_apart() for span in self.spans]

@@ -38,6 +38,9 @@ def cpu_quotas(membership: str, root: Path) -> list[int]:
     return quotas
 
 
+CORES = usable_cores()
+
+
 def spare_descriptors() -> int:
     """How many files or connections we may hold open at once: half of what the process is allowed."""
     if sys.platform == "win32":

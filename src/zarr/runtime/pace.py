@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from zarr.runtime import pool
 
+if sys.platform == "linux":
+    import resource
+
 T = TypeVar("T")
 
 # The page cache answers in microseconds, a cold SSD in about this long, a network mount in longer.
 _LONG_WAIT_SECONDS = 250e-6
 _SLOW = 2
+
+
+def _preemptions() -> int:
+    """How often this thread has had to give up its core, where the system tells. That is no waiting."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nivcsw if sys.platform == "linux" else 0
 
 
 class Pace:
@@ -41,7 +50,7 @@ class Pace:
                 self.long_waits = 1
             return result
         # Threads that were let in for others' waits queue for the GIL, which must not let in yet more.
-        alone, cpu_start = not pool.anyone_waits(), time.thread_time()
+        alone, cpu_start, preempted = not pool.anyone_waits(), time.thread_time(), _preemptions()
         if self.is_slow:
             with pool.blocked():
                 result = function(*args)
@@ -50,6 +59,6 @@ class Pace:
         computed = time.thread_time() - cpu_start
         if time.perf_counter() - start - computed < max(count * _LONG_WAIT_SECONDS, computed):
             self.long_waits = 0
-        elif alone:
+        elif alone and _preemptions() == preempted:
             self.long_waits = _SLOW
         return result

@@ -22,12 +22,11 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from zarr.runtime import cancel
-from zarr.runtime.machine import spare_descriptors, usable_cores
+from zarr.runtime.machine import CORES, spare_descriptors
 from zarr.settings import setting
 
 T = TypeVar("T")
 
-_CORES = usable_cores()
 _END: Any = object()
 # Beyond this many, threads that wait for a file system mostly queue for the GIL.
 _MOST_WAITING = 64
@@ -38,7 +37,7 @@ _IDLE_SECONDS = 10.0
 
 def pool_size() -> int:
     """How many threads may compute at once."""
-    return setting("threading", "max_workers") or setting("codec_pipeline", "max_workers") or _CORES
+    return setting("threading", "max_workers") or setting("codec_pipeline", "max_workers") or CORES
 
 
 class _Job(cancel.Scope):

@@ -1,22 +1,18 @@
-"""Working memory that each thread reuses, so that chunks cost no allocation and no page faults."""
+"""Working memory that is reused, so that chunks cost no allocation and no page faults."""
 
 from __future__ import annotations
-
-import threading
 
 import numpy as np
 from numpy.typing import NDArray
 
-# Larger requests are rare and slow anyway; keeping them would pin too much for each thread.
-_LARGEST_KEPT = 32 << 20
+from zarr.runtime.machine import CORES
 
+# Larger requests are rare and slow anyway, and keeping them would pin too much.
+_LARGEST_KEPT = 16 << 20
+_MOST_KEPT_OF_A_SIZE = 2 * CORES
 
-class _Spare(threading.local):
-    def __init__(self) -> None:
-        self.blocks: list[NDArray[np.uint8]] = []
-
-
-_spare = _Spare()
+# The free blocks of each power of two. Threads share them, so that one that waits or sleeps holds none.
+_spare: list[list[NDArray[np.uint8]]] = [[] for _ in range(_LARGEST_KEPT.bit_length())]
 
 
 class Scratch:
@@ -25,27 +21,28 @@ class Scratch:
     __slots__ = ("_blocks",)
 
     def __init__(self) -> None:
-        self._blocks: list[NDArray[np.uint8]] = []
+        self._blocks: list[tuple[int, NDArray[np.uint8]]] = []
 
     def take(self, size: int) -> NDArray[np.uint8]:
         """`size` bytes that nobody else is using."""
         if size > _LARGEST_KEPT:
             return np.empty(size, np.uint8)
-        spare = _spare.blocks
-        block = spare.pop() if spare else None
-        if block is None or block.size < size:
-            block = np.empty(size + size // 8, np.uint8)
-        self._blocks.append(block)
+        power = (size - 1).bit_length()
+        try:
+            block = _spare[power].pop()
+        except IndexError:
+            block = np.empty(1 << power, np.uint8)
+        self._blocks.append((power, block))
         return block[:size]
 
     def __enter__(self) -> Scratch:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._blocks:
-            # Reversed, so that the same sequence of requests meets the same blocks next time.
-            _spare.blocks += self._blocks[::-1]
-            self._blocks.clear()
+        while self._blocks:
+            power, block = self._blocks.pop()
+            if len(_spare[power]) < _MOST_KEPT_OF_A_SIZE:
+                _spare[power].append(block)
 
 
 class Fresh(Scratch):
