@@ -58,7 +58,13 @@ def test_chunks_and_shards(arguments, chunks, shards):
 
 @pytest.mark.parametrize(
     "shape, chunks, shards",
-    [((1000, 1000), 10, (70, 70)), ((1000, 30), 10, (160, 30)), ((1000, 1000), 100, (100, 100)), ((), 1, ())],
+    [
+        ((1000, 1000), 10, (70, 70)),
+        ((1000, 30), 10, (160, 30)),
+        ((120,), 25, (100,)),
+        ((1000, 1000), 100, (100, 100)),
+        ((), 1, ()),
+    ],
 )
 def test_automatic_shards_stay_within_the_target(shape, chunks, shards):
     with config.set({"array.target_shard_size_bytes": 10_000}):

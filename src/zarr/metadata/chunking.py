@@ -143,6 +143,9 @@ def _auto_shards(shape: Shape, chunks: Shape, item_size: int) -> Shape:
         room = min(max(aim // chunk_size, 1), _MOST_CHUNKS_IN_AUTO_SHARD)
     # An empty axis is there to be appended to, so it sets no bound.
     totals = [-(-extent // length) or room for extent, length in zip(shape, chunks)]
+    if target is not None:
+        # As in zarr-python, such a shard stays within the array. anndata relies on that.
+        totals = [max(extent // length, 1) if extent else room for extent, length in zip(shape, chunks)]
     counts = [1] * len(shape)
     for done, axis in enumerate(sorted(range(len(shape)), key=totals.__getitem__)):
         count = round(room ** (1 / (len(shape) - done)))
