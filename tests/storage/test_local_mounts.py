@@ -173,6 +173,25 @@ def test_a_whole_value_waits_for_a_draft_of_the_file_that_it_replaces(nfs, tmp_p
     assert files_in(tmp_path) == {"key": b"whole"}
 
 
+@pytest.mark.parametrize("meanwhile", [False, True])
+def test_a_file_comes_with_its_new_folder_unless_another_writer_is_there(
+    nfs, tmp_path, monkeypatch, meanwhile
+):
+    def rename_folder(*paths):
+        renamed.append(paths[1])
+        if meanwhile:
+            append(LocalStore(tmp_path), "c/2/0/1", b"other")
+        rename(*paths)
+
+    rename, renamed = os.rename, []
+    for key in ("c/0/0/0", "c/1/0/0"):
+        put(nfs, key, b"first")
+    monkeypatch.setattr(os, "rename", rename_folder)
+    put(nfs, "c/2/0/0", b"own")
+    assert renamed == [str(tmp_path / "c/2/0")] and not leftovers(tmp_path)
+    assert files_in(tmp_path / "c/2/0") == {"0": b"own", **({"1": b"other"} if meanwhile else {})}
+
+
 def test_a_mount_without_hard_links_is_written(nfs, tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EPERM, "no links")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from zarr.runtime.cancel import checkpoint
 from zarr.settings import setting
 from zarr.storage.local import posix
 from zarr.storage.local.files import FOLDER_SUFFIX, PARTIAL_SUFFIX, FileDraft, create_unlocked, make_folder
-from zarr.storage.local.folders import NewFolders
+from zarr.storage.local.folders import NewFolders, create_with_folder
 from zarr.storage.local.mounts import Mount
 from zarr.storage.local.reading import FolderReader
 from zarr.storage.path import check_key
@@ -83,7 +82,8 @@ class FolderAccess(FolderReader):
         """Store a value on a mount, in the fewest calls, if it replaces nothing. Returns whether it did."""
         if not self._mount.has_links or (self._last_replaced and os.path.lexists(path)):
             return False
-        self._make_likely_folders(path)
+        if self._create_in_likely_folders(path, data):
+            return True
         try:
             created = create_unlocked(path, data, self._mount)
         except FileNotFoundError:
@@ -92,18 +92,25 @@ class FolderAccess(FolderReader):
         self._last_replaced = not created
         return created
 
-    def _make_likely_folders(self, path: str) -> None:
-        folders: list[str] = []
-        while len(folders) < self._last_missing_folders and len(path := os.path.dirname(path)) > len(
-            self.folder
-        ):
-            folders.append(path)
-        with contextlib.suppress(OSError):
-            while folders:
-                os.mkdir(folders[-1])
-                folders.pop()
-        if folders:
+    def _create_in_likely_folders(self, path: str, data: BytesLike) -> bool:
+        """Make as many folders as the last write lacked. Returns whether the value was stored with them."""
+        folders = [os.path.dirname(path)]
+        for _ in range(self._last_missing_folders - 1):
+            folders.insert(0, os.path.dirname(folders[0]))
+        if not self._last_missing_folders or len(folders[0]) <= len(self.folder):
+            return False
+        try:
+            if len(folders) == 1:
+                os.mkdir(folders[0])
+                return False
+            for folder in folders[:-1]:
+                os.mkdir(folder)
+            create_with_folder(path, data)
+        except OSError:
+            # If the fault is real, the ordinary way meets it too.
             self._last_missing_folders = 0
+            return False
+        return True
 
     def discard(self, key: str) -> None:
         path = self.path_of(key)
