@@ -51,7 +51,7 @@ def lowest_pins() -> tuple[str, ...]:
     """Each dependency, also of the extras, at the version that pyproject.toml gives as its lowest."""
     project = PROJECT["project"]
     declared = [*project["dependencies"], *(p for e in EXTRAS for p in project["optional-dependencies"][e])]
-    return tuple(re.sub(r">=([\w.]+).*", r"==\1", package) for package in declared)
+    return tuple(re.sub(r">=([\w.]+)[^;]*", r"==\1", package) for package in declared)
 
 
 def main(task: str = "", *arguments: str) -> None:

@@ -1,26 +1,39 @@
 """Frames as other encoders write them, and frames that are not whole."""
 
 import functools
+import importlib.util
 
+import numcodecs
 import numpy as np
 import pytest
-import zstandard
 
 import zarr
 from zarr.buffer import cpu
 from zarr.codecs import BytesCodec, TransposeCodec, ZstdCodec, zstd
 from zarr.codecs.libraries import zstd as zstd_library
+from zarr.codecs.libraries import zstd_bindings
 from zarr.errors import CorruptChunkError
 
-compress = zstandard.ZstdCompressor(write_checksum=True).compress
-unsized = zstandard.ZstdCompressor(write_content_size=False).compress
+compress = numcodecs.Zstd(checksum=True).encode
 SKIPPABLE = b"\x53\x2a\x4d\x18\x02\0\0\0hi"
 
 
-@pytest.fixture(autouse=True, params=["numcodecs", "zstandard"])
+def unsized(raw):
+    """A frame that does not state its size, as a streaming encoder writes it."""
+    if importlib.util.find_spec("zstandard"):
+        return importlib.import_module("zstandard").ZstdCompressor(write_content_size=False).compress(raw)
+    compressor = importlib.import_module("compression.zstd").ZstdCompressor()
+    return compressor.compress(raw) + compressor.flush()
+
+
+BINDINGS = {"zstandard": zstd_bindings.Zstandard, "compression": zstd_bindings.StandardLibrary}
+
+
+@pytest.fixture(autouse=True, params=["numcodecs", *filter(importlib.util.find_spec, BINDINGS)])
 def decoder(request, monkeypatch):
-    """Where numcodecs' wheel hides its C functions, zstandard decodes."""
-    if request.param == "zstandard":
+    """Where numcodecs' wheel hides its C functions, the bindings decode."""
+    if request.param in BINDINGS:
+        monkeypatch.setattr(zstd, "new_bindings", BINDINGS[request.param])
         monkeypatch.setattr(zstd_library, "functions", lambda: None)
         monkeypatch.setattr(zstd, "_contexts", functools.cache(zstd._Contexts))
 
@@ -33,8 +46,8 @@ def test_the_options_reach_the_encoder(size, checksum):
         options = {"chunks": (size,), "compressors": ZstdCodec(level=level, checksum=checksum)}
         zarr.create_array(store := {}, data=data, **options)
         frame = store["c/0"].to_bytes()
-        assert zstandard.get_frame_parameters(frame).has_checksum == checksum
-        assert zstandard.decompress(frame) == data.tobytes()
+        assert bool(frame[4] & 4) == checksum
+        assert numcodecs.Zstd().decode(frame) == data.tobytes()
         lengths.append(len(frame))
     assert lengths[3] == lengths[0] > lengths[1] > lengths[2]
 

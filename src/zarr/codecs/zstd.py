@@ -10,7 +10,7 @@ import functools
 import struct
 import threading
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,10 +18,8 @@ from zarr.abc.metadata import parse_named_configuration
 from zarr.abc.ranges import Adjacent
 from zarr.codecs.host import HostBytesCodec, check_size, lengths_of
 from zarr.codecs.libraries import zstd as zstd_library
+from zarr.codecs.libraries.zstd_bindings import new_bindings
 from zarr.types import BytesLike
-
-if TYPE_CHECKING:
-    import zstandard
 
 _MAGIC = 0xFD2FB528
 _MAGIC_BYTES = _MAGIC.to_bytes(4, "little")
@@ -35,19 +33,14 @@ _FEWEST_COMPARED = 32
 # Up to this size, taking the GIL back after each chunk costs more than one extra copy.
 _SMALL_CHUNK = 128 << 10
 _BLOCK = 128 << 10
-_STREAM_STEP = 1 << 20
 
 
 class _Contexts(threading.local):
     """Setting up a context costs more than a small chunk does, and one cannot be shared by threads."""
 
     def __init__(self) -> None:
-        import zstandard
-
         self.coder = (library := zstd_library.functions()) and zstd_library.Coder(library)
-        self.decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
-        self.compressor = functools.lru_cache(maxsize=4)(zstandard.ZstdCompressor)
-        self.has_batches = "multi_compress_to_buffer" in zstandard.backend_features
+        self.bindings = new_bindings()
 
 
 _contexts = functools.cache(_Contexts)
@@ -82,34 +75,25 @@ class ZstdCodec(HostBytesCodec):
     def to_dict(self) -> dict[str, Any]:
         return {"name": "zstd", "configuration": {"level": self.level, "checksum": self.checksum}}
 
-    def _compressor(self) -> zstandard.ZstdCompressor:
-        return _contexts().compressor(level=self.level, write_checksum=self.checksum)
-
     def encode_bytes(self, data: BytesLike) -> BytesLike:
         if len(data) > _SMALL_CHUNK and (coder := _contexts().coder):
             return coder.encode(data, self.level, self.checksum)
-        return self._compressor().compress(data)
+        return _contexts().bindings.encode(data, self.level, self.checksum)
 
     def encode_joined(self, data: memoryview, size: int) -> list[BytesLike]:
-        if size > _SMALL_CHUNK or len(data) == size or not _contexts().has_batches:
+        if size > _SMALL_CHUNK or len(data) == size:
             return super().encode_joined(data, size)
-        chunks: Any = [data[start : start + size] for start in range(0, len(data), size)]
-        frames = self._compressor().multi_compress_to_buffer(chunks)
-        return [frames[position].tobytes() for position in range(len(chunks))]
+        chunks = [data[start : start + size] for start in range(0, len(data), size)]
+        return _contexts().bindings.encode_many(chunks, self.level, self.checksum)
 
     def decode_bytes(self, data: BytesLike, limit: int) -> BytesLike:
         frames = list(_frames(data))
         if sum(size or 0 for _, size in frames) > limit:
             raise ValueError(f"the zstd data decodes to more than {limit} bytes")
-        decompressor = _contexts().decompressor
+        bindings = _contexts().bindings
         parts = []
         for frame, size in frames:
-            if size:
-                parts.append(decompressor.decompress(frame))
-                limit -= size
-                continue
-            reader = decompressor.stream_reader(frame)
-            while part := reader.read(_STREAM_STEP):
+            for part in bindings.decode(frame, size):
                 parts.append(part)
                 if (limit := limit - len(part)) < 0:
                     raise ValueError("the zstd data decodes to more bytes than the chunk can hold")
@@ -144,8 +128,7 @@ class ZstdCodec(HostBytesCodec):
 
 
 def _decode_start(frame: BytesLike, into: memoryview) -> None:
-    if _contexts().decompressor.stream_reader(frame).readinto(into) != len(into):
-        raise ValueError("the zstd frame is shorter than its header says")
+    _contexts().bindings.decode_start(frame, into)
 
 
 def _all_plain(items: Sequence[BytesLike], joined: BytesLike, size: int) -> bool:
