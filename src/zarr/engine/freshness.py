@@ -7,7 +7,8 @@ service, the metadata is fetched beside a call's other requests, so that it cost
 from __future__ import annotations
 
 import contextlib
-import itertools
+import os
+import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
 
@@ -27,9 +28,19 @@ FRESH_SECONDS = 2.0
 _MOST_REMOVALS = 4096
 
 # What this process removes or shrinks, it knows at once. Each such change gets the next number.
-_numbers = itertools.count(1)
 _last_change = 0
 _removals: dict[str, int] = {}
+# Guards those, and keeps the parts of what a Guard has seen together.
+_lock = threading.RLock()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _address(store: Store, path: str) -> str:
@@ -46,12 +57,14 @@ def last_change() -> int:
 def note_change(removed: StorePath | None = None) -> None:
     """Called before and after this process shrinks an array, or removes all at and below a place."""
     global _last_change
-    _last_change = next(_numbers)
-    if removed is not None:
-        if len(_removals) >= _MOST_REMOVALS:
-            for address in list(_removals)[: _MOST_REMOVALS // 2]:
-                _removals.pop(address, None)
-        _removals[_address(removed.store, removed.path)] = _last_change
+    address = None if removed is None else _address(removed.store, removed.path)
+    with _lock:
+        _last_change += 1
+        if address is not None:
+            if len(_removals) >= _MOST_REMOVALS:
+                for old in list(_removals)[: _MOST_REMOVALS // 2]:
+                    del _removals[old]
+            _removals[address] = _last_change
 
 
 def was_removed_since(place: StorePath, change: int) -> bool:
@@ -126,13 +139,17 @@ class Guard:
                     document, version = bytes(await stored.read_all(MAX_METADATA_BYTES)), stored.version
             finally:
                 stored.close()
+        with _lock:
+            shape, known = self.shape, self._document
         if document is None:
-            self.shape = None
-        elif document != self._document or self.shape is None:
+            shape = None
+        elif document != known or shape is None:
             self.version, self._looked_after = None, -1
             parsed = parse_document(document, f"{self._place}/{node_file(self._metadata)}")
-            self.shape, self._document = same_array(self._place, self._metadata, parsed).shape, document
-        self.version, self._looked_at, self._looked_after = version, began, change
+            shape = same_array(self._place, self._metadata, parsed).shape
+        with _lock:
+            self.shape, self._document = shape, document or self._document
+            self.version, self._looked_at, self._looked_after = version, began, change
 
     def check_shape(self, regions: Callable[[], Iterable[Region]]) -> None:
         """Raise StaleArrayError if the last look showed the array to have shrunk away from these regions."""

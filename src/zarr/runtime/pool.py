@@ -196,7 +196,8 @@ class _Pool:
 
     def finish(self, job: _Job, me: int, stays_busy: bool) -> None:
         job.open = False
-        if job in self.jobs:
+        # Not `in`, which without the GIL can miss an item while another is removed.
+        with contextlib.suppress(ValueError):
             self.jobs.remove(job)
         if job.helpers or not stays_busy:
             self.busy.discard(me)

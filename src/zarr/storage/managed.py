@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from zarr.abc.buffer import Buffer
 from zarr.abc.store import as_folder
+from zarr.runtime.locks import NamedLock
 from zarr.storage.key_tree import KeyTree
 from zarr.storage.memory import MemoryStore
 from zarr.storage.path import normalize_path
@@ -51,7 +52,10 @@ class ManagedMemoryStore(MemoryStore):
             raise ValueError(f"The name {name!r} cannot contain '/'. Pass the rest as `path`.")
         self._name, self.path = name, normalize_path(path)
         self._folder = as_folder(self.path)
-        super().__init__(_named.setdefault(name, KeyTree()), read_only=read_only)
+        # A WeakValueDictionary takes several steps for this, and two threads must get the same tree.
+        with NamedLock(("managed memory", name)):
+            tree = _named.setdefault(name, KeyTree())
+        super().__init__(tree, read_only=read_only)
 
     @property
     def name(self) -> str:
