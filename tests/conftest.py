@@ -1,4 +1,6 @@
+import importlib
 import os
+import threading
 
 import pytest
 from support.http_server import HttpServer
@@ -44,6 +46,23 @@ def pytest_addoption(parser):
     parser.addoption(
         "--general-path", action="store_true", help="switch off the prepared path for small calls"
     )
+    parser.addoption(
+        "--without-ctypes",
+        action="store_true",
+        help="call zstd, blosc and deflate by their bindings only",
+    )
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _without_ctypes(request):
+    if request.config.getoption("--without-ctypes"):
+        from zarr.codecs import blosc
+        from zarr.codecs.libraries import deflate, zstd
+
+        blosc._library = deflate._library = zstd.functions = lambda: None
+        # Collecting the tests may have used the libraries.
+        deflate._per_thread = threading.local()
+        importlib.import_module("zarr.codecs.zstd")._contexts.cache_clear()
 
 
 @pytest.fixture(autouse=True, scope="session")

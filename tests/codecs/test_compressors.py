@@ -124,9 +124,21 @@ def test_snappy_without_imagecodecs_names_the_package(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other wheels may hide their C functions.")
-def test_the_wheels_export_what_the_fast_paths_need():
+def test_the_wheels_export_what_the_fast_paths_need(request):
+    if request.config.getoption("--without-ctypes"):
+        assert not (blosc._library() or deflate._library() or zstd_library.functions())
+        return
     assert blosc._library() and deflate._library() and zstd_library.functions()
-    assert native.load_functions("numcodecs.blosc", no_such_function="v") is None
+    assert native.load_functions("numcodecs.blosc", lambda _: True, no_such_function="v") is None
+
+
+@pytest.mark.parametrize("version", [(0, 1), (2, 0)])
+def test_a_library_of_an_unknown_version_is_not_called(monkeypatch, version):
+    monkeypatch.setattr(blosc, "reported_version", lambda *_: version)
+    monkeypatch.setattr(zstd_library, "reported_version", lambda *_: version)
+    monkeypatch.setattr(deflate, "version_of", lambda _: version)
+    for load in (blosc._library, zstd_library.functions, deflate._library):
+        assert load.__wrapped__() is None
 
 
 @pytest.mark.parametrize("name", ["blosc", "gzip", "zlib"])

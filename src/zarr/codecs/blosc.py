@@ -15,7 +15,7 @@ import numpy as np
 
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.host import HostBytesCodec
-from zarr.codecs.libraries.native import empty_bytes, load_functions, pointer
+from zarr.codecs.libraries.native import empty_bytes, load_functions, pointer, reported_version
 from zarr.codecs.libraries.streams import check_limit
 from zarr.codecs.options import SHUFFLES, Configured, choice, integer
 from zarr.registry import import_numcodecs, require
@@ -62,6 +62,7 @@ def _library() -> SimpleNamespace | None:
     # On the main thread the bindings take a global lock and start threads that compete with the pool.
     return load_functions(
         "numcodecs.blosc",
+        lambda library: (1, 21) <= reported_version(library, "blosc_get_version_string") < (2,),
         blosc_compress_ctx="iiinnppnsni",
         blosc_decompress_ctx="ippni",
         blosc_getitem="ipiip",

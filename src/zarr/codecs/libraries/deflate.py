@@ -12,7 +12,7 @@ from types import ModuleType, SimpleNamespace
 from typing import ClassVar
 
 from zarr.codecs.host import HostBytesCodec, check_size
-from zarr.codecs.libraries.native import empty_bytes, load_functions, owned_state, pointer
+from zarr.codecs.libraries.native import empty_bytes, load_functions, owned_state, pointer, version_of
 from zarr.codecs.libraries.streams import decode_streams
 from zarr.codecs.options import Configured, integer
 from zarr.types import BytesLike
@@ -31,6 +31,8 @@ def _library() -> SimpleNamespace | None:
     # The bindings stop after a stream without saying where, so they cannot tell that more follows.
     return load_functions(
         "deflate._deflate",
+        # libdeflate does not tell its version, so that of the package which contains it stands in.
+        lambda _: (0, 9) <= version_of(_bindings().__version__) < (2,),
         libdeflate_alloc_decompressor="p",
         libdeflate_free_decompressor="vp",
         libdeflate_gzip_decompress_ex="ippnpnpp",

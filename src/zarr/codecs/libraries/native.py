@@ -26,8 +26,13 @@ _TYPES: dict[str, Any] = {
 }
 
 
-def load_functions(extension: str, **signatures: str) -> SimpleNamespace | None:
+def load_functions(
+    extension: str, is_known: Callable[[ctypes.CDLL], bool], **signatures: str
+) -> SimpleNamespace | None:
     """The C functions that an extension module exports, or None if any of them is absent.
+
+    It is also None unless `is_known` finds the library's version to be one that has these signatures,
+    since a call with a wrong one corrupts memory.
 
     The module, such as "numcodecs.zstd", is not imported, and neither is its package: that can take
     longer than a first read does. A signature is the result's type and then those of the arguments:
@@ -39,6 +44,8 @@ def load_functions(extension: str, **signatures: str) -> SimpleNamespace | None:
         if module:
             spec = importlib.machinery.PathFinder.find_spec(module, spec.submodule_search_locations)
         library = ctypes.CDLL(str(spec.origin))
+        if not is_known(library):
+            return None
         functions = {name: library[name] for name in signatures}
     except (OSError, AttributeError, ValueError):
         return None
@@ -46,6 +53,16 @@ def load_functions(extension: str, **signatures: str) -> SimpleNamespace | None:
         function.restype, *argument_types = (_TYPES[letter] for letter in signatures[name])
         function.argtypes = argument_types
     return SimpleNamespace(**functions)
+
+
+def version_of(text: str) -> tuple[int, ...]:
+    """The major and the minor number of a version such as "1.21.6"."""
+    return tuple(map(int, text.split(".")[:2]))
+
+
+def reported_version(library: ctypes.CDLL, function: str) -> tuple[int, ...]:
+    """The version that a C function without arguments gives as text."""
+    return version_of(ctypes.CFUNCTYPE(ctypes.c_char_p)((function, library))().decode())
 
 
 def owned_state(owner: object, state: int | None, free: Callable[[int], object]) -> int:

@@ -33,6 +33,8 @@ _WORD = 8
 def _library() -> SimpleNamespace:
     library = load_functions(
         require("zfpy", "codecs", "The zfp codec").__name__,
+        # Four bits each for the minor number, the patch and the tweak follow the major number.
+        lambda library: ctypes.c_uint.in_dll(library, "zfp_library_version").value >> 12 == 1,
         stream_close="vp",
         stream_open="ppn",
         stream_rseek="vpn",
@@ -60,7 +62,7 @@ def _library() -> SimpleNamespace:
         zfp_stream_set_reversible="vp",
     )
     if library is None:
-        raise ImportError("The zfp codec needs a build of zfpy that exports zfp's C functions.")
+        raise ImportError("The zfp codec needs a build of zfpy that exports the C functions of zfp 1.")
     return library
 
 

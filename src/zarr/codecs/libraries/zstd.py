@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from types import SimpleNamespace
 
-from zarr.codecs.libraries.native import empty_bytes, load_functions, owned_state, pointer
+from zarr.codecs.libraries.native import empty_bytes, load_functions, owned_state, pointer, reported_version
 from zarr.types import BytesLike
 
 # Values of ZSTD_cParameter.
@@ -18,9 +18,10 @@ _LEVEL, _CHECKSUM = 100, 201
 
 @functools.cache
 def functions() -> SimpleNamespace | None:
-    """The C functions, or None where the wheel hides them."""
+    """The C functions, or None where the wheel hides them or has an unknown version."""
     return load_functions(
         "numcodecs.zstd",
+        lambda library: (1, 4) <= reported_version(library, "ZSTD_versionString") < (2,),
         ZSTD_CCtx_setParameter="npii",
         ZSTD_compress2="nppnpn",
         ZSTD_compressBound="nn",
