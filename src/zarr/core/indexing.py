@@ -1,15 +1,15 @@
 """Re-exports, for packages written for zarr-python."""
 
-from zarr.dtype.common import is_integer
-from zarr.indexing.projections import (
+from zarr.compat.indexers import (
     BasicIndexer,
     BasicSelection,
-    ChunkProjection,
     Indexer,
     OrthogonalIndexer,
     Selection,
     SelectorTuple,
 )
+from zarr.dtype.common import is_integer
+from zarr.indexing.projections import ChunkProjection
 from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
 
 __all__ = [

@@ -1,26 +1,16 @@
-"""Selections told one chunk at a time, as NumPy keys. They are for other packages and pipelines."""
+"""Selections told one chunk at a time, as NumPy keys. They are for other packages' pipelines."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from types import EllipsisType
-from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from zarr.errors import NegativeStepError
-from zarr.indexing.grid import ChunkGrid
 from zarr.indexing.region import Indices, Points, Region, Run
-from zarr.indexing.selection import basic_selection, items_by_axis, orthogonal_selection
 from zarr.indexing.spans import Dimension, PointSpan, RunSpan
 from zarr.types import Shape
-
-BasicSelection: TypeAlias = int | slice | EllipsisType | tuple[int | slice | EllipsisType, ...]
-Selector: TypeAlias = int | slice | EllipsisType | Sequence[int] | NDArray[Any]
-Selection: TypeAlias = Selector | tuple[Selector, ...]
-SelectorTuple: TypeAlias = tuple[Selector, ...] | slice | NDArray[Any]
 
 
 class ChunkProjection(NamedTuple):
@@ -67,63 +57,6 @@ class DimIndexer:
                 yield ChunkDimProjection(chunk, within, slice(run.at, run.at + run.size), complete)
 
 
-@runtime_checkable
-class Indexer(Protocol):
-    """A selection: the shape of its result, and a ChunkProjection for each chunk that it touches."""
-
-    shape: Shape
-    drop_axes: Shape
-
-    def __iter__(self) -> Iterator[ChunkProjection]: ...
-
-    @classmethod
-    def __subclasshook__(cls, other: type) -> Any:
-        # A protocol with attributes refuses `issubclass`, unless it has a hook of its own.
-        return NotImplemented
-
-
-class OrthogonalIndexer(Indexer):
-    """An orthogonal selection. Iterating gives a ChunkProjection for each chunk that it touches.
-
-    Args:
-        selection: For each axis an integer, a slice, or a 1-d integer or Boolean array.
-        shape: The shape of the array.
-        chunk_grid: Its chunks.
-
-    Attributes:
-        shape: The shape of the result.
-        dim_indexers: A DimIndexer for each axis.
-        drop_axes: The axes to squeeze out of `chunk[chunk_selection]`.
-
-    Raises:
-        IndexError: The selection is of another kind, is out of bounds, or runs backwards.
-    """
-
-    _select = staticmethod(orthogonal_selection)
-
-    def __init__(self, selection: Any, shape: Shape, chunk_grid: ChunkGrid) -> None:
-        selected, items = self._select(selection, shape), items_by_axis(selection, len(shape))
-        if selected.flipped:
-            raise NegativeStepError(f"An indexer takes only slices with a positive step, got {selection!r}.")
-        if len(items) != len(shape):
-            raise IndexError(f"An indexer cannot add axes, got {selection!r}.")
-        self.shape = selected.shape
-        self.dim_indexers = [
-            DimIndexer(part, dimension, dropped=isinstance(item, int))
-            for part, dimension, item in zip(selected.region, chunk_grid.dimensions, items, strict=True)
-        ]
-        self.drop_axes = _squeezed_axes(self.dim_indexers)
-
-    def __iter__(self) -> Iterator[ChunkProjection]:
-        return _outer_product(self.dim_indexers)
-
-
-class BasicIndexer(OrthogonalIndexer):
-    """An OrthogonalIndexer that takes only integers and slices."""
-
-    _select = staticmethod(basic_selection)
-
-
 def is_outer(region: Region) -> bool:
     """Whether each axis of a region is selected on its own."""
     return all(isinstance(part, Run) or len(part.axes) == 1 for part in region)
@@ -132,7 +65,7 @@ def is_outer(region: Region) -> bool:
 def project(region: Region, dimensions: Sequence[Dimension]) -> Iterator[ChunkProjection]:
     """A region that is not empty, by chunk. `out` is aligned with it, and flattened unless `is_outer`."""
     if is_outer(region):
-        yield from _outer_product([DimIndexer(*pair) for pair in zip(region, dimensions)])
+        yield from outer_product([DimIndexer(*pair) for pair in zip(region, dimensions)])
         return
     for span in PointSpan(_as_points(region), dimensions).cut(1):
         _, inside, at = span.local()
@@ -153,15 +86,16 @@ def _as_points(region: Region) -> Points:
     return Points(axes, tuple(by_axis[axis] for axis in axes), np.arange(places.shape[1]))
 
 
-def _squeezed_axes(axes: Sequence[DimIndexer]) -> Shape:
-    """Beside an array, an integer has to be spelled as an array too, and so keeps its axis."""
+def squeezed_axes(axes: Sequence[DimIndexer]) -> Shape:
+    """The axes of integers that stand beside an array: they are spelled as arrays too, and so are kept."""
     has_arrays = any(isinstance(axis.part, Points) for axis in axes)
     return tuple(position for position, axis in enumerate(axes) if has_arrays and axis.dropped)
 
 
-def _outer_product(axes: Sequence[DimIndexer]) -> Iterator[ChunkProjection]:
+def outer_product(axes: Sequence[DimIndexer]) -> Iterator[ChunkProjection]:
+    """A ChunkProjection for each chunk that these axes touch together."""
     # NumPy would pair up several arrays, or an array and an integer, element by element.
-    needs_mesh = sum(isinstance(axis.part, Points) for axis in axes) > 1 or bool(_squeezed_axes(axes))
+    needs_mesh = sum(isinstance(axis.part, Points) for axis in axes) > 1 or bool(squeezed_axes(axes))
     for parts in itertools.product(*axes):
         in_chunk = tuple(part.dim_chunk_sel for part in parts)
         in_out = tuple(part.dim_out_sel for part in parts if part.dim_out_sel is not None)

@@ -180,6 +180,14 @@ class AsyncArray(ArrayBase, Generic[M]):
         results = await self._read_many(selections, out, device)
         return list(map(as_scalar, results)) if out is None else out
 
+    async def _get_selection(
+        self, indexer: Any, *, prototype: BufferPrototype, out: NDBuffer | None = None
+    ) -> Any:
+        """For packages that bring an indexer of their own, as annbatch does."""
+        from zarr.compat.indexers import read_indexer
+
+        return await read_indexer(self, indexer, prototype, out)
+
     async def setitem(self, selection: Any, value: Any, prototype: BufferPrototype | None = None) -> None:
         """Assign `value`, broadcast and cast as by NumPy, to any selection that NumPy takes."""
         engine = self._engine
