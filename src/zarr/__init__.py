@@ -48,6 +48,7 @@ from zarr.nodes.group import Group
 from zarr.settings import config
 
 if TYPE_CHECKING:
+    from zarr.api.epochs import batches
     from zarr.tools.exports import copy, copy_all, copy_store, rechunk, verify
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "Group",
     "__version__",
     "array",
+    "batches",
     "cache_info",
     "chunks_initialized",
     "clear_cache",
@@ -105,6 +107,8 @@ def __getattr__(name: str) -> object:
     # Code written for zarr-python reaches these after a bare `import zarr`.
     if name in ("core", "experimental"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "batches":
+        return importlib.import_module("zarr.api.epochs").batches
     if name in __all__:
         return getattr(importlib.import_module("zarr.tools.exports"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -108,6 +108,9 @@ class ndarray:
         for name in ("shape", "ndim", "size", "dtype", "nbytes", "flags"):
             setattr(self, name, getattr(memory, name))
 
+    def __len__(self):
+        return len(self._memory)
+
     def __array__(self, *_, **__):
         raise TypeError("A device array does not become a NumPy array by itself.")
 

@@ -31,10 +31,12 @@ from zarr.nodes.shorthands import (
 )
 
 if TYPE_CHECKING:
+    from zarr.api.epochs import async_batches as batches
     from zarr.tools.awaitable import copy, copy_all, copy_store, rechunk, verify
 
 __all__ = [
     "array",
+    "batches",
     "consolidate_metadata",
     "copy",
     "copy_all",
@@ -70,6 +72,8 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     # The tools are loaded on first use, which keeps `import zarr` quick.
+    if name == "batches":
+        return importlib.import_module("zarr.api.epochs").async_batches
     if name in __all__:
         return getattr(importlib.import_module("zarr.tools.awaitable"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

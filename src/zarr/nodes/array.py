@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
 
@@ -22,6 +22,9 @@ from zarr.runtime import driver
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike
 from zarr.types import Shape, ShapeLike
+
+if TYPE_CHECKING:
+    from zarr.loops.ahead import Blocking
 
 T = TypeVar("T")
 Prototype: TypeAlias = BufferPrototype | None
@@ -149,6 +152,25 @@ class Array(ArrayBase, Generic[M]):
         """
         results = self._run(self._async_array._read_many(selections, out, device))
         return list(map(as_scalar, results)) if out is None else out
+
+    def read_ahead(
+        self, selections: Iterable[Any], max_mem: int | str = "256MiB", *, device: Any = None
+    ) -> Blocking:
+        """An iterator over the values at each selection, which reads on while its results are used.
+
+        Leaving the loop stops the reading. An error is raised when its own selection's turn comes.
+
+        Args:
+            selections: Any iterable, also an endless one, of what NumPy takes between brackets.
+            max_mem: The memory for results that have not been given out yet.
+            device: Where the results go, as for `read`.
+
+        Raises:
+            ValueError: `max_mem` is too small for one chunk.
+        """
+        from zarr.loops.ahead import Blocking
+
+        return Blocking(self._async_array._read_ahead(selections, max_mem, device).steps)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from typing import Any, Generic, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,10 @@ from zarr.runtime.driver import offload
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import Shape, ShapeLike, ZarrFormat
+
+if TYPE_CHECKING:
+    from zarr.loops.ahead import Awaited
+    from zarr.loops.read_ahead import ReadAhead
 
 Out: TypeAlias = NDBuffer | NDArray[Any] | None
 M = TypeVar("M", bound=ArrayMetadata, default=Any)
@@ -180,6 +184,18 @@ class AsyncArray(ArrayBase, Generic[M]):
         results = await self._read_many(selections, out, device)
         return list(map(as_scalar, results)) if out is None else out
 
+    def _read_ahead(self, selections: Iterable[Any], max_mem: int | str, where: Any) -> ReadAhead:
+        from zarr.loops.read_ahead import ReadAhead
+
+        return ReadAhead(self._engine, self._inner_grid, self.order, as_scalar, selections, max_mem, where)
+
+    def read_ahead(
+        self, selections: Iterable[Any], max_mem: int | str = "256MiB", *, device: Any = None
+    ) -> Awaited:
+        """See `Array.read_ahead`. This one is for `async for`."""
+        from zarr.loops.ahead import Awaited
+
+        return Awaited(self._read_ahead(selections, max_mem, device).steps)
     async def _get_selection(
         self, indexer: Any, *, prototype: BufferPrototype, out: NDBuffer | None = None
     ) -> Any:
