@@ -4,6 +4,7 @@
     python dev.py test [ARGS]       run the tests; ARGS go to pytest
     python dev.py lint              ruff, mypy, the import layers and the manual
     python dev.py lowest [ARGS]     run the tests on the oldest dependencies that are declared
+    python dev.py ecosystem [ARGS]  run other packages' jobs on this one (needs Python 3.12)
     python dev.py bench NAME [ARGS] run benchmarks/NAME.py
 
 Each task sets up what it needs in a .venv-* folder here, with uv if that is on the PATH, or else with pip.
@@ -39,7 +40,9 @@ def environment(name: str, extras: list[str], groups: list[str], pins: tuple[str
         print(f"Setting up {folder.name} ...", flush=True)
         if uv := shutil.which("uv"):
             run(sys.executable, "-m", "venv", "--without-pip", folder)
-            run(uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", python, *wanted)
+            # The ecosystem is large, and its jobs import little of it.
+            compiling = [] if name == "ecosystem" else ["--compile-bytecode"]
+            run(uv, "pip", "install", "--quiet", *compiling, "--python", python, *wanted)
         else:
             run(sys.executable, "-m", "venv", folder)
             run(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *wanted)
@@ -63,6 +66,14 @@ def main(task: str = "", *arguments: str) -> None:
         run(environment("dev", EXTRAS, ["test", "lint", "docs"]), *pytest)
     elif task == "lowest":
         run(environment("lowest", EXTRAS, ["test"], lowest_pins()), *pytest)
+    elif task == "ecosystem":
+        if sys.version_info < (3, 12):
+            sys.exit("These packages need Python 3.12 or later. Run dev.py with one.")
+        # They are installed together with this project, which so meets their requirement of zarr.
+        python = environment(
+            "ecosystem", [], ["ecosystem"], ("--constraint", "tests/ecosystem/constraints.txt")
+        )
+        run(python, "-m", "pytest", "tests/ecosystem", *arguments)
     elif task == "bench" and arguments:
         run(
             environment("dev", EXTRAS, ["test", "lint", "docs"]),

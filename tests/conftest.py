@@ -6,6 +6,9 @@ import pytest
 from support.http_server import HttpServer
 from support.s3_server import S3Server
 
+# Run only when it is named, as by `python dev.py ecosystem`.
+collect_ignore = ["ecosystem"]
+
 
 @pytest.fixture
 def no_cloud(monkeypatch, tmp_path):

@@ -1,0 +1,19 @@
+"""Other packages' everyday jobs, on this library. `python dev.py ecosystem` installs and runs them."""
+
+from importlib import metadata
+
+import pytest
+
+import zarr
+
+
+def pytest_collection_modifyitems(items):
+    # These packages' arguments cause warnings that the other tests treat as errors.
+    for item in items:
+        item.add_marker(pytest.mark.filterwarnings("default"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _this_library():
+    assert "+independent" in metadata.version("zarr"), "Another zarr is installed."
+    assert zarr.__version__ == metadata.version("zarr")
