@@ -49,6 +49,8 @@ class Case(NamedTuple):
     keys: Callable = lambda shape: [...]
     # "disk", "memory", or "async" for the async API on disk.
     where: str = "disk"
+    # How many threads share the calls.
+    threads: int = 1
 
 
 def windows(count, size, step=1):

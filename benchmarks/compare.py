@@ -1,9 +1,10 @@
-"""Time this library beside TensorStore and, with --peer, beside zarr-python and zarrs.
+"""Time this library beside TensorStore and, with --peer, beside zarrista, zarrs and zarr-python.
 
-    python dev.py bench compare [--peer PYTHON] [--chart FILE.svg] [WORDS...]
+    python dev.py bench compare [--draw SEED] [--peer PYTHON] [--chart FILE.svg] [WORDS...]
 
-PYTHON is an interpreter that has zarr-python and zarrs. Each library runs in a process of its own, in
-turns, on the same files, which are in the page cache. Nobody calls fsync. Every result is checked.
+With --draw, the layouts and selections are drawn at random. PYTHON is an interpreter that has the three
+others. Each library runs in a process of its own, in turns, on the same files, which are in the page
+cache. Nobody calls fsync. Every result is checked.
 """
 
 import argparse
@@ -17,15 +18,17 @@ import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from cases import CASES
+from draws import draw
 
 OURS = "This library"
 PIPELINES = {
     "zarrs": "zarrs.ZarrsCodecPipeline",
-    "zarr-python": "zarr.core.codec_pipeline.BatchedCodecPipeline",
+    "zarr-python": "zarr.core.codec_pipeline.FusedCodecPipeline",
 }
 
 
@@ -45,6 +48,18 @@ def tensorstore_calls(folder, case):
     driver = "zarr" if case.layout.zarr_format == 2 else "zarr3"
     array = tensorstore.open({"driver": driver}, kvstore=store).result()
     return lambda key: array[key].read().result(), lambda key, value: array[key].write(value).result()
+
+
+def zarrista_calls(folder, case):
+    import zarrista
+
+    if case.where != "disk":
+        raise NotImplementedError
+    array = zarrista.Array.open(zarrista.store.FilesystemStore(str(folder)))
+    return (
+        lambda key: array[key].to_numpy(),
+        lambda key, value: array.store_array_subset(key, np.ascontiguousarray(value)),
+    )
 
 
 def zarr_calls(folder, case):
@@ -73,22 +88,26 @@ class Quiet(list):
 
 
 def time_once(library, case, values, folder):
-    read, write = (tensorstore_calls if library == "TensorStore" else zarr_calls)(folder, case)
+    read, write = {"TensorStore": tensorstore_calls, "zarrista": zarrista_calls}.get(library, zarr_calls)(
+        folder, case
+    )
     keys = case.keys(values.shape)
     expected = values if case.verb != "update" else values.copy()
     if case.verb == "update":
         for key in keys:
             expected[key] = 1
-    start = time.perf_counter()
-    results = [read(key) if case.verb == "read" else write(key, expected[key]) for key in keys]
-    seconds = time.perf_counter() - start
+    call = read if case.verb == "read" else lambda key: write(key, expected[key])
+    with ThreadPoolExecutor(case.threads) as threads:
+        start = time.perf_counter()
+        results = list((map if case.threads == 1 else threads.map)(call, keys))
+        seconds = time.perf_counter() - start
     pairs = zip(results, keys) if case.verb == "read" else [(read(...), ...)]
     if not all(np.array_equal(result, expected[key]) for result, key in pairs):
         raise ValueError(f"{library} gave wrong values")
     return seconds
 
 
-def serve(library):
+def serve(library, cases):
     """Time each (case, folder) that comes on standard input."""
     warnings.simplefilter("ignore")
     if library in PIPELINES:
@@ -100,9 +119,9 @@ def serve(library):
     for line in sys.stdin:
         name, folder = json.loads(line)
         if name != current:
-            current, values = name, CASES[name].layout.values()
+            current, values = name, cases[name].layout.values()
         try:
-            seconds = time_once(library, CASES[name], values, Path(folder))
+            seconds = time_once(library, cases[name], values, Path(folder))
         except Exception:
             if library == OURS:
                 raise
@@ -110,8 +129,8 @@ def serve(library):
         print(seconds, flush=True)
 
 
-def median_times(name, processes, rounds):
-    case, times = CASES[name], {library: [] for library in processes}
+def median_times(name, case, processes, rounds):
+    times = {library: [] for library in processes}
     with tempfile.TemporaryDirectory() as scratch:
         original, copy = Path(scratch, "original"), Path(scratch, "copy")
         array = case.layout.create(original)
@@ -150,27 +169,30 @@ def chart(ratios):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("words", nargs="*", help="only the cases whose names hold one of these")
+    parser.add_argument("--draw", type=int, metavar="SEED")
     parser.add_argument("--peer", metavar="PYTHON")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    cases = CASES if options.draw is None else draw(options.draw)
     if options.serve:
-        return serve(options.serve)
+        return serve(options.serve, cases)
 
     pythons = {OURS: sys.executable, "TensorStore": sys.executable}
-    pythons |= dict.fromkeys(PIPELINES if options.peer else (), options.peer)
+    pythons |= dict.fromkeys(["zarrista", *PIPELINES] if options.peer else (), options.peer)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     processes = {
-        name: subprocess.Popen([py, __file__, "--serve", name], **pipes) for name, py in pythons.items()
+        name: subprocess.Popen([py, __file__, *sys.argv[1:], "--serve", name], **pipes)
+        for name, py in pythons.items()
     }
     print(
         f"| Milliseconds | {' | '.join(pythons)} | Fastest other / ours |\n|---{'|--:' * (len(pythons) + 1)}|"
     )
     ratios = {}
-    for name in CASES:
+    for name, case in cases.items():
         if any(word in name for word in options.words or [""]):
-            ours, *others = median_times(name, processes, options.rounds).values()
+            ours, *others = median_times(name, case, processes, options.rounds).values()
             ratios[name] = min(others) / ours
             cells = " | ".join(f"{seconds * 1e3:.0f}".replace("inf", "fails") for seconds in (ours, *others))
             print(f"| {name} | {cells} | {ratios[name]:.2f} |", flush=True)

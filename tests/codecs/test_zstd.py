@@ -118,3 +118,17 @@ def test_damaged_streams_name_their_chunk(size, encode):
 def test_bad_options_are_refused(make):
     with pytest.raises((TypeError, ValueError), match="must"):
         make()
+
+
+@pytest.mark.parametrize("block", [1 << 17, 50_000], ids=["full blocks", "short blocks"])
+def test_the_start_of_a_large_frame(tmp_path, block):
+    zstandard = pytest.importorskip("zstandard")
+    values = np.random.default_rng(0).integers(1, 9, 1 << 20, dtype="u1")
+    values[200_000:500_000] = 3
+    array = zarr.create_array(tmp_path, data=values, chunks=values.shape, compressors=ZstdCodec())
+    writer = zstandard.ZstdCompressor().compressobj(size=values.size)
+    pieces = [values[at : at + block].tobytes() for at in range(0, values.size, block)]
+    frame = [writer.compress(piece) + writer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for piece in pieces]
+    (tmp_path / "c/0").write_bytes(b"".join(frame) + writer.flush())
+    for stop in (5, 1 << 17, (1 << 17) + 1, 400_000, 700_000, 1 << 20):
+        np.testing.assert_array_equal(array[stop - 5 : stop], values[stop - 5 : stop])

@@ -73,7 +73,7 @@ def test_a_patched_store_class_is_called():
     with mock.patch.object(MemoryStore, "get", side_effect=get, autospec=True) as patched:
         assert array[:].tolist() == [1, 2]
     assert [call.args[1] for call in patched.mock_calls] == ["c/0"]
-    assert array.store.direct_access is not None
+    assert array.store.traits.blocking is not None
 
 
 def test_each_member_is_opened_through_getitem():

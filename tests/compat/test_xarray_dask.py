@@ -52,7 +52,7 @@ def test_xarray_loses_nothing(scheduler, tmp_path):
 def test_a_path_from_dask_gets_direct_access(tmp_path):
     da.to_zarr(da.from_array(VALUES, chunks=10), str(tmp_path))
     store = zarr.storage.FsspecStore.from_url(str(tmp_path), storage_options={})
-    assert store.direct_access is not None
+    assert store.traits.blocking is not None
     np.testing.assert_array_equal(zarr.open_array(store)[:], VALUES)
 
 

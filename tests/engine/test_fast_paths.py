@@ -185,7 +185,7 @@ def test_a_cached_index_is_dropped_when_the_shard_changes(tmp_path, monkeypatch)
 def test_a_young_file_has_no_version_to_cache_by(tmp_path, monkeypatch):
     monkeypatch.setattr("zarr.storage.local.reading._SETTLED_NS", 10**11)
     store = zarr.create_array(tmp_path, data=np.arange(1, 9)).store
-    with store.direct_access.open("c/0") as snapshot:
+    with store.traits.blocking.open("c/0") as snapshot:
         assert snapshot.version is None
 
 

@@ -133,7 +133,7 @@ def test_a_service_is_asked_for_the_version_unless_an_age_is_allowed(cache, http
     array[0]
     assert methods_for_a_plane() == ["HEAD"]
     with zarr.config.set({"cache.max_age_seconds": 1000}):
-        assert [methods_for_a_plane() for _ in range(2)] == [["HEAD"], []]
+        assert methods_for_a_plane() == []
         writer[1] = -1
         assert "GET" in methods_for_a_plane()
 

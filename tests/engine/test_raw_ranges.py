@@ -1,10 +1,11 @@
 """Of an uncompressed chunk, only the wanted bytes are read, from any store."""
 
+import os
+
 import numpy as np
 import pytest
 
 import zarr
-from zarr.storage.local.reading import FileSnapshot
 
 DATA = np.random.default_rng(0).integers(1, 50, (32, 128, 128), dtype="u4")
 
@@ -14,13 +15,12 @@ DATA = np.random.default_rng(0).integers(1, 50, (32, 128, 128), dtype="u4")
 def test_from_a_folder(tmp_path, monkeypatch, key, shards):
     array = zarr.create_array(tmp_path, data=DATA, chunks=DATA.shape, shards=shards, compressors=None)
     array[0, 0, 0]
-    sizes, read_ranges, read_into = [], FileSnapshot.read_ranges, FileSnapshot.read_into
-    monkeypatch.setattr(
-        FileSnapshot, "read_ranges", lambda *a: sizes.extend(b - a for a, b in a[1]) or read_ranges(*a)
-    )
-    monkeypatch.setattr(FileSnapshot, "read_into", lambda *a: sizes.append(len(a[2])) or read_into(*a))
+    sizes, pread, preadv = [], os.pread, os.preadv
+    monkeypatch.setattr(os, "pread", lambda *given: sizes.append(given[1]) or pread(*given))
+    monkeypatch.setattr(os, "preadv", lambda *given: sizes.append(len(given[1][0])) or preadv(*given))
     np.testing.assert_array_equal(array[key], DATA[key])
-    assert sum(sizes) == DATA[key].nbytes
+    # The metadata and the shard's index may be read too.
+    assert DATA[key].nbytes <= sum(sizes) < DATA[key].nbytes + 2000
 
 
 def test_from_a_server(http):

@@ -22,9 +22,15 @@ ONES = np.ones(4, "i4")
 @pytest.fixture
 def taken(monkeypatch):
     """The boxes that took the prepared path."""
-    boxes, plan = [], small_calls.SmallCalls.plan
+    boxes, find = [], small_calls.SmallCalls.find
+
+    def noting(*arguments):
+        box = find(*arguments)
+        boxes.extend([box] if box else [])
+        return box
+
     monkeypatch.setattr(small_calls, "enabled", True)
-    monkeypatch.setattr(small_calls.SmallCalls, "plan", lambda *args: boxes.append(args[1]) or plan(*args))
+    monkeypatch.setattr(small_calls.SmallCalls, "find", noting)
     return boxes
 
 
@@ -129,3 +135,25 @@ async def test_a_loop_of_brief_reads_lets_other_tasks_run():
     asyncio.get_running_loop().call_later(0.005, other.set)
     while not other.is_set():
         assert await array.getitem(0) == 7
+
+
+@pytest.mark.parametrize("shards", [None, (64, 192)])
+@pytest.mark.parametrize("compressors", [None, "auto", BloscCodec()], ids=["raw", "zstd", "blosc"])
+@pytest.mark.parametrize("filters", [None, [TransposeCodec(order=(1, 0))]], ids=["C", "F"])
+def test_its_own_loop_reads_what_the_one_read_does(
+    tmp_path, monkeypatch, taken, shards, compressors, filters
+):
+    monkeypatch.setattr("zarr.storage.local.reading._SETTLED_NS", -1)
+    monkeypatch.setattr("zarr.storage.local.reading._SETTLED_ELSEWHERE_NS", -1)
+    monkeypatch.setattr("zarr.runtime.pace._LONG_WAIT_SECONDS", 100)
+    model = np.arange(1, 1 + 128 * 300, dtype="f8").reshape(128, 300)
+    options = {"chunks": (32, 96), "shards": shards, "compressors": compressors, "filters": filters}
+    array = zarr.create_array(tmp_path, data=model, **options)
+    prepared = array.async_array._engine.small_calls
+    array.oindex[...]
+    for key in np.s_[
+        (5, 7), 40, (slice(None), 299), (slice(32, 64), slice(96)), (slice(20, 110), slice(90, 200))
+    ]:
+        same(prepared.read(prepared.find(key)), model[key])
+    zarr.open_array(tmp_path)[:64, :192] = 0
+    assert prepared.read(prepared.find((5, 7))) is None and array[5, 7] == 0

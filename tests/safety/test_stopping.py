@@ -121,7 +121,7 @@ async def test_a_write_that_was_sent_lands_before_the_cancellation(key, change, 
 async def test_a_write_that_waits_for_a_lock_can_be_cancelled(tmp_path, place):
     array = zarr.create_array(PLACES[place](tmp_path), data=np.arange(1, 5), chunks=2)
     before = files_in(tmp_path)
-    with LocalStore(tmp_path).direct_access.edit("c/0"):
+    with LocalStore(tmp_path).traits.blocking.edit("c/0"):
         task = asyncio.ensure_future(array.async_array.setitem(0, 9))
         await asyncio.sleep(0.05)
         task.cancel()

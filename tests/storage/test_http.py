@@ -76,8 +76,8 @@ def test_ranges_are_right_whatever_the_server_leaves_out(http, connect, quirk):
 
 def test_a_server_that_ignores_ranges_is_remembered(http, connect):
     http.ignores_range, store = True, connect()
-    assert (get(store, "key", RangeByteRequest(0, 200)), store.serves_ranges) == (DATA, True)
-    assert (get(store, "key", SuffixByteRequest(7)), store.serves_ranges) == (DATA[-7:], False)
+    assert (get(store, "key", RangeByteRequest(0, 200)), store.traits.serves_ranges) == (DATA, True)
+    assert (get(store, "key", SuffixByteRequest(7)), store.traits.serves_ranges) == (DATA[-7:], False)
     http.take_requests()
     assert get(store, "key", RangeByteRequest(5, 9)) == DATA[5:9]
     assert [(r.method, r.range) for r in http.take_requests()] == [("GET", None)]
@@ -88,7 +88,7 @@ def test_a_server_that_takes_no_suffix_is_asked_for_one_once(http, connect, stat
     http.answer_to_suffix, store = status, connect()
     assert get(store, "key", SuffixByteRequest(7)) == get(store, "key", SuffixByteRequest(7)) == DATA[-7:]
     assert [r.range for r in http.take_requests()] == ["bytes=-7", *[None, "bytes=193-199"] * 2]
-    assert store.serves_ranges
+    assert store.traits.serves_ranges
 
 
 @pytest.mark.parametrize("status", [403, 405])

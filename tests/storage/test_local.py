@@ -57,7 +57,7 @@ def test_shards_are_changed_and_emptied(system, tmp_path, location):
 def test_a_draft_is_invisible_and_is_not_cleaned_up(system, tmp_path):
     store = LocalStore(tmp_path)
     put(store, "key", b"old")
-    with store.direct_access.edit("key") as draft:
+    with store.traits.blocking.edit("key") as draft:
         draft.append([b"new"])
         assert listed(store.list()) == listed(store.list_dir("")) == ["key"]
         assert get(store, "key") == b"old"
@@ -68,7 +68,7 @@ def test_a_draft_is_invisible_and_is_not_cleaned_up(system, tmp_path):
 def test_a_reader_keeps_the_version_that_it_opened(tmp_path):
     store = LocalStore(tmp_path)
     put(store, "key", b"old")
-    with store.direct_access.open("key") as snapshot:
+    with store.traits.blocking.open("key") as snapshot:
         put(store, "key", b"newer")
         assert bytes(snapshot.read(0, snapshot.size)) == b"old"
 
@@ -126,13 +126,13 @@ def test_the_leftover_of_another_user_blocks_no_one(tmp_path):
     tmp_path.chmod(0o777)
     (tmp_path / "key.zarr-partial").write_bytes(b"half")
     (tmp_path / "key.zarr-partial").chmod(0o444)
-    assert as_a_plain_user(tmp_path, lambda store: store.direct_access.put("key", b"new")) is None
+    assert as_a_plain_user(tmp_path, lambda store: store.traits.blocking.put("key", b"new")) is None
     assert files_in(tmp_path) == {"key": b"new"}
 
 
 def test_a_folder_that_cannot_be_written_gives_an_error(tmp_path):
     tmp_path.chmod(0o555)
-    error = as_a_plain_user(tmp_path, lambda store: store.direct_access.put("key", b"new"))
+    error = as_a_plain_user(tmp_path, lambda store: store.traits.blocking.put("key", b"new"))
     tmp_path.chmod(0o755)
     assert isinstance(error, PermissionError) and "key" in str(error)
 
@@ -157,7 +157,7 @@ def test_a_child_forked_while_a_lock_is_held_waits_for_it_and_no_longer(tmp_path
     store, held = LocalStore(tmp_path), threading.Event()
 
     def hold():
-        with store.direct_access.edit("key") as draft:
+        with store.traits.blocking.edit("key") as draft:
             held.set()
             eventually((tmp_path / "forked").exists)
             draft.append([b"parent"])
@@ -180,7 +180,7 @@ def test_the_child_of_a_killed_writer_does_not_keep_its_lock(tmp_path):
     if not (writer := os.fork()):
         try:
             os.close(keep_open)
-            with store.direct_access.edit("key"):
+            with store.traits.blocking.edit("key"):
                 if not os.fork():
                     os.read(test_is_over, 1)
                     os._exit(0)

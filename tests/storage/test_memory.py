@@ -62,7 +62,7 @@ def test_counting_and_deleting_a_member_cost_the_same_beside_a_large_one(tmp_pat
     group, costs = zarr.create_group(store), []
     for others in (0, 5000):
         for number in range(others):
-            store.direct_access.put(f"large/c/{number}", b"1")
+            store.traits.blocking.put(f"large/c/{number}", b"1")
         small = group.create_array("small", shape=(4,), chunks=(1,), dtype="i4")
         small[:] = 1
         costs.append(steps_of(lambda small=small: (small.nchunks_initialized, group.__delitem__("small"))))

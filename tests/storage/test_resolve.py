@@ -230,9 +230,9 @@ def test_fsspec_on_a_local_path_has_direct_access_unless_customised(tmp_path):
             return True
 
     store = FsspecStore.from_url(str(tmp_path), storage_options={})
-    assert store.direct_access is not None
+    assert store.traits.blocking is not None
     assert pickle.loads(pickle.dumps(store)).lock_scope == LocalStore(tmp_path).lock_scope
-    assert Custom.from_url(str(tmp_path)).direct_access is None
+    assert Custom.from_url(str(tmp_path)).traits.blocking is None
     with pytest.raises(ValueError, match="whole"):
         sync(store.set("key", None, (0, 1)))
 

@@ -171,8 +171,8 @@ def test_a_remote_archive_may_be_large_compressed_nested_replaced_or_damaged(htt
     store = resolve(f"{http.url}/a.zip|zip:")
     assert len(listed(store.list_prefix("many/"))) == 1500 and sync(store.getsize("packed")) == 4
     assert (get(store, "padded"), get(store, "absent"), sync(store.exists("key"))) == (b"0123", None, True)
-    assert (get(store, "key", RangeByteRequest(1, 3)), store.serves_ranges) == (b"12", True)
-    assert (get(store, "packed", SuffixByteRequest(1)), store.serves_ranges) == (b"3", False)
+    assert (get(store, "key", RangeByteRequest(1, 3)), store.traits.serves_ranges) == (b"12", True)
+    assert (get(store, "packed", SuffixByteRequest(1)), store.traits.serves_ranges) == (b"3", False)
     assert zarr.open(f"{http.url}/a.zip|zip:inner.zip|zip:a b")[9, 9] == VALUES[9, 9]
     publish(b"abcdefg")
     assert get(store, "key", SuffixByteRequest(3)) == b"efg"

@@ -58,7 +58,7 @@ def test_no_operation_bypasses_an_override():
     for deleting in (store.delete_many(["b"]), store.delete_dir("d"), store.clear()):
         sync(deleting)
     assert store.deleted == ["a", "b", "d/e", "c"]
-    assert store.direct_access is None
+    assert store.traits.blocking is None
     assert type(store.with_read_only(True)) is Prefixing
 
 

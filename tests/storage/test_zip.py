@@ -84,11 +84,11 @@ def test_threads_read_and_write_at_once(path, monkeypatch, portable):
     with ZipStore(path, mode="w") as store, ThreadPoolExecutor(4) as pool:
 
         def work(number):
-            store.direct_access.put(str(number), DATA[number:])
-            with store.direct_access.edit("all") as draft:
+            store.traits.blocking.put(str(number), DATA[number:])
+            with store.traits.blocking.edit("all") as draft:
                 draft.append([draft.old.read(0, draft.old.size) if draft.old else b"", b"+"])
                 draft.commit()
-            return store.direct_access.read(str(number)) == DATA[number:]
+            return store.traits.blocking.read(str(number)) == DATA[number:]
 
         assert all(pool.map(work, range(100)))
     assert contents(path) == {"all": b"+" * 100} | {str(n): DATA[n:] for n in range(100)}
@@ -202,7 +202,7 @@ def test_an_exit_finishes_the_archive_and_a_crash_keeps_the_old(path, ending):
     code = f"""if True:
         import os, zarr.storage
         store = zarr.storage.ZipStore({str(path)!r}, mode="w")
-        store.direct_access.put("key", b"new")
+        store.traits.blocking.put("key", b"new")
         {ending}"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == (-signal.SIGKILL if ending else 0)
     assert contents(path) == {"key": b"old" if ending else b"new"}
@@ -238,7 +238,7 @@ def test_processes_write_one_after_the_other_and_never_at_once(path):
     store.flush()
     assert in_forks(lambda: append(store, "key", b"2")) == [None]
     append(store, "key", b"3")
-    code = f"import zarr.storage as s; s.ZipStore({str(path)!r}, mode='a').direct_access.put('key', b'4')"
+    code = f"import zarr.storage as s; s.ZipStore({str(path)!r}, mode='a').traits.blocking.put('key', b'4')"
     assert (
         "Another process"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
@@ -287,7 +287,7 @@ def test_no_flipped_bit_in_the_directory_hides_an_entry(path):
             damaged[position] ^= bit
             for key, value in entries.items():
                 try:
-                    assert ZipStore(io.BytesIO(damaged)).direct_access.read(key) == value, (position, bit)
+                    assert ZipStore(io.BytesIO(damaged)).traits.blocking.read(key) == value, (position, bit)
                 except (ValueError, zipfile.BadZipFile):
                     refused += 1
     assert refused > 100
@@ -319,14 +319,14 @@ def test_ctrl_c_at_any_line_leaves_the_next_flush_right_and_leaks_nothing(path):
         store, interrupt = ZipStore(path, mode="a"), Interrupt(number)
         sys.settrace(interrupt)
         try:
-            store.direct_access.put("new", DATA)
-            store.direct_access.discard("gone")
+            store.traits.blocking.put("new", DATA)
+            store.traits.blocking.discard("gone")
             store.close()
         except KeyboardInterrupt:
             pass
         finally:
             sys.settrace(tracer)
-        store.direct_access.put("last", b"3")
+        store.traits.blocking.put("last", b"3")
         seen = {key: get(store, key) for key in listed(store.list())}
         store.close()
         assert contents(path) == seen
@@ -352,7 +352,7 @@ def test_on_a_simulated_windows_the_archive_is_closed_before_it_is_replaced(path
     monkeypatch.setattr(os, "replace", replace)
     write(path, {"changed": b"1", "kept": DATA})
     store, failures = ZipStore(path, mode="a"), [OSError(5, "I/O error")]
-    kept, changed = map(ZipStore(path).direct_access.open, ("kept", "changed"))
+    kept, changed = map(ZipStore(path).traits.blocking.open, ("kept", "changed"))
     put(store, "changed", b"longer")
     with pytest.raises(OSError, match="I/O"):
         store.flush()

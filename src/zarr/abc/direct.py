@@ -35,6 +35,11 @@ class Snapshot(ABC):
         """Like `read` for several ranges, which may be put in the memory of `scratch`."""
         return [self.read(start, stop) for start, stop in ranges]
 
+    def read_evenly(self, starts: Sequence[int], length: int, scratch: Scratch) -> BytesLike:
+        """Ranges of one length, joined, perhaps in the memory of `scratch`."""
+        found = [self.read(start, start + length) for start in starts]
+        return found[0] if len(found) == 1 else b"".join(found)
+
     def close(self) -> None:
         """Release what keeps this version readable."""
 
@@ -152,6 +157,10 @@ class DirectAccess(ABC):
             return None
         with snapshot:
             return snapshot.version
+
+    def forget(self, key: str) -> bool:
+        """Drop what the system remembers of a key that another machine can replace. False if nothing."""
+        return False
 
     def open(self, key: str) -> Snapshot | None:
         """The current version of a key, or None if it is absent."""

@@ -11,7 +11,6 @@ from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
 
 from zarr.abc.atomic import LeaseLostError, Update, check_leases, fenced_by, observed_by
 from zarr.abc.buffer import Buffer, BufferPrototype, default_buffer_prototype
-from zarr.abc.direct import DirectAccess
 from zarr.abc.ranges import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest, merge_ranges
 from zarr.abc.traits import Traits, note_methods
 from zarr.errors import WriteConflictError
@@ -131,11 +130,6 @@ class Store(ABC):
     def traits(self) -> Traits:
         """What the store can do."""
         return _PLAIN
-
-    @property
-    def direct_access(self) -> DirectAccess | None:
-        """The same as `traits.blocking`."""
-        return self.traits.blocking
 
     @property
     def lock_scope(self) -> Hashable:

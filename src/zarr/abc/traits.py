@@ -25,11 +25,13 @@ class Traits:
         updates: What makes `Store.update` atomic: a lock in this process alone, a lock or lease in the
             storage, or a conditional write.
         shared: Whether other processes can reach what is written.
+        serves_ranges: False once a range has been seen to cost as much as the whole value.
     """
 
     blocking: DirectAccess | None = None
     updates: Literal["process lock", "storage lock", "condition"] = "process lock"
     shared: bool = True
+    serves_ranges: bool = True
 
 
 def note_methods(store_class: Any) -> None:

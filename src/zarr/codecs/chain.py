@@ -260,11 +260,11 @@ class CodecChain:
         self, stored: Sequence[BytesLike | None], scratch: Scratch, into: NDArray[Any] | None
     ) -> NDArray[Any]:
         count = len(stored)
-        present = stored if isinstance(stored, Adjacent) else [data for data in stored if data is not None]
+        present = stored if type(stored) is Adjacent else [data for data in stored if data is not None]
         if not present and into is None:
             return np.broadcast_to(self.fill.array, (count, *self.shape))
         self._check_limit()
-        if self.raw and isinstance(stored, Adjacent) and (lengths_of(stored) == self.nbytes).all():
+        if self.raw and type(stored) is Adjacent and (lengths_of(stored) == self.nbytes).all():
             if into is None:
                 return self.view(stored.joined, count)
             into[...] = self.view(stored.joined, count)
@@ -287,34 +287,32 @@ class CodecChain:
                 stack[position, ...] = self._decode_chunk(data)
         return stack
 
-    def decoder(self, scratch: Scratch) -> Callable[[BytesLike | None, Extent | None], NDArray[Any]]:
-        """A function that decodes one chunk after another, each valid until the next. It raises DamageError.
+    def room_for(self, data: BytesLike, scratch: Scratch) -> memoryview:
+        """Memory for `decode_one`. Raises DamageError if it is too much for a chunk that is damaged."""
+        try:
+            self._check_limit()
+            return scratch.take(self.nbytes).data
+        except MemoryError:
+            self._look_for_damage([data])
+            raise
+        except ValueError as error:
+            raise DamageError(str(error)) from error
 
-        If it is given a range of the decompressed bytes, what lies outside may be left undecoded.
+    def decode_one(self, data: BytesLike, into: memoryview, wanted: Extent | None) -> NDArray[Any]:
+        """A chunk of a plain chain, in `into`. Raises DamageError.
+
+        If a range of the decompressed bytes is given, what lies outside it may be left undecoded.
         """
-        memory: Any = None
-
-        def decode(data: BytesLike | None, wanted: Extent | None) -> NDArray[Any]:
-            nonlocal memory
-            if data is None or not self.plain or self.raw or self.nbytes > MAX_CHUNK_BYTES:
-                return self.decode([data], scratch)[0, ...]
-            try:
-                if memory is None:
-                    memory = scratch.take(self.nbytes).data
-                if wanted is None:
-                    self._decompress([data], memory)
-                else:
-                    self._compressors[0].decode_part(data, memory, *wanted)
-            except MemoryError:
-                self._look_for_damage([data])
-                raise
-            except _NOT_DAMAGE:
-                raise
-            except Exception as error:
-                raise DamageError(str(error) or type(error).__name__) from error
-            return np.ndarray(self.shape, self.dtype, memory, 0, self.strides)
-
-        return decode
+        try:
+            if wanted is None:
+                self._decompress((data,), into)
+            else:
+                self._compressors[0].decode_part(data, into, *wanted)
+        except _NOT_DAMAGE:
+            raise
+        except Exception as error:
+            raise DamageError(str(error) or type(error).__name__) from error
+        return np.ndarray(self.shape, self.dtype, into, 0, self.strides)
 
     def bytes_of(self, stack: NDArray[Any]) -> memoryview:
         """The memory of a stack that came from `blank`, or is in the stored form."""

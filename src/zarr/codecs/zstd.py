@@ -25,7 +25,7 @@ _MAGIC = 0xFD2FB528
 _MAGIC_BYTES = _MAGIC.to_bytes(4, "little")
 _SKIPPABLE_MAGIC = 0x184D2A5
 _RUN_LENGTH_BLOCK = 1
-_HAS_CHECKSUM = 4
+_HAS_DICTIONARY, _HAS_CHECKSUM = 3, 4
 # The low bits in the header of a compressed block that ends its frame.
 _LAST_COMPRESSED = 0b101
 # For fewer frames, setting NumPy up costs more than walking through each.
@@ -105,18 +105,19 @@ class ZstdCodec(HostBytesCodec):
             coder.decode(data, into)
         elif _measure(data, 0) == (len(data), len(into)):
             # With a complete frame and room for all of it, this is one pass that also checks the checksum.
-            _decode_start(data, into)
+            _contexts().bindings.decode_start(data, into)
         else:
             return check_size(self.decode_bytes(data, len(into)), len(into))
         return into
 
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
-        # Stopping early costs a copy and the faster decoder, and would skip the checksum.
-        saves_little = stop - stop % -_BLOCK > 0.75 * len(into)
-        if saves_little or _measure(data, 0) != (len(data), len(into)) or data[4] & _HAS_CHECKSUM:
-            super().decode_part(data, into, start, stop)
-        else:
-            _decode_start(data, into[:stop])
+        blocks, coder = -(-stop // _BLOCK), _contexts().coder
+        if not (coder and blocks * _BLOCK < len(into) and (head := _first_blocks(data, len(into), blocks))):
+            return super().decode_part(data, into, start, stop)
+        # Blocks are full as a rule, but need not be.
+        if coder.decode_up_to(head, into) < stop:
+            coder.decode(data, into)
+        return None
 
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
         if size <= _SMALL_CHUNK and (coder := _contexts().coder):
@@ -127,8 +128,21 @@ class ZstdCodec(HostBytesCodec):
         super().decode_joined(items, size, into)
 
 
-def _decode_start(frame: BytesLike, into: memoryview) -> None:
-    _contexts().bindings.decode_start(frame, into)
+def _first_blocks(data: BytesLike, size: int, count: int) -> bytearray | None:
+    """A frame of the first blocks of a frame of `size` bytes. None if that would skip a checksum."""
+    if _measure(data, 0) != (len(data), size) or data[4] & (_HAS_CHECKSUM | _HAS_DICTIONARY):
+        return None
+    first = last = stop = _header_size(data[4])
+    for _ in range(count):
+        last, header = stop, int.from_bytes(data[stop : stop + 3], "little")
+        stop += 4 if header >> 1 & 3 == _RUN_LENGTH_BLOCK else 3 + (header >> 3)
+        if header & 1:
+            return None
+    # It states no size, and a window that holds all of the content.
+    head = bytearray(_MAGIC_BYTES + bytes([0, min(size.bit_length(), 31) - 10 << 3]))
+    head += memoryview(data)[first:stop]
+    head[last - first + 6] |= 1
+    return head
 
 
 def _all_plain(items: Sequence[BytesLike], joined: BytesLike, size: int) -> bool:

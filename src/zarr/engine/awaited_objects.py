@@ -29,6 +29,8 @@ from zarr.types import BytesLike
 
 T = TypeVar("T")
 
+_LARGEST_IN_ONE_PUT = 4 * 10**9
+
 
 class AwaitedObjects(Objects):
     """One call's requests, and the bounds that they share."""
@@ -38,6 +40,8 @@ class AwaitedObjects(Objects):
     def __init__(self, layout: Layout) -> None:
         self.layout, self.store = layout, layout.store
         self._requests, self._budget = asyncio.Semaphore(concurrency()), ByteBudget()
+        # A value that goes up in parts cannot be conditional, so all who update such a shard take a lease.
+        self._exclusive = layout.sharded and layout.shard_format(None).nbytes > _LARGEST_IN_ONE_PUT
         # A check that runs beside a write. No update is stored before it has passed, and no replacement
         # either unless `may_replace_early`.
         self.check: asyncio.Future[None] | None = None
@@ -111,7 +115,7 @@ class AwaitedObjects(Objects):
         if not reads_old:
             return await self._put(key, await offload(edited, None, False))
         with self.layout.naming(key):
-            return await self.store.update(key, change, self.layout.prototype)
+            return await self.store.update(key, change, self.layout.prototype, exclusive=self._exclusive)
 
 
 class _Requested(OpenObject):
@@ -134,7 +138,7 @@ class _Requested(OpenObject):
             byte_range is not None
             and not self._wants_whole
             and self._whole is None
-            and getattr(self._objects.store, "serves_ranges", True)
+            and self._objects.store.traits.serves_ranges
         ):
             return await self._request(byte_range)
         async with self._fetching_whole:

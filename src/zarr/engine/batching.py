@@ -7,17 +7,16 @@ byte is stated by the codec.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 from zarr.codecs.chain import CodecChain
 from zarr.indexing.plan import Batch, Plan
 from zarr.runtime.pool import pool_size
 
-T = TypeVar("T")
-
 # Waking another thread and waiting for it takes about this long, so no task is given less to do.
 HANDOVER_SECONDS = 100e-6
+# Threads that each hand the GIL over more often than this spend more time on that than they save.
+LEAST_SHARED_SECONDS = 25e-6
 # Encoding takes about this many times as long as decoding, and making a file this long.
 _ENCODING_FACTOR, NEW_FILE_SECONDS = 3, 50e-6
 # Reading this many unwanted bytes from the page cache takes as long as one more system call does.
@@ -36,6 +35,8 @@ _MOST_CHUNKS, _MOST_FILES = 1024, 128
 REQUESTS_PER_BATCH = 32
 # Each thread holds at most this many chunks open, to stay within the limit on descriptors.
 MOST_OPEN = 4
+# A shard of which this share is wanted is fetched in one request, without waiting for its index.
+NEARLY_ALL = 0.9
 # Memory is slow to fill in pieces of up to this size, each far from the last.
 _SHORT_ROW_BYTES = 512
 # A listing costs more for each chunk than a batch of spans does, which it makes up for up to this many.
@@ -75,13 +76,17 @@ def row_length(wanted: Plan, chain: CodecChain) -> int:
     return across if fits and short and 4 * threads * across <= wanted.count else 1
 
 
-def spread(items: Iterable[T]) -> Iterator[T]:
-    """The items, lazily, in an order in which those that run at the same time are not neighbours.
+def spread(wanted: Plan, length: int) -> Iterator[Plan]:
+    """Batches of a plan, lazily, in an order in which those that run at the same time are not neighbours.
 
     Threads that touch the same fresh page each clear one, and those that write to one folder queue up.
     """
-    iterator, lanes = iter(items), pool_size()
-    while window := list(itertools.islice(iterator, min(16 * lanes, 256))):
-        length = -(-len(window) // lanes)
-        for first in range(length):
-            yield from window[first::length]
+    batches, lanes = wanted.cut(length), pool_size()
+    if wanted.count <= length * lanes:
+        return batches
+    windows = iter(lambda: list(itertools.islice(batches, min(16 * lanes, 256))), [])
+    return (batch for window in windows for batch in _interleaved(window, -(-len(window) // lanes)))
+
+
+def _interleaved(batches: list[Plan], step: int) -> Iterator[Plan]:
+    return itertools.chain.from_iterable(batches[first::step] for first in range(step))

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
+from zarr.abc.atomic import LeaseLostError, check_leases
 from zarr.abc.direct import DirectAccess, Snapshot
 from zarr.abc.ranges import Extent
 from zarr.codecs.chain import CodecChain
@@ -49,6 +50,9 @@ class OpenSnapshot(OpenObject):
     async def read_into(self, start: int, into: memoryview) -> BytesLike:
         return self._pace.run(1, self._snapshot.read_into, start, into)
 
+    async def read_evenly(self, starts: Sequence[int], length: int, scratch: Scratch) -> BytesLike:
+        return self._pace.run(len(starts), self._snapshot.read_evenly, starts, length, scratch)
+
     def close(self) -> None:
         self._snapshot.close()
 
@@ -81,9 +85,9 @@ class BlockingObjects(Objects):
         self._files, self._ranges = access.paces
 
     @property
-    def answers_at_once(self) -> bool:
-        """Whether the last operations were seen not to wait."""
-        return not self._files.long_waits and not self._ranges.is_slow
+    def is_far(self) -> bool:
+        """Whether each operation waits, as on a mount."""
+        return self._files.is_slow
 
     async def each(
         self,
@@ -113,6 +117,9 @@ class BlockingObjects(Objects):
     def open(self, key: str, *, whole: bool = False, assumes: bool = True) -> OpenObject | None:
         snapshot = self._files.run(1, self.access.open, key)
         return None if snapshot is None else OpenSnapshot(key, snapshot, self._ranges)
+
+    def may_have_misread(self, keys: Sequence[str]) -> bool:
+        return any([self.access.forget(key) for key in keys])
 
     async def replace(self, keys: Sequence[str], encode: Encode) -> None:
         def replace_many(keys: Sequence[str], values: Stored) -> Sequence[str]:
@@ -147,8 +154,13 @@ class BlockingObjects(Objects):
 
     async def update(self, key: str, edit: Edit, *, reads_old: bool = True) -> None:
         def under_lock() -> None:
-            with self.access.edit(key) as draft:
-                edit(draft, False)
+            while True:
+                try:
+                    with self.access.edit(key) as draft:
+                        return edit(draft, False)
+                except LeaseLostError:
+                    # Nothing was stored, so it starts again, unless an append around it lost its lease too.
+                    check_leases()
 
         checkpoint()
         self._files.run(1, under_lock)

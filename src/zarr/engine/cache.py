@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from zarr.codecs.chain import DamageError
+from zarr.codecs.chain import CodecChain, DamageError
 from zarr.engine import batching
+from zarr.engine.chunks import Chunks
 from zarr.engine.objects import Objects, OpenObject
 from zarr.indexing.copying import Part, copy_out
 from zarr.indexing.listing import Listing
@@ -165,31 +166,31 @@ class CachedRead:
 
     Args:
         array: Equal for arrays whose keys hold the same chunks, and decode them alike.
+        handle: Stands for the handle that reads. Only what a store has confirmed to it counts as recent.
         room: The bytes that the cache may hold.
         nbytes: The decoded size of the chunks that the call touches.
     """
 
-    def __init__(self, array: Hashable, room: int, nbytes: int) -> None:
-        self._array, self._room, self._began = array, room, time.monotonic()
+    def __init__(self, array: Hashable, handle: Hashable, room: int, nbytes: int) -> None:
+        self._array, self._handle, self._room, self._began = array, handle, room, time.monotonic()
         # A call that cannot be held anyway uses only what room is free.
         self._may_evict = nbytes <= room
         self._max_age: float = setting("cache", "max_age_seconds") or 0
 
-    def trusts(self, stored: OpenObject) -> bool:
-        """Whether the store confirmed this version so lately that the user does not want it asked again."""
-        version, when = _cache.confirmed.get((self._array, stored.key), (None, 0))
-        return version is not None and version == stored.version and self._began - when < self._max_age
-
-    def note_confirmed(self, stored: OpenObject) -> None:
-        """Called when the store has told an object's version."""
-        if self._max_age:
+    async def confirm(self, stored: OpenObject) -> None:
+        """Have the store confirm the version that was assumed, unless it has within the allowed age."""
+        name = self._handle, stored.key
+        version, when = _cache.confirmed.get(name, (None, 0))
+        if version is None or version != stored.version or self._began - when >= self._max_age:
+            await stored.confirm()
             if len(_cache.confirmed) > _MOST_CONFIRMED:
                 _cache.confirmed.clear()
-            _cache.confirmed[self._array, stored.key] = stored.version, self._began
+            _cache.confirmed[name] = stored.version, self._began
 
-    async def read(self, objects: Objects, chunks: Any, batch: Plan) -> None:
-        """Copy what is wanted of a batch of `zarr.engine.read.Chunks`. Raises DamageError."""
-        located, parts = chunks.locate(batch), list(batch.parts())
+    async def read(self, objects: Objects, chunks: Chunks, batch: Plan) -> None:
+        """Copy what is wanted of a batch. Raises DamageError."""
+        located: list[Any] = chunks.locate(batch)
+        parts = list(batch.parts())
         names = [
             chunk and (self._array, chunk[0].key, place) for chunk, place in zip(located, batch.coordinates())
         ]
@@ -228,7 +229,9 @@ class CachedRead:
                         await objects.compute(for_each, decode, zip(missed, stored), 1 << 30 if shared else 1)
         await objects.compute(_copy_all, decoded, parts)
 
-    def _decode(self, chain: Any, name: Hashable, version: Hashable | None, data: BytesLike) -> NDArray[Any]:
+    def _decode(
+        self, chain: CodecChain, name: Hashable, version: Hashable | None, data: BytesLike
+    ) -> NDArray[Any]:
         entry = _cache.get(name)
         if entry is not None and entry.stored is not None and entry.stored == bytes(data):
             values, is_hit = entry.values, True

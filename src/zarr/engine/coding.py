@@ -3,41 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+from numpy.typing import NDArray
+
+from zarr.abc.ranges import Extent
 from zarr.codecs.chain import CodecChain, DamageError
 from zarr.engine.objects import Stored
-from zarr.indexing.copying import Part, copy_out
+from zarr.indexing.copying import copy_out, copy_rows
 from zarr.indexing.plan import Batch, Plan
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
+from zarr.types import BytesLike
 
 
-def decode_batch(chain: CodecChain, batch: Plan, stored: Stored, per_task: int) -> None:
+def decode_batch(chain: CodecChain, batch: Plan, stored: Stored, per_task: int, scratch: Scratch) -> None:
     """Decode a batch, `per_task` chunks on each thread, and copy what is wanted. Raises DamageError."""
-    if batch.count <= per_task:
-        return _decode(chain, batch, stored)
+    if batch.count > per_task:
+        return _decode_on_pool(chain, batch, stored, per_task)
+    in_place = batch.as_stack(chain.shape)
+    if in_place is not None and chain.is_stored_form(in_place):
+        chain.decode(stored, scratch, in_place)
+    elif batch.count > 1 and not _suits_one_by_one(chain, batch):
+        batch.gather(chain.decode(stored, scratch))
+    else:
+        _decode_one_by_one(chain, batch, stored, scratch)
+    return None
 
+
+def _decode_on_pool(chain: CodecChain, batch: Plan, stored: Stored, per_task: int) -> None:
     def decode_some(task: tuple[int, Plan]) -> None:
         first, some = task
         try:
-            _decode(chain, some, stored[first : first + some.count])
+            with Scratch() as scratch:
+                decode_batch(chain, some, stored[first : first + some.count], per_task, scratch)
         except DamageError as damage:
             damage.position += first
             raise
 
     at = 0
     for_each(decode_some, [((at := at + some.count) - some.count, some) for some in batch.cut(per_task)])
-
-
-def _decode(chain: CodecChain, batch: Plan, stored: Stored) -> None:
-    with Scratch() as scratch:
-        in_place = batch.as_stack(chain.shape)
-        if chain.is_stored_form(in_place):
-            chain.decode(stored, scratch, in_place)
-        elif batch.count > 1 and not _suits_one_by_one(chain, batch):
-            batch.gather(chain.decode(stored, scratch))
-        else:
-            _decode_one_by_one(chain, batch, stored, scratch)
 
 
 def _suits_one_by_one(chain: CodecChain, batch: Plan) -> bool:
@@ -48,10 +53,14 @@ def _suits_one_by_one(chain: CodecChain, batch: Plan) -> bool:
 
 def _decode_one_by_one(chain: CodecChain, batch: Plan, stored: Stored, scratch: Scratch) -> None:
     """Decode each chunk into the same memory, as far as it is wanted, and copy from that."""
-    decode = chain.decoder(scratch)
+    memory = None
     for position, (data, parts) in enumerate(zip(stored, batch.parts())):
         try:
-            chunk = decode(data, _wanted_bytes(chain, parts) if chain.decodes_in_part else None)
+            if data is None or chain.raw or not chain.plain:
+                chunk = chain.decode([data], scratch)[0, ...]
+            else:
+                memory = memory or chain.room_for(data, scratch)
+                chunk = chain.decode_one(data, memory, _wanted_bytes(chain, [part[2] for part in parts]))
         except DamageError as damage:
             damage.position = position
             raise
@@ -59,10 +68,23 @@ def _decode_one_by_one(chain: CodecChain, batch: Plan, stored: Stored, scratch: 
             copy_out(chunk, part)
 
 
-def _wanted_bytes(chain: CodecChain, parts: Sequence[Part]) -> tuple[int, int]:
-    """The range of a chunk's decompressed bytes that holds all of these parts."""
+def decode_part(
+    chain: CodecChain, data: BytesLike, inside: Any, target: NDArray[Any], scratch: Scratch
+) -> None:
+    """Decode one chunk of a plain chain, and copy the slices `inside` to `target`. Raises DamageError."""
+    if target.shape == chain.shape and target.flags.c_contiguous and chain.is_stored_form(target):
+        chain.decode_one(data, chain.bytes_of(target), None)
+    else:
+        chunk = chain.decode_one(data, scratch.take(chain.nbytes).data, _wanted_bytes(chain, (inside,)))
+        copy_rows(chunk[inside], target)
+
+
+def _wanted_bytes(chain: CodecChain, insides: Sequence[Any]) -> Extent | None:
+    """The range of a chunk's decompressed bytes that holds all of these, if the rest may be skipped."""
+    if not chain.decodes_in_part:
+        return None
     start, stop = chain.nbytes, 0
-    for _, _, inside, _ in parts:
+    for inside in insides:
         low, high = 0, chain.dtype.itemsize
         for item, stride in zip(inside, chain.strides):
             first, last = (item.start, item.stop - 1) if type(item) is slice else (item.min(), item.max())
@@ -81,7 +103,7 @@ def replaces_whole(chain: CodecChain, batch: Plan) -> bool:
 
 def takes_all_fields(chain: CodecChain, batch: Plan) -> bool:
     """Whether the caller's array has whole values, and not just some of their fields."""
-    return chain.dtype.names is None or batch.any_array().dtype.names == chain.dtype.names
+    return chain.dtype.names is None or batch.array.dtype.names == chain.dtype.names
 
 
 def encode_batch(

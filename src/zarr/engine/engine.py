@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +15,10 @@ from zarr.abc.buffer import BufferPrototype
 from zarr.abc.codec import CodecPipeline
 from zarr.abc.spec import ArrayConfig
 from zarr.buffer import cpu
-from zarr.engine import batching, cache, foreign_pipeline
+from zarr.engine import cache, foreign_pipeline
 from zarr.engine.awaited_objects import AwaitedObjects
 from zarr.engine.blocking_objects import BlockingObjects
-from zarr.engine.freshness import Guard
+from zarr.engine.freshness import Guard, Regions
 from zarr.engine.gpu import Staging
 from zarr.engine.keys import ChunkKeys
 from zarr.engine.layout import Layout
@@ -27,20 +26,17 @@ from zarr.engine.objects import Objects
 from zarr.engine.read import Read
 from zarr.engine.small_calls import SmallCalls
 from zarr.engine.write import Write
-from zarr.errors import ChunkNotFoundError, CorruptChunkError
+from zarr.errors import ChunkNotFoundError
 from zarr.indexing import listing
 from zarr.indexing.plan import Plan, plan
 from zarr.indexing.region import Region
 from zarr.metadata import ArrayMetadata, ChunkKeyEncoding
 from zarr.metadata.group import node_file
-from zarr.runtime.concurrent import beside
-from zarr.runtime.driver import is_inline, offload, step, take_turns
+from zarr.runtime.driver import is_inline, offload, step
 from zarr.storage.path import StorePath
 from zarr.types import Shape
 
 T = TypeVar("T")
-# The regions of a call. They are needed only if the array turns out to have shrunk.
-Regions: TypeAlias = Callable[[], Iterable[Region]]
 
 
 class Engine:
@@ -81,7 +77,7 @@ class Engine:
     @functools.cached_property
     def small_calls(self) -> SmallCalls:
         """The prepared path from a key to a plan."""
-        return SmallCalls(self.layout())
+        return SmallCalls(self.layout(), self.guard, getattr(self.metadata, "order", self.config.order))
 
     @functools.cached_property
     def document_path(self) -> StorePath:
@@ -100,9 +96,9 @@ class Engine:
             self._layouts[prototype, id(encoding)] = layout
         return layout
 
-    def objects(self, layout: Layout) -> BlockingObjects | AwaitedObjects:
+    def objects(self, layout: Layout) -> Objects:
         """The store, in the form that it allows, for one call."""
-        if (access := layout.store.direct_access) is None:
+        if (access := layout.store.traits.blocking) is None:
             return AwaitedObjects(layout)
         if self._blocking is None or self._blocking.access is not access:
             self._blocking = BlockingObjects(access)
@@ -152,13 +148,9 @@ class Engine:
             objects = self.objects(layout)
             read = Read(layout, objects, layout.cached_read(wanted), staging)
             try:
-                reading = self._read_checked(read, wanted, regions)
-                if isinstance(objects, AwaitedObjects) or is_inline():
+                reading = read.run(wanted) if self.guard is None else self.guard.read(read, wanted, regions)
+                if is_inline() or not objects.blocks:
                     await reading
-                elif objects.answers_at_once and read.cache is None and _is_brief(layout, wanted):
-                    # Handing this to the pool would take the event loop longer than doing it does.
-                    step(reading)
-                    await take_turns()
                 else:
                     with contextlib.closing(reading):
                         await offload(step, reading)
@@ -168,36 +160,6 @@ class Engine:
             if read.found:
                 self.keys.candidates = (encoding,)
                 return
-
-    async def _read_checked(self, read: Read, wanted: Plan, regions: Regions) -> None:
-        guard, objects = self.guard, read.objects
-        if guard is None:
-            return await read.run(wanted)
-        try:
-            if isinstance(objects, BlockingObjects):
-                await read.run(wanted)
-                # A mount may answer a `stat` from its cache, but not an `open`.
-                if read.absent or guard.version is None or objects.access.version(guard.key) != guard.version:
-                    await guard.look(objects)
-            elif guard.is_sparse or not guard.is_fresh:
-                await beside(read.run(wanted), _look_if_allowed(guard, objects))
-                if read.absent and not guard.is_fresh:
-                    await _look_if_allowed(guard, objects)
-            else:
-                await read.run(wanted)
-                if read.absent:
-                    await _look_if_allowed(guard, objects)
-        except (CorruptChunkError, ChunkNotFoundError):
-            # The bytes may be sound, and those of another array.
-            await _look_if_allowed(guard, objects)
-            if read.absent:
-                await guard.check_absent_chunks()
-            raise
-        guard.check_shape(regions)
-        guard.has_chunks |= read.found
-        if read.absent:
-            await guard.check_absent_chunks()
-        return None
 
     # Writing
 
@@ -223,32 +185,12 @@ class Engine:
         layout, guard = self.layout(prototype), self.guard
         objects = self.objects(layout)
         write = Write(layout, objects, self._stored_shape)
+        writing = write.run(wanted) if guard is None else guard.write(write, wanted, regions)
         try:
-            if isinstance(objects, BlockingObjects):
-                await offload(lambda: step(self._write_checked(write, objects, wanted, regions)))
-            elif guard is None:
-                await write.run(wanted)
-            else:
-                objects.may_replace_early = guard.is_fresh
-                objects.check = asyncio.ensure_future(self._check_for_writing(guard, objects, regions))
-                await beside(write.run(wanted), objects.check)
+            await (writing if is_inline() or not objects.blocks else offload(step, writing))
         finally:
+            writing.close()
             cache.note_write()
-
-    async def _write_checked(
-        self, write: Write, objects: BlockingObjects, wanted: Plan, regions: Regions
-    ) -> None:
-        if (guard := self.guard) is not None:
-            if guard.version is None or objects.access.version(guard.key) != guard.version:
-                await guard.look(objects)
-            guard.check_present()
-            guard.check_shape(regions)
-        await write.run(wanted)
-
-    async def _check_for_writing(self, guard: Guard, objects: Objects, regions: Regions) -> None:
-        await guard.look(objects)
-        guard.check_present()
-        guard.check_shape(regions)
 
     def _stored_shape(self) -> Shape:
         return self.metadata.shape if self.guard is None or self.guard.shape is None else self.guard.shape
@@ -270,20 +212,6 @@ class Engine:
     def stored_objects(self) -> AsyncIterator[tuple[Shape, str]]:
         """The place and the key of each stored object, from one listing. Some may lie outside the array."""
         return self.keys.stored()
-
-
-async def _look_if_allowed(guard: Guard, objects: Objects) -> None:
-    """A server may refuse the files whose names start with a dot, and serve the chunks."""
-    with contextlib.suppress(PermissionError):
-        await guard.look(objects)
-
-
-def _is_brief(layout: Layout, wanted: Plan) -> bool:
-    chain = layout.chain(wanted)
-    count = wanted.chunks_inside(chain.shape) if layout.sharded else wanted.count
-    return (
-        chain.plain and count <= batching.MOST_LISTED and not batching.is_worth_sharing(count, chain.seconds)
-    )
 
 
 def _merged(layout: Layout, targets: Sequence[tuple[Region, NDArray[Any]]]) -> Plan:

@@ -6,22 +6,33 @@ service, the metadata is fetched beside a call's other requests, so that it cost
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeAlias
 
 from zarr.abc.store import Store
+from zarr.engine.awaited_objects import AwaitedObjects
+from zarr.engine.blocking_objects import BlockingObjects
 from zarr.engine.objects import AbsentError, Objects
-from zarr.errors import StaleArrayError
+from zarr.engine.read import Read
+from zarr.engine.write import Write
+from zarr.errors import ChunkNotFoundError, CorruptChunkError, StaleArrayError
+from zarr.indexing.plan import Plan
 from zarr.indexing.region import Region, fits
 from zarr.metadata import ArrayMetadata, GroupMetadata, parse_node
 from zarr.metadata.documents import parse_document
 from zarr.metadata.group import node_file
+from zarr.runtime.concurrent import beside
 from zarr.settings import MAX_METADATA_BYTES
 from zarr.storage.path import StorePath
 from zarr.types import Shape
+
+# The regions of a call. They are needed only if the array turns out to have shrunk.
+Regions: TypeAlias = Callable[[], Iterable[Region]]
 
 # For this long after a check, a service is trusted to still hold the same array.
 FRESH_SECONDS = 2.0
@@ -123,12 +134,73 @@ class Guard:
         self._looked_at, self._looked_after = 0.0, -1
         # Whether reads have found chunks, and whether they have missed any, after which each is checked.
         self.has_chunks = self.is_sparse = False
+        # The same version, if all of the handle's array was there.
+        self.intact_version: Hashable | None = None
 
     @property
     def is_fresh(self) -> bool:
         """Whether the last look is recent and found nothing amiss, and this process has cut nothing since."""
         is_recent = self._looked_after == _last_change and time.monotonic() - self._looked_at < FRESH_SECONDS
-        return is_recent and self.shape is not None and all(map(int.__ge__, self.shape, self._metadata.shape))
+        return is_recent and self._holds_all
+
+    @property
+    def _holds_all(self) -> bool:
+        return self.shape is not None and all(map(int.__ge__, self.shape, self._metadata.shape))
+
+    async def read(self, read: Read, wanted: Plan, regions: Regions) -> None:
+        """Do a read. Raises StaleArrayError if its values may not be the array's."""
+        objects = read.objects
+        try:
+            if isinstance(objects, BlockingObjects):
+                await read.run(wanted)
+                # A mount may answer a `stat` from its cache, but not an `open`.
+                must_look = read.absent or self._may_have_changed(objects)
+            elif self.is_sparse or not self.is_fresh:
+                await beside(read.run(wanted), self._look_if_allowed(objects))
+                must_look = read.absent and not self.is_fresh
+            else:
+                await read.run(wanted)
+                must_look = read.absent
+        except (CorruptChunkError, ChunkNotFoundError):
+            # The bytes may be sound, and those of another array.
+            await self._look_if_allowed(objects)
+            if read.absent:
+                await self._check_absent_chunks()
+            raise
+        if must_look:
+            await self._look_if_allowed(objects)
+        if self.shape != self._metadata.shape:
+            self.check_shape(regions)
+        self.has_chunks |= read.found
+        if read.absent:
+            await self._check_absent_chunks()
+
+    async def write(self, write: Write, wanted: Plan, regions: Regions) -> None:
+        """Do a write. Raises StaleArrayError: before it stores anything, unless the last look `is_fresh`."""
+        objects = write.objects
+        if isinstance(objects, AwaitedObjects):
+            objects.may_replace_early = self.is_fresh
+            objects.check = asyncio.ensure_future(self._check_for_writing(objects, regions))
+            return await beside(write.run(wanted), objects.check)
+        if not self._holds_all or self._may_have_changed(objects):
+            await self._check_for_writing(objects, regions)
+        return await write.run(wanted)
+
+    def _may_have_changed(self, objects: Any) -> bool:
+        if objects.is_far and (self.version is None or not self.is_fresh):
+            # A mount answers `stat` from a cache, and each look is several round trips, as on a service.
+            return not self.is_fresh
+        return self.version is None or objects.access.version(self.key) != self.version
+
+    async def _check_for_writing(self, objects: Objects, regions: Regions) -> None:
+        await self.look(objects)
+        self.check_present()
+        self.check_shape(regions)
+
+    async def _look_if_allowed(self, objects: Objects) -> None:
+        # A server may refuse the files whose names start with a dot, and serve the chunks.
+        with contextlib.suppress(PermissionError):
+            await self.look(objects)
 
     async def look(self, objects: Objects) -> None:
         """Read the stored metadata. Raises StaleArrayError if it is that of another array."""
@@ -144,19 +216,18 @@ class Guard:
         if document is None:
             shape = None
         elif document != known or shape is None:
-            self.version, self._looked_after = None, -1
+            self.version, self.intact_version, self._looked_after = None, None, -1
             parsed = parse_document(document, f"{self._place}/{node_file(self._metadata)}")
             shape = same_array(self._place, self._metadata, parsed).shape
         with _lock:
             self.shape, self._document = shape, document or self._document
             self.version, self._looked_at, self._looked_after = version, began, change
+            self.intact_version = version if self._holds_all else None
 
-    def check_shape(self, regions: Callable[[], Iterable[Region]]) -> None:
+    def check_shape(self, regions: Regions) -> None:
         """Raise StaleArrayError if the last look showed the array to have shrunk away from these regions."""
         shape, mine = self.shape, self._metadata.shape
-        if shape == mine or shape is None or all(map(int.__ge__, shape, mine)):
-            return
-        if not all(fits(region, shape) for region in regions()):
+        if shape is not None and not self._holds_all and not all(fits(region, shape) for region in regions()):
             raise StaleArrayError(
                 f"The array at {self._place} has shrunk from {mine} to {shape}, and the selection reaches "
                 "outside it. Open it again."
@@ -167,7 +238,7 @@ class Guard:
         if self.shape is None and self._was_stored:
             raise stale_error(self._place, "removed")
 
-    async def check_absent_chunks(self) -> None:
+    async def _check_absent_chunks(self) -> None:
         """Raise StaleArrayError unless the array still lives, so that its absent chunks are fill values."""
         self.is_sparse = True
         if was_removed_since(self._place, self._opened_after):

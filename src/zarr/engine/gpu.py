@@ -69,7 +69,7 @@ class Staging:
     @staticmethod
     def is_on_host(batch: Plan) -> bool:
         """Whether a batch has been given its host buffer."""
-        return isinstance(batch.any_array(), np.ndarray)
+        return isinstance(batch.array, np.ndarray)
 
     async def through_host(
         self, objects: Objects, batch: Plan, read: Callable[[Plan], Awaitable[None]]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from zarr.abc.buffer import BufferPrototype
 from zarr.abc.spec import ArrayConfig, ArraySpec
 from zarr.abc.store import as_folder
+from zarr.abc.traits import overrides
 from zarr.codecs.chain import CodecChain, DamageError, is_stock
 from zarr.codecs.shard_format import ShardFormat
 from zarr.codecs.sharding import ShardingCodec
@@ -47,6 +48,7 @@ class Layout:
         self.sharded = self._sharding is not None
         self.is_regular = metadata.grid.is_regular
         self.may_refuse_values = may_refuse_values(codecs)
+        self._token = object()
         self._chains: dict[Shape | None, CodecChain] = {}
         self._formats: dict[Shape | None, ShardFormat] = {}
 
@@ -88,15 +90,16 @@ class Layout:
         if chain.dtype.hasobject or chain.nbytes > room:
             return None
         count = wanted.chunks_inside(chain.shape) if self.sharded else wanted.count
-        return CachedRead(self._identity, room, count * chain.nbytes)
+        return CachedRead(self._identity, self._token, room, count * chain.nbytes)
 
     @functools.cached_property
     def _identity(self) -> Hashable:
         """Equal for layouts whose keys hold the same chunks, and decode them alike."""
         document = {k: v for k, v in self.metadata.to_dict().items() if k not in ("shape", "attributes")}
         # What another class of store reaches, and what it does to the bytes, cannot be told from outside.
-        is_plain = type(self.store).__name__ in ("LocalStore", "ObjectStore", "UrlStore")
-        return f"{self.store.lock_scope} {document}" if is_plain else object()
+        store, traits = self.store, self.store.traits
+        is_known = traits.shared and traits.updates != "process lock" and not overrides(store)
+        return f"{store.lock_scope} {document}" if is_known else object()
 
     def note_absent(self, key: str) -> None:
         """Called for a stored object that is absent. Raises ChunkNotFoundError if that is not allowed."""

@@ -59,6 +59,11 @@ class OpenObject(ABC):
         """The bytes at `start`: in `into` if that saves a copy."""
         return (await self.read([(start, start + len(into))], Scratch()))[0]
 
+    async def read_evenly(self, starts: Sequence[int], length: int, scratch: Scratch) -> BytesLike:
+        """Ranges of one length, joined."""
+        found = await self.read([(start, start + length) for start in starts], scratch)
+        return found[0] if len(found) == 1 else b"".join(found)
+
     def assume(self, version: Hashable) -> bool:
         """Whether what was kept of this version may be used. `confirm` must follow."""
         return version == self.version
@@ -115,6 +120,10 @@ class Objects(ABC):
             whole: Fetch it in one request, however it is read. It then cannot be replaced midway.
             assumes: Let `assume` go by a version that has not been seen yet.
         """
+
+    def may_have_misread(self, keys: Sequence[str]) -> bool:
+        """Whether objects that seemed damaged are worth reading again, since their sizes were out of date."""
+        return False
 
     @abstractmethod
     async def replace(self, keys: Sequence[str], encode: Encode) -> None:

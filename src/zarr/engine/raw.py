@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zarr.codecs.chain import CodecChain, DamageError
 from zarr.engine import batching
-from zarr.engine.objects import Objects, OpenObject
+from zarr.engine.chunks import Located
+from zarr.engine.objects import Objects
 from zarr.indexing.copying import Part, copy_out, copy_rows, fields_of
 from zarr.indexing.plan import Batch, Plan
 from zarr.runtime.scratch import Scratch
 
-# An open object, and where a chunk starts and stops in it. It stops at None if it is all of the object.
-Located: TypeAlias = tuple[OpenObject, int, int | None]
 
-
-class _Ranges(NamedTuple):
+class Ranges(NamedTuple):
     """Ranges of one `length` in a chunk. Joined, they hold a box of `shape` with these `strides`."""
 
     first: int
@@ -30,14 +29,16 @@ class _Ranges(NamedTuple):
     shape: list[int]
     strides: list[int]
 
-    def extents(self, offset: int) -> list[tuple[int, int]]:
+    def starts(self, offset: int) -> Sequence[int]:
+        """Where each range starts, in a chunk that starts at `offset`."""
         starts: Sequence[int] = (offset + self.first,)
         for distance, count in reversed(self.steps):
-            starts = [at for start in starts for at in range(start, start + distance * count, distance)]
-        return [(start, start + self.length) for start in starts]
+            runs = [range(start, start + distance * count, distance) for start in starts]
+            starts = runs[0] if len(runs) == 1 else [*itertools.chain.from_iterable(runs)]
+        return starts
 
 
-def _ranges_of(chain: CodecChain, inside: Sequence[Any], gap: int) -> _Ranges:
+def ranges_of(chain: CodecChain, inside: Sequence[Any], gap: int) -> Ranges:
     """The ranges that hold `chunk[inside]`, with no more than `gap` unwanted bytes in a row.
 
     For an index array, they hold all from its lowest index to its highest.
@@ -58,27 +59,7 @@ def _ranges_of(chain: CodecChain, inside: Sequence[Any], gap: int) -> _Ranges:
             else:
                 strides[axis] = distance
                 length = nbytes = length + (count - 1) * distance
-    return _Ranges(first, steps, length, nbytes, shape, strides)
-
-
-def suits_ranges(chain: CodecChain, wanted: Plan, blocks: bool, in_shard: bool) -> bool:
-    """Whether these chunks are better read by ranges than whole, to judge by the first."""
-    if not (chain.raw and chain.shape):
-        return False
-    if chain.nbytes > (batching.CACHE_BYTES if blocks else batching.REQUEST_BYTES):
-        return True
-    # On a service, a range of a chunk costs no more than all of it, unless it could share a request.
-    least = batching.BY_RANGES_BYTES if blocks else chain.nbytes // 2
-    if not blocks and in_shard and wanted.count > 1:
-        least = batching.BATCH_BYTES // 4
-    if chain.nbytes <= least or wanted.size * chain.dtype.itemsize > wanted.count * (chain.nbytes - least):
-        return False
-    if not blocks and not wanted.is_box:
-        return False
-    ((part, *_),) = next(wanted.cut(1)).parts()
-    ranges = _ranges_of(chain, part[2], batching.SYSTEM_CALL_BYTES if blocks else chain.nbytes)
-    calls = ranges.nbytes // ranges.length - 1
-    return ranges.nbytes + calls * batching.SYSTEM_CALL_BYTES < chain.nbytes - least
+    return tuple.__new__(Ranges, (first, steps, length, nbytes, shape, strides))
 
 
 async def read_raw(
@@ -103,7 +84,7 @@ async def _read_part(
 ) -> None:
     """Read one part of a chunk, or the same of several, which then lie along an extra first axis."""
 
-    async def read_piece(piece: tuple[Part, _Ranges]) -> None:
+    async def read_piece(piece: tuple[Part, Ranges]) -> None:
         (array, window, inside, is_box), ranges = piece
         target: Any = array[(..., *window)] if is_box else None
         with Scratch() as scratch:
@@ -120,8 +101,9 @@ async def _read_part(
                 if in_place:
                     return
             else:
-                found = await chunks[0][0].read(ranges.extents(chunks[0][1]), scratch)
-                memory = _checked(found[0] if len(found) == 1 else b"".join(found), ranges.nbytes, position)
+                stored, start, _ = chunks[0]
+                data = await stored.read_evenly(ranges.starts(start), ranges.length, scratch)
+                memory = _checked(data, ranges.nbytes, position)
             shape, strides = (len(chunks), *ranges.shape), (ranges.nbytes, *ranges.strides)
             values = fields_of(np.ndarray(shape, chain.dtype, memory, 0, strides), array)
             if target is not None:
@@ -133,7 +115,7 @@ async def _read_part(
     if objects.blocks:
         await _check_sizes(chain, chunks, position)
     gap, most = chunks[0][0].gap, objects.fetch_bytes or batching.CACHE_BYTES
-    if (ranges := _ranges_of(chain, part[2], gap)).nbytes <= most:
+    if (ranges := ranges_of(chain, part[2], gap)).nbytes <= most:
         await read_piece((part, ranges))
     else:
         await objects.each(read_piece, _pieces(chain, part, gap, most), most * len(chunks), nests=True)
@@ -162,10 +144,10 @@ async def _check_sizes(chain: CodecChain, chunks: Sequence[Located], position: i
             raise DamageError(f"expected {chain.nbytes} bytes, found {stop - start}", number)
 
 
-def _pieces(chain: CodecChain, part: Part, gap: int, most: int) -> Iterator[tuple[Part, _Ranges]]:
+def _pieces(chain: CodecChain, part: Part, gap: int, most: int) -> Iterator[tuple[Part, Ranges]]:
     """A part, cut along the outermost axes of the stored chunk into pieces of about `most` bytes."""
     array, window, inside, is_box = part
-    ranges = _ranges_of(chain, inside, gap)
+    ranges = ranges_of(chain, inside, gap)
     axis = next((axis for axis in chain.order if ranges.shape[axis] > 1), None)
     if ranges.nbytes <= most or axis is None:
         yield part, ranges

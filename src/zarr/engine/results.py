@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from zarr.abc.buffer import BufferPrototype, NDBuffer
 from zarr.buffer import cpu, cuda, gpu
-from zarr.engine.engine import Engine, Regions
+from zarr.engine.engine import Engine
+from zarr.engine.freshness import Regions
 from zarr.engine.gpu import Staging, should_stage
 from zarr.engine.small_calls import Box
 from zarr.indexing.region import Region

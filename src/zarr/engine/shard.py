@@ -15,10 +15,10 @@ from zarr.codecs.chain import DamageError
 from zarr.codecs.shard_format import ABSENT, Index, ShardBuilder, ShardFormat
 from zarr.engine import batching
 from zarr.engine.blocking_objects import OpenSnapshot
+from zarr.engine.chunks import Chunks, Located
 from zarr.engine.coding import encode_batch, replaces_whole
 from zarr.engine.index_cache import indexes
 from zarr.engine.objects import OpenObject, Stored
-from zarr.engine.raw import Located
 from zarr.indexing.plan import Plan
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.driver import step
@@ -31,7 +31,7 @@ from zarr.types import BytesLike
 _FEWEST_ADJACENT = 16
 
 
-class Shard:
+class Shard(Chunks):
     """One version of a shard. An absent one has no `stored` object and no index."""
 
     def __init__(
@@ -68,12 +68,11 @@ class Shard:
         return self.format.locate(self.index, batch.positions(self.format.strides))
 
     def locate(self, batch: Plan) -> list[Located | None]:
-        """Where each chunk of a batch is."""
         stored: Any = self.stored
         return [extent and (stored, *extent) for extent in self._extents(batch)]
 
     async def fetch(self, batch: Plan, scratch: Scratch) -> Stored:
-        """The stored form of a batch's chunks. Neighbours are read together. Raises DamageError."""
+        """Neighbours are read together."""
         if batch.count >= _FEWEST_ADJACENT and (bounds := self._bounds_if_adjacent(batch)) is not None:
             (data,) = await self._read([(int(bounds[0]), int(bounds[-1]))], scratch)
             return Adjacent(memoryview(data), (bounds - bounds[0]).tolist())
@@ -111,7 +110,6 @@ class Shard:
         return bounds if bounds[-1] - bounds[0] <= self.stored.most_merged else None
 
     def damaged(self, batch: Plan, damage: DamageError) -> DamageError:
-        """The error that names the chunk of a batch in which damage was found."""
         return self.format.damage_in(batch.positions(self.format.strides)[damage.position], damage)
 
 

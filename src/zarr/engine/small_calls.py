@@ -1,51 +1,79 @@
-"""The prepared path for small calls: from a key straight to a plan, for the one read and the one write.
+"""The prepared path for small calls, for which the Python steps of the general one cost more than the data.
 
-It saves checking the key, making a region of it and cutting that into spans. It steps aside for these
-reasons, and the general path then does the work or raises the error:
+`find` goes from a key straight to its chunks. It steps aside, and the general path does the work or raises
+the error, if the grid is rectilinear, if the array has no axes, if the key is not just integers within bounds
+and slices with a step of 1, if it selects nothing, or if it touches more than `batching.MOST_LISTED` chunks.
 
-- The grid is rectilinear, or the array has no axes.
-- The key is not just integers within bounds and slices with a step of 1, or it selects nothing.
-- It touches more than `batching.MOST_LISTED` chunks.
+`read` then gets them in one loop. It steps aside, and the one read gets their `plan`, for these reasons:
+
+- The store must be awaited, or has been slow to answer.
+- The chunk cache is on, or the codecs are more than transposes, `bytes` and compressors.
+- The metadata or a shard's index has not been seen in its present version.
+- A stored object is absent or damaged.
 """
 
 from __future__ import annotations
 
 import itertools
 import operator
+import time
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from zarr.abc.direct import DirectAccess, Snapshot
+from zarr.codecs.chain import DamageError
+from zarr.codecs.shard_format import ABSENT, Index
 from zarr.engine import batching
+from zarr.engine.cache import cache_room
+from zarr.engine.coding import decode_part
+from zarr.engine.freshness import Guard
+from zarr.engine.index_cache import indexes
 from zarr.engine.layout import Layout
+from zarr.engine.raw import ranges_of
+from zarr.indexing.copying import copy_rows
 from zarr.indexing.listing import Listing
 from zarr.indexing.spans import cut_run
-from zarr.types import Shape
+from zarr.runtime import cancel
+from zarr.runtime.driver import is_inline
+from zarr.runtime.pool import for_each
+from zarr.runtime.scratch import Scratch
+from zarr.types import MemoryOrder, Shape
 
 # The tests turn this off, to compare with the general path.
 enabled = True
 _ALL = slice(None)
 
+# A chunk's place in the array's grid of chunks, its window in the caller's array, and what is wanted of it.
+_Cell = tuple[Shape, tuple[slice, ...], tuple[slice, ...]]
+
 
 class Box(NamedTuple):
-    """The elements at a key. For each axis: the chunks, their windows, and what is wanted inside each."""
+    """The elements at a key."""
 
-    axes: list[tuple[Any, Any, Any]]
+    cells: list[_Cell]
     # The shape of the caller's array, and the same with a 1 for each axis that the key gives an integer for.
     shape: Shape
     aligned_shape: Shape
 
 
-class SmallCalls:
-    """What is prepared for one array."""
+class _StepAsideError(Exception):
+    """The one read must do this call."""
 
-    def __init__(self, layout: Layout) -> None:
-        shape = layout.metadata.shape
+
+class SmallCalls:
+    """What is prepared for one array, whose results have the memory order `order`."""
+
+    def __init__(self, layout: Layout, guard: Guard | None, order: MemoryOrder) -> None:
+        self._layout, self._guard, self._order = layout, guard, order
+        self._dtype = layout.metadata.dtype.to_native_dtype()
         self._axes: list[tuple[int, int]] = []
-        self._chunks_per_shard: Shape | None = None
-        if layout.is_regular and shape:
-            self._axes = list(zip(shape, layout.chain(None).shape))
-            self._chunks_per_shard = layout.shard_format(None).counts if layout.sharded else None
+        if layout.is_regular and layout.metadata.shape:
+            self._chain = layout.chain(None)
+            self._format = layout.shard_format(None) if layout.sharded else None
+            self._axes = list(zip(layout.metadata.shape, self._chain.shape))
 
     def find(self, key: Any) -> Box | None:
         """The box at a key, or None to step aside."""
@@ -53,7 +81,7 @@ class SmallCalls:
         missing = len(self._axes) - len(items)
         if missing < 0 or not self._axes or not enabled:
             return None
-        axes, shape, aligned, count = [], [], [], 1
+        firsts, windows, insides, shape, aligned, count = [], [], [], [], [], 1
         for item, (length, size) in zip(items + (_ALL,) * missing, self._axes):
             if type(item) is slice:
                 try:
@@ -67,35 +95,135 @@ class SmallCalls:
                 start, wanted = int(item) % length, 1
             else:
                 return None
+            first = start % size
+            count *= (first + wanted - 1) // size + 1
+            firsts.append(start // size)
+            windows.append(slice(0, wanted))
+            insides.append(slice(first, first + wanted, 1))
             aligned.append(wanted)
-            chunk, first = divmod(start, size)
-            axis: tuple[Any, Any, Any]
-            if first + wanted <= size:
-                axis = (chunk,), (slice(0, wanted),), (slice(first, first + wanted, 1),)
-            else:
-                chunks = range(chunk, (start + wanted - 1) // size + 1)
-                if (count := count * len(chunks)) > batching.MOST_LISTED:
-                    return None
-                axis = chunks, *cut_run(start, 1, wanted, 0, chunks, size)
-            axes.append(axis)
-        return tuple.__new__(Box, (axes, tuple(shape), tuple(aligned)))
+        if count > batching.MOST_LISTED:
+            return None
+        cells = (
+            [(tuple(firsts), tuple(windows), tuple(insides))] if count == 1 else self._cells(firsts, insides)
+        )
+        return tuple.__new__(Box, (cells, tuple(shape), tuple(aligned)))
+
+    def _cells(self, firsts: list[int], reaches: list[slice]) -> list[_Cell]:
+        places, windows, insides = [], [], []
+        for first, reach, size in zip(firsts, reaches, self._chain.shape):
+            count = (reach.stop - 1) // size + 1
+            places.append(range(first, first + count))
+            in_array, in_chunks = cut_run(reach.start, 1, reach.stop - reach.start, 0, range(count), size)
+            windows.append(in_array)
+            insides.append(in_chunks)
+        return list(zip(itertools.product(*places), itertools.product(*windows), itertools.product(*insides)))
 
     def plan(self, box: Box, array: Any) -> Listing:
         """The plan of a box, for an array of its `aligned_shape`."""
-        chunks, windows, insides = zip(*box.axes)
-        places = list(itertools.product(*chunks))
-        cells = zip(itertools.product(*windows), itertools.product(*insides))
-        parts = [((array, window, inside, True),) for window, inside in cells]
-        if (counts := self._chunks_per_shard) is None:
-            return Listing(places, parts)
+        objects = Listing([], [])
         shards: dict[Shape, Listing] = {}
-        for place, of_chunk in zip(places, parts):
-            shard, inside = (
-                tuple(map(operator.floordiv, place, counts)),
-                tuple(map(operator.mod, place, counts)),
-            )
-            if shard in shards:
-                shards[shard].append(inside, of_chunk)
+        for place, window, inside in box.cells:
+            parts = ((array, window, inside, True),)
+            if self._format is None:
+                objects.append(place, parts)
+                continue
+            shard, place = zip(*map(divmod, place, self._format.counts))
+            if shard not in shards:
+                objects.append(shard, shards.setdefault(shard, Listing([], [])))
+            shards[shard].append(place, parts)
+        return objects
+
+    def is_brief(self, box: Box) -> bool:
+        """Whether reading a box takes no longer than handing it to another thread would."""
+        return not batching.is_worth_sharing(len(box.cells), self._chain.seconds)
+
+    def read(self, box: Box) -> NDArray[Any] | None:
+        """The values in a box, or None to step aside. It blocks."""
+        access, guard, chain, cells = self._layout.store.traits.blocking, self._guard, self._chain, box.cells
+        if access is None or guard is None or not chain.plain or cache_room():
+            return None
+        pace, version = access.paces[0], guard.intact_version
+        if version is None or pace.long_waits or chain.nbytes > batching.REQUEST_BYTES:
+            return None
+        out, began = np.empty(box.aligned_shape, self._dtype, self._order), time.perf_counter()
+        shards: dict[Shape, tuple[Snapshot, Index]] = {}
+        try:
+            if self._format is not None:
+                self._open_shards(access, cells, shards)
+            if len(cells) == 1 or not self._is_worth_sharing(len(cells), out):
+                self._read_cells(access, shards, out, cells)
             else:
-                shards[shard] = Listing([inside], [of_chunk])
-        return Listing(list(shards), list(shards.values()))
+                for_each(lambda cell: self._read_cells(access, shards, out, (cell,)), cells)
+        except (_StepAsideError, DamageError):
+            return None
+        except KeyboardInterrupt:
+            if not is_inline():
+                cancel.release_locks()
+            raise
+        finally:
+            for snapshot, _ in shards.values():
+                snapshot.close()
+        pace.note(time.perf_counter() - began - 2 * len(cells) * chain.seconds, len(cells))
+        if access.version(guard.key) != version:
+            return None
+        return out if box.shape == box.aligned_shape else out.reshape(box.shape, order=self._order)
+
+    def _is_worth_sharing(self, count: int, out: NDArray[Any]) -> bool:
+        chain = self._chain
+        # Of uncompressed chunks, about what is wanted is read.
+        share = min(2 * out.nbytes / (count * chain.nbytes), 1) if chain.raw else 1
+        return chain.seconds * share > batching.LEAST_SHARED_SECONDS and batching.is_worth_sharing(
+            count, chain.seconds * share
+        )
+
+    def _open_shards(self, access: DirectAccess, cells: list[_Cell], shards: dict[Shape, Any]) -> None:
+        format: Any = self._format
+        for place, _, _ in cells:
+            if (shard := tuple(map(operator.floordiv, place, format.counts))) not in shards:
+                key = self._layout.key(shard)
+                if (kept := indexes.get((format.name, key))) is None or (
+                    snapshot := access.open(key)
+                ) is None:
+                    raise _StepAsideError
+                shards[shard] = snapshot, kept[1]
+                if snapshot.version != kept[0]:
+                    raise _StepAsideError
+
+    def _read_cells(
+        self, access: DirectAccess, shards: dict[Shape, Any], out: NDArray[Any], cells: Iterable[_Cell]
+    ) -> None:
+        chain, format = self._chain, self._format
+        for place, window, inside in cells:
+            with Scratch() as scratch:
+                if format is not None:
+                    snapshot, index = shards[tuple(map(operator.floordiv, place, format.counts))]
+                    position = sum(map(operator.mul, map(operator.mod, place, format.counts), format.strides))
+                    start, size = index[position].tolist()
+                    if start == ABSENT:
+                        out[window] = chain.fill.array
+                    else:
+                        self._read_from(snapshot, start, size, inside, out[window], scratch)
+                elif chain.raw and chain.nbytes > batching.SYSTEM_CALL_BYTES:
+                    if (snapshot := access.open(self._layout.key(place))) is None:
+                        raise _StepAsideError
+                    with snapshot:
+                        self._read_from(snapshot, 0, snapshot.size, inside, out[window], scratch)
+                else:
+                    (data,) = access.read_chunks(
+                        (self._layout.key(place),), chain.nbytes, chain.max_stored_size, scratch
+                    )
+                    if data is None:
+                        raise _StepAsideError
+                    decode_part(chain, data, inside, out[window], scratch)
+
+    def _read_from(
+        self, snapshot: Snapshot, start: int, size: int, inside: Any, target: NDArray[Any], scratch: Scratch
+    ) -> None:
+        chain = self._chain
+        if size > chain.max_stored_size or (chain.raw and size != chain.nbytes):
+            raise _StepAsideError
+        if not chain.raw:
+            return decode_part(chain, snapshot.read_evenly((start,), size, scratch), inside, target, scratch)
+        ranges = ranges_of(chain, inside, batching.SYSTEM_CALL_BYTES)
+        data = snapshot.read_evenly(ranges.starts(start), ranges.length, scratch)
+        return copy_rows(np.ndarray(ranges.shape, chain.dtype, data, 0, ranges.strides), target)

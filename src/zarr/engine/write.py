@@ -43,7 +43,7 @@ class Write:
         if objects.blocks and layout.is_regular and not layout.sharded:
             length = batching.chunks_per_task(count, chain, seconds, files=True)
             parts = wanted.edges_apart(chain.size)
-        batches = itertools.chain.from_iterable([batching.spread(part.cut(length)) for part in parts])
+        batches = itertools.chain.from_iterable([batching.spread(part, length) for part in parts])
         nbytes = layout.shard_format(wanted).nbytes if layout.sharded else length * chain.nbytes
         shared = layout.sharded or batching.is_worth_sharing(count, seconds)
         await objects.each(self._write_batch, batches, nbytes, shared=shared, nests=True)

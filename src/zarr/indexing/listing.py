@@ -80,9 +80,14 @@ class Listing(Plan):
     def parts(self) -> Iterable[Sequence[Part]]:
         return self._contents
 
-    def any_array(self) -> Any:
+    def first_part(self) -> Part:
         first = self._contents[0]
-        return first.any_array() if type(first) is Listing else first[0][0]
+        part: Part = first.first_part() if type(first) is Listing else first[0]
+        return part
+
+    @property
+    def array(self) -> Any:
+        return self.first_part()[0]
 
 
 def add(wanted: Wanted, chunks: Plan) -> None:

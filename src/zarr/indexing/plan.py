@@ -32,6 +32,8 @@ class Plan(ABC):
 
     __slots__ = ()
     count: int
+    # The caller's array, or one of them.
+    array: Any
 
     @property
     @abstractmethod
@@ -72,8 +74,8 @@ class Plan(ABC):
         """For each chunk, what is wanted of it."""
 
     @abstractmethod
-    def any_array(self) -> Any:
-        """One of the caller's arrays."""
+    def first_part(self) -> Part:
+        """A part that is wanted of the first chunk."""
 
     @abstractmethod
     def edges_apart(self, chunk_size: int) -> Sequence[Plan]:
@@ -149,8 +151,9 @@ class Batch(Plan):
                 touched *= part.size
         return max(touched, self.count)
 
-    def any_array(self) -> Any:
-        return self.array
+    def first_part(self) -> Part:
+        ((part,),) = next(self.cut(1)).parts()
+        return part
 
     @property
     def is_row(self) -> bool:

@@ -101,7 +101,9 @@ class Array(ArrayBase, Generic[M]):
 
     def __getitem__(self, selection: Any) -> Any:
         array = self._async_array
-        result = array.store_path.run(array._read_key(selection))
+        box = array._small_box(selection, None)
+        if box is None or (result := array._engine.small_calls.read(box)) is None:
+            result = array.store_path.run(array._read_key(selection, box))
         if getattr(result, "ndim", 0):
             return result
         return (

@@ -31,7 +31,7 @@ from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.stored import change_attributes, read_array_metadata
 from zarr.registry import get_pipeline_class
-from zarr.runtime.driver import offload
+from zarr.runtime.driver import briefly, offload
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import Shape, ShapeLike, ZarrFormat
@@ -160,15 +160,21 @@ class AsyncArray(ArrayBase, Generic[M]):
         is_usual = prototype is None and cpu.is_default() and not engine.is_foreign
         return engine.small_calls.find(key) if is_usual else None
 
-    def _read_key(self, key: Any, prototype: BufferPrototype | None = None) -> Coroutine[Any, Any, Any]:
-        if (box := self._small_box(key, prototype)) is not None:
+    def _read_key(
+        self, key: Any, box: Box | None, prototype: BufferPrototype | None = None
+    ) -> Coroutine[Any, Any, Any]:
+        if box is not None:
             return read_box(self._engine, key, box, self.order)
         key, fields = select.split_fields(key)
         return self._read(select.numpy_selection(key, self.shape), None, fields, prototype)
 
     async def getitem(self, selection: Any, *, prototype: BufferPrototype | None = None) -> Any:
         """The values at any selection that NumPy takes, in the memory that `prototype` stands for."""
-        return as_scalar(await self._read_key(selection, prototype))
+        box, result = self._small_box(selection, prototype), None
+        if box is not None and self.store.traits.blocking is not None:
+            small_calls = self._engine.small_calls
+            result = await (briefly if small_calls.is_brief(box) else offload)(small_calls.read, box)
+        return as_scalar(await self._read_key(selection, box, prototype) if result is None else result)
 
     async def read(self, selection: Any = ..., *, device: Any = None, out: Out = None) -> Any:
         """See `Array.read`."""
@@ -196,6 +202,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         from zarr.loops.ahead import Awaited
 
         return Awaited(self._read_ahead(selections, max_mem, device).steps)
+
     async def _get_selection(
         self, indexer: Any, *, prototype: BufferPrototype, out: NDBuffer | None = None
     ) -> Any:
@@ -299,7 +306,7 @@ class AsyncArray(ArrayBase, Generic[M]):
             if document is not None or self._was_stored:
                 freshness.same_array(self.store_path, self.metadata, document)
 
-        if self.metadata.zarr_format == 3 and self.store.direct_access is None:
+        if self.metadata.zarr_format == 3 and self.store.traits.blocking is None:
             # The update reads the very document that tells whether the handle is stale.
             attributes = await change_attributes(self.store_path, self.metadata, change, check)
         else:

@@ -88,7 +88,7 @@ def distrust_copies(group: StorePath, paths: Iterable[str]) -> None:
 
 
 def _trusts_copies(place: StorePath) -> bool:
-    return place.store.direct_access is None or not place.store.supports_listing
+    return place.store.traits.blocking is None or not place.store.supports_listing
 
 
 async def walk_store(

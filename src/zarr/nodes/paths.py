@@ -77,7 +77,7 @@ def local_folder(place: StorePath) -> str | None:
 
 def plain_folder(place: StorePath) -> str | None:
     """The folder of a place, if no wrapper or subclass would miss what is done to it directly."""
-    is_plain = isinstance(place.store, LocalStore) and place.store.direct_access is not None
+    is_plain = isinstance(place.store, LocalStore) and place.store.traits.blocking is not None
     return local_folder(place) if is_plain else None
 
 

@@ -82,7 +82,7 @@ class Files:
     """
 
     def __init__(self, place: StorePath) -> None:
-        self.place, self._where, self._direct = place, str(place), place.store.direct_access
+        self.place, self._where, self._direct = place, str(place), place.store.traits.blocking
         self._fetched: dict[str, BytesLike | Exception | None] = {}
 
     async def node(
@@ -199,7 +199,7 @@ async def read_array_metadata(store_path: StorePath, zarr_format: ZarrFormat | N
 async def not_found(place: StorePath, kind: Kind, zarr_format: ZarrFormat | None) -> NodeNotFoundError:
     """The error for an absent node. Where looking is cheap, it says what is there instead."""
     message = f"No {kind} found in store {place.store} at path {place.path!r}."
-    if place.store.direct_access is not None:
+    if place.store.traits.blocking is not None:
         with contextlib.suppress(ValueError, OSError):
             message += await _what_is_there(place, zarr_format)
     return (ArrayNotFoundError if kind == "array" else GroupNotFoundError)(message)

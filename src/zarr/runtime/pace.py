@@ -41,13 +41,17 @@ class Pace:
         """Whether it pays to have many of these operations in flight."""
         return self.long_waits >= _SLOW
 
+    def note(self, waited: float, count: int) -> None:
+        """Note that `count` operations may have waited this long. The next is then timed more closely."""
+        if waited > count * _LONG_WAIT_SECONDS and not self.long_waits:
+            self.long_waits = 1
+
     def run(self, count: int, function: Callable[..., T], *args: Any) -> T:
         """Call a function that does `count` of these operations."""
         start = time.perf_counter()
         if not self.long_waits:
             result = function(*args)
-            if time.perf_counter() - start > count * _LONG_WAIT_SECONDS:
-                self.long_waits = 1
+            self.note(time.perf_counter() - start, count)
             return result
         # Threads that were let in for others' waits queue for the GIL, which must not let in yet more.
         alone, cpu_start, preempted = not pool.anyone_waits(), time.thread_time(), _preemptions()

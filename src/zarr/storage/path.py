@@ -97,12 +97,12 @@ class StorePath:
 
     async def ready(self) -> None:
         """Move the awaiting coroutine to an event loop, if the store needs one."""
-        if self.store.direct_access is None:
+        if self.store.traits.blocking is None:
             await driver.use_loop()
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Block for the result of a coroutine that uses this store."""
-        return driver.sync(coroutine) if self.store.direct_access is None else driver.run(coroutine)
+        return driver.sync(coroutine) if self.store.traits.blocking is None else driver.run(coroutine)
 
     async def get(
         self, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
@@ -113,7 +113,7 @@ class StorePath:
 
     async def get_bytes(self) -> BytesLike | None:
         """A metadata document's bytes, or None. Where that is free, they end just past the size limit."""
-        if (direct := self.store.direct_access) is not None:
+        if (direct := self.store.traits.blocking) is not None:
             return await driver.offload(read_document, direct, self.path)
         value = await self.get(cpu.buffer_prototype)
         return None if value is None else value.as_buffer_like()

@@ -115,11 +115,6 @@ class WrapperStore(Store, Generic[T_Store]):
         return inner if inner.blocking is None else dataclasses.replace(inner, blocking=None)
 
     @property
-    def serves_ranges(self) -> bool:
-        """False if a range costs as much as the whole value."""
-        return getattr(self._store, "serves_ranges", True)
-
-    @property
     def lock_scope(self) -> Hashable:
         return self._store.lock_scope
 

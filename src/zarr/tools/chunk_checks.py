@@ -92,7 +92,7 @@ class _Checker:
         self._covered: list[int] = []
 
     def run(self, objects: Sequence[tuple[str, Shape, int]]) -> Checked:
-        if self._store.direct_access is not None:
+        if self._store.traits.blocking is not None:
             for_each(self._check_directly, objects)
         else:
             large = [item for item in objects if self._layout.sharded and (item[2] or self._guess) > WINDOW]
@@ -123,9 +123,9 @@ class _Checker:
 
     def _check_directly(self, item: tuple[str, Shape, int]) -> None:
         key, place, _ = item
-        assert self._store.direct_access is not None
+        assert self._store.traits.blocking is not None
         with self._noting_errors(key, place):
-            if (snapshot := self._store.direct_access.open(key)) is not None:
+            if (snapshot := self._store.traits.blocking.open(key)) is not None:
                 with snapshot:
                     self._check(key, place, snapshot)
 

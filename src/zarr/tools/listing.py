@@ -78,7 +78,7 @@ def list_place(place: StorePath, *, measure: bool = False) -> Listing | None:
     store, prefix, folder = place.store, as_folder(place.path), local_folder(place)
     if not store.supports_listing:
         return None
-    if folder is not None and ((dangling := dangling_links(folder)) or store.direct_access is not None):
+    if folder is not None and ((dangling := dangling_links(folder)) or store.traits.blocking is not None):
         sizes, changed = {}, []
         for name in sorted(
             {*dangling, *(k[len(prefix) :] for k in place.run(collect(store.list_prefix(prefix))))}

@@ -44,7 +44,7 @@ class Keys(NamedTuple):
         """Copy them all now."""
         old, new = as_folder(self.source.path), as_folder(self.dest.path)
         pairs = [(old + source, new + dest) for source, dest in self.names]
-        reader, writer = self.source.store.direct_access, self.dest.store.direct_access
+        reader, writer = self.source.store.traits.blocking, self.dest.store.traits.blocking
         if reader is not None and writer is not None:
             for_each(partial(self._copy_directly, reader, writer), pairs)
         else:

@@ -63,6 +63,12 @@ class Coder:
         if result != size:
             raise ValueError(f"expected {size} bytes, found {self._check(result)}")
 
+    def decode_up_to(self, frames: BytesLike, into: memoryview) -> int:
+        """Like `decode`, but the frames may give less. Returns how much."""
+        decode = self._library.ZSTD_decompressDCtx
+        result: int = decode(self._decoder, pointer(into), len(into), pointer(frames), len(frames))
+        return result if result <= len(into) else self._check(result)
+
     def _check(self, result: int) -> int:
         if self._library.ZSTD_isError(result):
             raise ValueError(f"zstd reports: {self._library.ZSTD_getErrorName(result).decode()}")

@@ -60,6 +60,9 @@ class FolderAccess(FolderReader):
     def _has_flock(self) -> bool:
         return posix.available and self._mount.has_flock
 
+    def forget(self, key: str) -> bool:
+        return not self._has_flock and posix.forget_cached_status(self.path_of(key))
+
     def edit(self, key: str) -> FileDraft:
         return FileDraft(self._writable_path(key), self._durable, self._mount)
 

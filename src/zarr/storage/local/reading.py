@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import os
 import re
 import stat
@@ -39,16 +40,12 @@ _SLACK = 4096
 _is_chunk_name = re.compile(r"(c\.)?[\d.]+").fullmatch
 
 
-def _identity(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 def _version(status: os.stat_result) -> tuple[int, ...] | None:
     changed = status.st_ctime_ns
     # Network and FUSE file systems have no device, for which Linux gives them the major number 0.
     on_this_clock = changed % 10**9 and posix.available and os.major(status.st_dev)
     settled = time.time_ns() - changed > (_SETTLED_NS if on_this_clock else _SETTLED_ELSEWHERE_NS)
-    return _identity(status) if settled else None
+    return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, changed) if settled else None
 
 
 class FileSnapshot(Snapshot):
@@ -72,7 +69,8 @@ class FileSnapshot(Snapshot):
     @property
     def identity(self) -> tuple[int, ...]:
         """Differs between two versions of a file, unless they were made within one tick of the clock."""
-        return _identity(self.status)
+        status = self.status
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def read(self, start: int, stop: int) -> BytesLike:
         data = posix.read_at(self.descriptor, start, stop - start)
@@ -95,6 +93,19 @@ class FileSnapshot(Snapshot):
             return [read(start, stop) for start, stop in ranges]
         room, at = scratch.take(total).data, 0
         return [self.read_into(start, room[at : (at := at + stop - start)]) for start, stop in ranges]
+
+    def read_evenly(self, starts: Sequence[int], length: int, scratch: Scratch) -> BytesLike:
+        total = len(starts) * length
+        if total <= _LARGEST_ALLOCATED and posix.available:
+            data = b"".join(
+                map(os.pread, itertools.repeat(self.descriptor), itertools.repeat(length), starts)
+            )
+            if len(data) == total:
+                return data
+        room = scratch.take(total).data
+        for at, start in zip(range(0, total, length or 1), starts):
+            self.read_into(start, room[at : at + length])
+        return room
 
     def close(self) -> None:
         self.descriptor = -1
@@ -198,8 +209,8 @@ class FolderReader(DirectAccess):
                 bounds.append(at := at + size)
         finally:
             any(closing)
-        if len(keys) > 1 and not others:
-            return Adjacent(room[:at], bounds)
+        if not others:
+            return Adjacent(room[:at], bounds) if len(keys) > 1 else [room[:at]]
         return [others[i] if i in others else room[bounds[i] : bounds[i + 1]] for i in range(len(keys))]
 
 

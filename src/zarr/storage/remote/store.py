@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 import contextlib
+import functools
 import time
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
@@ -34,12 +35,8 @@ FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
 _ANY_SIZE = 1 << 63
 _DELETES_AT_ONCE = 8
-# By whether the store is shared.
-_CONDITIONAL = {shared: Traits(None, "condition", shared) for shared in (True, False)}
-_LOCKED = {True: Traits(None, "storage lock"), False: Traits(shared=False)}
-
-
 Page: TypeAlias = Sequence[tuple[str, int | None]]
+_traits = functools.cache(Traits)
 
 
 class RemoteStore(Store):
@@ -58,7 +55,7 @@ class RemoteStore(Store):
     # How many keys `_remove` takes at once.
     _batch = 1
     # False once the server has ignored a range. From then on, any range costs the whole value.
-    serves_ranges = True
+    _serves_ranges = True
     _serves_suffixes = True
 
     @abstractmethod
@@ -109,7 +106,8 @@ class RemoteStore(Store):
 
     @property
     def traits(self) -> Traits:
-        return _CONDITIONAL[self._shared] if self._conditional else _LOCKED[self._shared]
+        updates = "condition" if self._conditional else "storage lock" if self._shared else "process lock"
+        return _traits(None, updates, self._shared, self._serves_ranges)
 
     @property
     def lock_scope(self) -> Hashable:
@@ -165,7 +163,7 @@ class RemoteStore(Store):
         return prototype.buffer.from_bytes(data)
 
     async def _read(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
-        if byte_range is not None and self.serves_ranges:
+        if byte_range is not None and self._serves_ranges:
             with contextlib.suppress(RangeIgnored):
                 return await self._read_range(key, byte_range)
         try:
@@ -176,7 +174,7 @@ class RemoteStore(Store):
         start, stop = resolve_range(byte_range, len(data))
         # Any server may answer a range that covers everything with the whole value.
         if 0 < stop - start < len(data):
-            self.serves_ranges = False
+            self._serves_ranges = False
             report_whole(data)
         return memoryview(data)[start:stop], stamp
 

@@ -10,6 +10,7 @@ from zarr.abc.atomic import observed_by, report_version, watch_version
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.ranges import resolve_range
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store
+from zarr.abc.traits import Traits
 from zarr.buffer import cpu
 from zarr.errors import BaseZarrError
 from zarr.runtime.driver import offload
@@ -40,7 +41,7 @@ class _Version:
         """A part that covers a range. Raises Replaced if this version is gone."""
         if self._whole is not None:
             return self._whole
-        ranged = getattr(self._place.store, "serves_ranges", True)
+        ranged = self._place.store.traits.serves_ranges
         start, stop = (min(max(start, 0), self.size), min(stop, self.size)) if ranged else (0, self.size)
         with watch_version() as watch:
             value = await self._place.get(cpu.buffer_prototype, RangeByteRequest(start, stop))
@@ -88,7 +89,11 @@ class RemoteZipStore(Store):
         self._place = place
         self._version: _Version | None = None
         # False once a range of a compressed entry has been asked for, since that fetches all of it.
-        self.serves_ranges = True
+        self._serves_ranges = True
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(serves_ranges=self._serves_ranges)
 
     def with_read_only(self, read_only: bool = False) -> Self:
         if not read_only:
@@ -132,7 +137,7 @@ class RemoteZipStore(Store):
         if (entry := version.directory.entries.get(version.directory.name_of(key))) is None:
             return None
         if byte_range is not None and not entry.is_plain:
-            self.serves_ranges = False
+            self._serves_ranges = False
         start, stop = resolve_range(byte_range, entry.size)
         data = await version.read(entry, start, stop) if start < stop else b""
         report_version(

@@ -1,0 +1,79 @@
+"""How a read is cut up, by the costs in `zarr.engine.batching`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from zarr.codecs.chain import CodecChain
+from zarr.engine import batching
+from zarr.engine.layout import Layout
+from zarr.engine.objects import Objects
+from zarr.engine.raw import ranges_of
+from zarr.indexing.plan import Plan
+
+
+class Cut(NamedTuple):
+    """How the chunks of a plan are read."""
+
+    # How many are fetched together, and how many of those one thread decodes.
+    length: int
+    per_task: int
+    # Whether only the wanted bytes of each are read, and whether there is work for several threads.
+    by_ranges: bool
+    shared: bool
+
+
+_ONE_CHUNK = Cut(1, 1, False, False)
+
+
+def cut_chunks(wanted: Plan, chain: CodecChain, objects: Objects, in_shard: bool, cached: bool) -> Cut:
+    """The cut for some chunks, which are in one shard or else each under its own key."""
+    count = wanted.count
+    if chain.raw and not cached and (cost := _cost_by_ranges(wanted, chain, objects.blocks, in_shard)):
+        shared = batching.is_worth_sharing(count, chain.seconds * cost / chain.nbytes)
+        length = batching.row_length(wanted, chain) if objects.blocks and shared else 1
+        return Cut(length if in_shard else min(length, batching.MOST_OPEN), 1, True, shared)
+    if count == 1:
+        return _ONE_CHUNK
+    length = per_task = batching.chunks_per_task(count, chain, chain.seconds, files=not in_shard)
+    if cached:
+        # Hits cost too little to share out, so the cache shares out its misses itself.
+        length = max(batching.BATCH_BYTES // (chain.nbytes or 1), 1) if in_shard else 1
+    elif objects.blocks:
+        length = per_task = max(per_task, batching.row_length(wanted, chain))
+    elif in_shard:
+        length = max(per_task, objects.fetch_bytes // (chain.nbytes or 1))
+    else:
+        length = min(per_task, batching.REQUESTS_PER_BATCH)
+    return Cut(length, per_task, False, batching.is_worth_sharing(count, chain.seconds))
+
+
+def _cost_by_ranges(wanted: Plan, chain: CodecChain, blocks: bool, in_shard: bool) -> int:
+    """What an uncompressed chunk costs by ranges, in bytes, to judge by the first. 0 to read it whole."""
+    # On a service, a range of a chunk costs no more than all of it, unless it could share a request.
+    overhead = batching.BY_RANGES_BYTES if blocks else chain.nbytes // 2
+    if in_shard and not blocks and wanted.count > 1:
+        overhead = batching.CACHE_BYTES
+    # One that is read whole falls out of the cache, or on a service takes too much memory.
+    must = chain.nbytes > (batching.CACHE_BYTES if blocks else batching.REQUEST_BYTES)
+    if not chain.shape or not (must or chain.nbytes > overhead):
+        return 0
+    if not wanted.is_box:
+        return chain.nbytes if must else 0
+    ranges = ranges_of(chain, wanted.first_part()[2], batching.SYSTEM_CALL_BYTES if blocks else chain.nbytes)
+    cost = ranges.nbytes + (ranges.nbytes // ranges.length - 1) * batching.SYSTEM_CALL_BYTES
+    # The first may be at an edge of the selection.
+    cost = max(cost, wanted.size * chain.dtype.itemsize // wanted.count)
+    return cost if must or cost + overhead < chain.nbytes else 0
+
+
+def suits_one_request(shards: Plan, layout: Layout, cached: bool) -> bool:
+    """Whether shards on a service are better fetched whole than by their index and ranges."""
+    if not layout.store.traits.serves_ranges:
+        return True
+    format = layout.shard_format(shards)
+    if cached or format.nbytes > batching.REQUEST_BYTES:
+        return False
+    one = shards.count == 1
+    touched = shards.inside(format.dimensions).count if one else shards.chunks_inside(format.chain.shape)
+    return touched >= batching.NEARLY_ALL * format.count * shards.count
