@@ -31,7 +31,7 @@ from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.stored import change_attributes, read_array_metadata
 from zarr.registry import get_pipeline_class
-from zarr.runtime.driver import briefly, offload
+from zarr.runtime.driver import offload, take_turns
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.types import Shape, ShapeLike, ZarrFormat
@@ -173,7 +173,11 @@ class AsyncArray(ArrayBase, Generic[M]):
         box, result = self._small_box(selection, prototype), None
         if box is not None and self.store.traits.blocking is not None:
             small_calls = self._engine.small_calls
-            result = await (briefly if small_calls.is_brief(box) else offload)(small_calls.read, box)
+            if small_calls.is_brief(box):
+                await take_turns()
+                result = small_calls.read(box)
+            else:
+                result = await offload(small_calls.read, box)
         return as_scalar(await self._read_key(selection, box, prototype) if result is None else result)
 
     async def read(self, selection: Any = ..., *, device: Any = None, out: Out = None) -> Any:

@@ -241,12 +241,11 @@ async def offload(function: Callable[..., T], *args: Any) -> T:
     return results.pop()
 
 
-async def briefly(function: Callable[..., T], *args: Any) -> T:
-    """Call a function that is done sooner than `offload` could hand it over. Other tasks still get turns."""
+async def take_turns() -> None:
+    """Let the event loop's other tasks run, if awaits that never suspended have held it for a while."""
     if not _state.inline and time.perf_counter() - _state.last_turn > _LONGEST_TURN_SECONDS:
         await asyncio.sleep(0)
         _state.last_turn = time.perf_counter()
-    return function(*args)
 
 
 async def wait_despite_cancellation(futures: list[asyncio.Future[Any]]) -> None:
