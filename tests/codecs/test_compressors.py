@@ -133,7 +133,9 @@ def test_the_wheels_export_what_the_fast_paths_need(request):
 
 
 @pytest.mark.parametrize("version", [(0, 1), (2, 0)])
-def test_a_library_of_an_unknown_version_is_not_called(monkeypatch, version):
+def test_a_library_of_an_unknown_version_is_not_called(request, monkeypatch, version):
+    if request.config.getoption("--without-ctypes"):
+        pytest.skip("no library is loaded")
     monkeypatch.setattr(blosc, "reported_version", lambda *_: version)
     monkeypatch.setattr(zstd_library, "reported_version", lambda *_: version)
     monkeypatch.setattr(deflate, "version_of", lambda _: version)

@@ -189,7 +189,10 @@ class BloscCodec(Configured, HostBytesCodec):
             if library.blosc_decompress_ctx(pointer(data), pointer(into), size, 1) != size:
                 raise ValueError("the blosc data is damaged")
         else:
-            import_numcodecs().blosc.decompress(data, into)
+            try:
+                import_numcodecs().blosc.decompress(data, into)
+            except RuntimeError as error:
+                raise ValueError("the blosc data is damaged") from error
         return into
 
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:

@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import sys
 import threading
 import time
 import types
@@ -57,9 +58,16 @@ def background_loop() -> asyncio.AbstractEventLoop:
     with _loop_lock:
         if _loop is None:
             loop = asyncio.new_event_loop()
+            if not getattr(sys, "_is_gil_enabled", lambda: True)():
+                _keep_waking(loop)
             threading.Thread(target=loop.run_forever, name="zarr-loop", daemon=True).start()
             _loop = loop
         return _loop
+
+
+def _keep_waking(loop: asyncio.AbstractEventLoop) -> None:
+    """Without the GIL, a result that was made on the loop's thread is freed only when that thread runs."""
+    loop.call_later(0.5, _keep_waking, loop, context=contextvars.Context())
 
 
 def is_inline() -> bool:
