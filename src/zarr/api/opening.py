@@ -77,6 +77,11 @@ async def open(
 
     Where the mode creates a node and no shape is given, that is a group. The mode is "a" by default, or
     "r" for a read-only store. The other arguments, and the errors, are those of `open_group`.
+
+    Examples:
+        >>> zarr.open("a.zarr", mode="w", shape=(3,), dtype="i4")[:] = 7
+        >>> zarr.open("a.zarr", mode="r")[:].tolist()
+        [7, 7, 7]
     """
     if (shape := kwargs.pop("shape", None)) is not None:
         return await open_array(
@@ -132,6 +137,12 @@ async def open_array(
         NodeTypeValidationError: The node is a group.
         FileNotFoundError: The folder does not exist, and the mode needs it.
         FileExistsError: The mode is "w-" and the path holds data, or "w" and it holds other data than Zarr.
+
+    Examples:
+        >>> zarr.save_array("a.zarr", np.arange(4))
+        >>> zarr.open_array("a.zarr", mode="r+")[0] = 9
+        >>> zarr.open_array("a.zarr", mode="r")[:].tolist()
+        [9, 1, 2, 3]
     """
     await drop_ignored(kwargs)
     place = await make_store_path(store, path=path, mode=mode, storage_options=storage_options)
@@ -199,6 +210,12 @@ async def open_group(
         FileNotFoundError: The folder does not exist, and the mode needs it.
         FileExistsError: The mode is "w-" and the path holds data, or "w" and it holds other data than Zarr.
         ValueError: The mode writes to a read-only store, or consolidated metadata is demanded in vain.
+
+    Examples:
+        >>> root = zarr.open_group("survey.zarr", mode="a")
+        >>> root["north/depth"] = np.array([4.5, 7.0])
+        >>> zarr.open_group("survey.zarr", mode="r")["north/depth"][:].tolist()
+        [4.5, 7.0]
     """
     await drop_ignored(dict(locals()))
     place = await make_store_path(store, path=path, mode=mode, storage_options=storage_options)
@@ -261,6 +278,11 @@ async def create_group(
         FileExistsError: `overwrite` was given for a folder that holds files but no Zarr node.
         TypeError: An attribute is not JSON.
         ValueError: The path is invalid, or the store is read-only.
+
+    Examples:
+        >>> root = zarr.create_group("survey.zarr", attributes={"ship": "Aranda"})
+        >>> root.attrs["ship"]
+        'Aranda'
     """
     place = await make_store_path(store, path=path, mode="a", storage_options=storage_options)
     return await new_group(place, zarr_format, attributes, overwrite=overwrite)
@@ -304,6 +326,12 @@ async def consolidate_metadata(
         ContainsArrayError: The node is an array.
         TypeError: The store does not support consolidated metadata.
         ValueError: The store is read-only or cannot list, or a member's document is not JSON.
+
+    Examples:
+        >>> zarr.save_group("survey.zarr", depth=np.arange(3), zarr_format=2)
+        >>> root = zarr.consolidate_metadata("survey.zarr")
+        >>> list(zarr.open_consolidated("survey.zarr", mode="r"))
+        ['depth']
     """
     place = await make_store_path(store, path=path)
     place.store._check_writable()

@@ -28,7 +28,13 @@ async def save(
     storage_options: Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> None:
-    """`save_array` for one array without a name, and otherwise `save_group`."""
+    """`save_array` for one array without a name, and otherwise `save_group`.
+
+    Examples:
+        >>> zarr.save("run.zarr", x=np.arange(3), y=np.ones(2))
+        >>> zarr.load("run.zarr")["x"].tolist()
+        [0, 1, 2]
+    """
     function = save_array if len(args) == 1 and not kwargs else save_group
     await function(
         store, *args, zarr_format=zarr_format, path=path, storage_options=storage_options, **kwargs

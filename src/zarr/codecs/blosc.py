@@ -86,6 +86,21 @@ class BloscCodec(Configured, HostBytesCodec):
         blocksize: The size of a block in bytes, or 0 to let blosc choose.
 
     Raises TypeError or ValueError for any other value.
+
+    Specification: <https://zarr-specs.readthedocs.io/en/latest/v3/codecs/blosc/index.html>
+
+    ```json
+    {
+      "name": "blosc",
+      "configuration": {
+        "typesize": 4,
+        "cname": "lz4",
+        "clevel": 5,
+        "shuffle": "shuffle",
+        "blocksize": 0
+      }
+    }
+    ```
     """
 
     codec_name = "blosc"

@@ -35,6 +35,12 @@ class BytesCodec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin):
 
     Args:
         endian: "little" or "big". None only suits types without a byte order.
+
+    Specification: <https://zarr-specs.readthedocs.io/en/latest/v3/codecs/bytes/index.html>
+
+    ```json
+    {"name": "bytes", "configuration": {"endian": "little"}}
+    ```
     """
 
     is_fixed_size = True

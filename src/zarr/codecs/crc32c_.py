@@ -23,7 +23,14 @@ def _checksum() -> Callable[[BytesLike], int]:
 
 @dataclass(frozen=True)
 class Crc32cCodec(Configured, HostBytesCodec):
-    """Appends a CRC-32C checksum, and checks it on reading."""
+    """Appends a CRC-32C checksum, and checks it on reading.
+
+    Specification: <https://zarr-specs.readthedocs.io/en/latest/v3/codecs/crc32c/index.html>
+
+    ```json
+    {"name": "crc32c"}
+    ```
+    """
 
     codec_name = "crc32c"
     is_fixed_size = True

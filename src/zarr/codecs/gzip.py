@@ -10,6 +10,12 @@ class GzipCodec(DeflateCodec):
     """Compresses with gzip, at a `level` from 0 (stored as it is) to 9 (smallest).
 
     Raises TypeError or ValueError for any other level.
+
+    Specification: <https://zarr-specs.readthedocs.io/en/latest/v3/codecs/gzip/index.html>
+
+    ```json
+    {"name": "gzip", "configuration": {"level": 5}}
+    ```
     """
 
     codec_name = "gzip"

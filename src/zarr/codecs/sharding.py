@@ -62,6 +62,20 @@ class ShardingCodec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin, ArrayByt
 
     Raises:
         ValueError: An argument is none of these.
+
+    Specification: <https://zarr-specs.readthedocs.io/en/latest/v3/codecs/sharding-indexed/index.html>
+
+    ```json
+    {
+      "name": "sharding_indexed",
+      "configuration": {
+        "chunk_shape": [32, 32],
+        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+        "index_codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
+        "index_location": "end"
+      }
+    }
+    ```
     """
 
     chunk_shape: Shape

@@ -23,6 +23,12 @@ class TransposeCodec(ArrayArrayCodec):
 
     Args:
         order: The axes, from the slowest in storage to the fastest. ValueError unless each comes once.
+
+    Specification: <https://zarr-specs.readthedocs.io/en/latest/v3/codecs/transpose/index.html>
+
+    ```json
+    {"name": "transpose", "configuration": {"order": [1, 0]}}
+    ```
     """
 
     is_fixed_size = True

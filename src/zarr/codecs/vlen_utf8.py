@@ -64,7 +64,14 @@ class _VLenCodec(Configured, HostSerializer):
 
 
 class VLenUTF8Codec(_VLenCodec):
-    """Stores strings of any length, as UTF-8."""
+    """Stores strings of any length, as UTF-8.
+
+    Specification: <https://github.com/zarr-developers/zarr-extensions/tree/main/codecs/vlen-utf8>
+
+    ```json
+    {"name": "vlen-utf8", "configuration": {}}
+    ```
+    """
 
     codec_name = "vlen-utf8"
     _numcodecs_class = "VLenUTF8"
@@ -81,7 +88,14 @@ class VLenUTF8Codec(_VLenCodec):
 
 
 class VLenBytesCodec(_VLenCodec):
-    """Stores byte strings of any length."""
+    """Stores byte strings of any length.
+
+    Specification: <https://github.com/zarr-developers/zarr-extensions/tree/main/codecs/vlen-bytes>
+
+    ```json
+    {"name": "vlen-bytes", "configuration": {}}
+    ```
+    """
 
     codec_name = "vlen-bytes"
     _numcodecs_class = "VLenBytes"

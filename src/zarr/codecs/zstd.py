@@ -53,6 +53,12 @@ class ZstdCodec(HostBytesCodec):
     Args:
         level: From -131072 (fastest) to 22 (smallest). 0 is the library's default, 3.
         checksum: Store a checksum, so that damage is always noticed.
+
+    Specification: <https://github.com/zarr-developers/zarr-extensions/tree/main/codecs/zstd>
+
+    ```json
+    {"name": "zstd", "configuration": {"level": 3, "checksum": true}}
+    ```
     """
 
     level: int

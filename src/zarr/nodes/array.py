@@ -47,6 +47,13 @@ class Array(ArrayBase, Generic[M]):
     Reading raises IndexError for a bad selection, and CorruptChunkError for damaged data. Writing also
     raises ValueError on a read-only store or for a value that does not fit, and StaleArrayError if the
     array was replaced or removed.
+
+    Examples:
+        >>> a = zarr.create_array("a.zarr", data=np.arange(12).reshape(3, 4), chunks=(2, 2))
+        >>> a[1, ::-1].tolist()
+        [7, 6, 5, 4]
+        >>> a.oindex[[0, 2], [1, 3]].tolist()
+        [[1, 3], [9, 11]]
     """
 
     _async_array: AsyncArray[M]
@@ -329,6 +336,13 @@ class Array(ArrayBase, Generic[M]):
 
         Raises ValueError if the number of axes differs, and StaleArrayError if another handle has grown
         an axis that this call would cut without meaning to.
+
+        Examples:
+            >>> a = zarr.array([1, 2, 3])
+            >>> a.resize((2,))
+            >>> a.resize((4,))
+            >>> a[:].tolist()
+            [1, 2, 0, 0]
         """
         self._run(self._async_array.resize(new_shape))
 
@@ -336,6 +350,11 @@ class Array(ArrayBase, Generic[M]):
         """Add `data` at the end of an axis, after whatever others have appended, and return the new shape.
 
         Raises ValueError if the other axes do not match. A failed append leaves the array as it was.
+
+        Examples:
+            >>> a = zarr.zeros((2, 3), chunks=(10, 3))
+            >>> a.append(np.ones((4, 3)))
+            (6, 3)
         """
         return self._run(self._async_array.append(data, axis))
 

@@ -78,6 +78,12 @@ class Group(NodeBase):
     """A group of arrays and other groups, used like a dict. A name may be a path, such as "run/1/t".
 
     Get one from `zarr.open_group` or `zarr.create_group`. It can be shared between threads, and pickled.
+
+    Examples:
+        >>> root = zarr.create_group("survey.zarr")
+        >>> depth = root.create_array("north/depth", shape=(100,), dtype="f4")
+        >>> list(root), "north/depth" in root
+        (['north'], True)
     """
 
     _async_group: AsyncGroup

@@ -203,6 +203,12 @@ async def create_array(
         FileExistsError: `overwrite` was given for a folder that holds files but no Zarr node.
         ValueError: An argument is invalid, or the store is read-only.
         TypeError: An argument has the wrong type, or an attribute is not JSON.
+
+    Examples:
+        >>> a = zarr.create_array("a.zarr", shape=(400, 600), dtype="f4", chunks=(50, 50), shards=(200, 200))
+        >>> a[0, :3] = [1, 2, 3]
+        >>> a[0, :4].tolist()
+        [1.0, 2.0, 3.0, 0.0]
     """
     options = passed_on(locals(), but=("store", "name", "storage_options"))
     place = await make_store_path(store, path=name, mode="a", storage_options=storage_options)
@@ -234,6 +240,12 @@ async def from_array(
 
     Arguments and errors are those of `create_array`. What is "keep" or None comes from `data`: all of it
     from a Zarr array, and the chunks from a dask or h5py array. Between formats the codecs are the defaults.
+
+    Examples:
+        >>> old = zarr.create_array("old.zarr", data=np.arange(6), chunks=(2,))
+        >>> new = zarr.from_array("new.zarr", data=old)
+        >>> new.chunks, new[-2:].tolist()
+        ((2,), [4, 5])
     """
     options = passed_on(locals(), but=("store",))
     options["data"] = data = as_source(data)

@@ -69,6 +69,12 @@ def copy(
         ValueError: The source and the destination overlap, an argument is invalid, or a value does not
             fit the new `dtype`.
         TypeError: The source has no name, and none is given.
+
+    Examples:
+        >>> zarr.save_group("survey.zarr", depth=np.arange(3))
+        >>> copied, skipped, nbytes = zarr.copy("survey.zarr", "survey.zip")
+        >>> zarr.open_group("survey.zip", mode="r")["depth"][:].tolist()
+        [0, 1, 2]
     """
     check_call(source, dest, surplus)
     runner = Runner(max_mem, executor, progress)
@@ -143,6 +149,11 @@ def rechunk(
     where -1 is the whole axis. Other axes then keep their chunks, and arrays that have none of the
     dimensions stay as they are. `overwrite` replaces a node that is in the way. The other arguments, and
     the errors, are those of `copy`.
+
+    Examples:
+        >>> maps = zarr.create_array("maps.zarr", data=np.ones((30, 8, 8)), chunks=(1, 8, 8))
+        >>> zarr.rechunk(maps, "series.zarr", chunks=(30, 2, 2)).chunks
+        (30, 2, 2)
     """
     runner = Runner(max_mem, executor, progress)
     changes = {"chunks": chunks, "shards": shards, **create_kws}

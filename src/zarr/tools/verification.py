@@ -52,6 +52,14 @@ def verify(
 
     Raises:
         NodeNotFoundError: There is nothing of Zarr's there.
+
+    Examples:
+        >>> a = zarr.create_array("a.zarr", data=np.arange(1, 9), chunks=(4,))
+        >>> zarr.verify("a.zarr").ok
+        True
+        >>> open("a.zarr/c/1", "wb").close()
+        >>> [problem.key for problem in zarr.verify("a.zarr").problems]
+        ['c/1']
     """
     runner, place = Runner(max_mem, executor, progress), place_of(node, "r", storage_options)
     survey = _Survey(place)

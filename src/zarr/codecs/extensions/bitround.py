@@ -24,6 +24,12 @@ class BitRoundCodec(Configured, HostFilter):
 
     For floats these are bits of the mantissa. For integers and times they count from the highest bit
     that is set. Raises TypeError or ValueError unless `keepbits` is a positive integer.
+
+    Specification: <https://github.com/zarr-developers/zarr-extensions/tree/main/codecs/bitround>
+
+    ```json
+    {"name": "bitround", "configuration": {"keepbits": 10}}
+    ```
     """
 
     codec_name = "bitround"

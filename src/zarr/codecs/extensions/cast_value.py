@@ -32,6 +32,12 @@ class CastValue(Configured, HostFilter):
         scalar_map: Exceptions to those rules: under "encode" and "decode", a dict or a list of pairs.
 
     Raises TypeError or ValueError for a bad option.
+
+    Specification: <https://github.com/zarr-developers/zarr-extensions/tree/main/codecs/cast_value>
+
+    ```json
+    {"name": "cast_value", "configuration": {"data_type": "uint8", "out_of_range": "clamp"}}
+    ```
     """
 
     codec_name = "cast_value"

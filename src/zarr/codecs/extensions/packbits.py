@@ -30,6 +30,19 @@ class PackBitsCodec(Configured, HostSerializer):
         last_bit: The highest bit that is kept. By default the type's highest: a bool has one, an int4 four.
 
     Raises TypeError or ValueError for a bad option. A value that needs a higher bit is refused.
+
+    Specification: <https://github.com/zarr-developers/zarr-extensions/tree/main/codecs/packbits>
+
+    ```json
+    {
+      "name": "packbits",
+      "configuration": {
+        "padding_encoding": "first_byte",
+        "first_bit": 0,
+        "last_bit": 11
+      }
+    }
+    ```
     """
 
     codec_name = "packbits"

@@ -22,6 +22,12 @@ class ReshapeCodec(Configured, ArrayArrayCodec):
 
     Each entry of `shape` is a length, a list of the input axes to merge, or (once) -1 for what is left.
     Raises TypeError or ValueError for anything else.
+
+    Specification: <https://github.com/zarr-developers/zarr-extensions/tree/main/codecs/reshape>
+
+    ```json
+    {"name": "reshape", "configuration": {"shape": [[0, 1], -1]}}
+    ```
     """
 
     codec_name = "reshape"

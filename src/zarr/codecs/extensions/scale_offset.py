@@ -24,6 +24,12 @@ class ScaleOffset(Configured, HostFilter):
     """Stores `(value - offset) * scale`, computed in the array's own type.
 
     A result that the type cannot hold raises ValueError, as does a `scale` of zero.
+
+    Specification: <https://github.com/zarr-developers/zarr-extensions/tree/main/codecs/scale_offset>
+
+    ```json
+    {"name": "scale_offset", "configuration": {"offset": 273, "scale": 100}}
+    ```
     """
 
     codec_name = "scale_offset"

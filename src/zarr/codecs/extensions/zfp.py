@@ -46,6 +46,12 @@ class ZfpCodec(Configured, HostSerializer):
     The `mode` decides which options are needed: none for "reversible", which is lossless; `tolerance` for
     "fixed_accuracy"; `rate` for "fixed_rate"; `precision` for "fixed_precision"; and `minbits`, `maxbits`,
     `maxprec` and `minexp` for "expert". Raises TypeError or ValueError for other options.
+
+    Specification: <https://github.com/zarr-developers/zarr-extensions/tree/main/codecs/zfp>
+
+    ```json
+    {"name": "zfp", "configuration": {"mode": "fixed_accuracy", "tolerance": 0.05}}
+    ```
     """
 
     codec_name = "zfp"

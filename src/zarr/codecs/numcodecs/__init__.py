@@ -183,88 +183,228 @@ class _Serializer(NumcodecsCodec, HostSerializer):
 
 
 class Blosc(_Compressor, codec_id="blosc"):
-    """Blosc compression. `zarr.codecs.BloscCodec` is the portable form."""
+    """Blosc compression. `zarr.codecs.BloscCodec` is the portable form.
+
+    It has no specification but the `blosc` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.blosc", "configuration": {"cname": "lz4", "clevel": 5, "shuffle": 1}}
+    ```
+    """
 
 
 class BZ2(_Compressor, codec_id="bz2"):
-    """bzip2 compression, at a `level` from 1 to 9."""
+    """bzip2 compression, at a `level` from 1 to 9.
+
+    It has no specification but the `bz2` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.bz2", "configuration": {"level": 9}}
+    ```
+    """
 
 
 class GZip(_Compressor, codec_id="gzip"):
-    """gzip compression. `zarr.codecs.GzipCodec` is the portable form."""
+    """gzip compression. `zarr.codecs.GzipCodec` is the portable form.
+
+    It has no specification but the `gzip` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.gzip", "configuration": {"level": 5}}
+    ```
+    """
 
 
 class LZ4(_Compressor, codec_id="lz4"):
-    """LZ4 compression, with an `acceleration`."""
+    """LZ4 compression, with an `acceleration`.
+
+    It has no specification but the `lz4` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.lz4", "configuration": {"acceleration": 1}}
+    ```
+    """
 
 
 class LZMA(_Compressor, codec_id="lzma"):
-    """LZMA compression, with the `format`, `check`, `preset` and `filters` of Python's lzma module."""
+    """LZMA compression, with the `format`, `check`, `preset` and `filters` of Python's lzma module.
+
+    It has no specification but the `lzma` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.lzma", "configuration": {"preset": 6}}
+    ```
+    """
 
 
 class Zlib(_Compressor, codec_id="zlib"):
-    """zlib compression, at a `level` from 0 to 9."""
+    """zlib compression, at a `level` from 0 to 9.
+
+    It has no specification but the `zlib` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.zlib", "configuration": {"level": 5}}
+    ```
+    """
 
 
 class Zstd(_Compressor, codec_id="zstd"):
-    """Zstandard compression. `zarr.codecs.ZstdCodec` is the portable form."""
+    """Zstandard compression. `zarr.codecs.ZstdCodec` is the portable form.
+
+    It has no specification but the `zstd` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.zstd", "configuration": {"level": 3}}
+    ```
+    """
 
 
 class Base64(_Compressor, codec_id="base64"):
-    """Spells bytes as base64 text."""
+    """Spells bytes as base64 text.
+
+    It has no specification but the `base64` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.base64", "configuration": {}}
+    ```
+    """
 
 
 class Shuffle(_Compressor, codec_id="shuffle"):
-    """Groups the bytes of items by position. `elementsize` is by default that of the array's items."""
+    """Groups the bytes of items by position. `elementsize` is by default that of the array's items.
+
+    It has no specification but the `shuffle` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.shuffle", "configuration": {"elementsize": 4}}
+    ```
+    """
 
     def _implied(self, dtype: ZDType[Any, Any]) -> dict[str, Any]:
         return {"elementsize": getattr(dtype, "item_size", 1)}
 
 
 class Adler32(_Compressor, codec_id="adler32"):
-    """An Adler-32 checksum, at the `location` "start" or "end"."""
+    """An Adler-32 checksum, at the `location` "start" or "end".
+
+    It has no specification but the `adler32` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.adler32", "configuration": {"location": "start"}}
+    ```
+    """
 
 
 class CRC32(_Compressor, codec_id="crc32"):
-    """A CRC-32 checksum, at the `location` "start" or "end"."""
+    """A CRC-32 checksum, at the `location` "start" or "end".
+
+    It has no specification but the `crc32` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.crc32", "configuration": {"location": "start"}}
+    ```
+    """
 
 
 class CRC32C(_Compressor, codec_id="crc32c"):
-    """A CRC-32C checksum. `zarr.codecs.Crc32cCodec` is the portable form."""
+    """A CRC-32C checksum. `zarr.codecs.Crc32cCodec` is the portable form.
+
+    It has no specification but the `crc32c` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.crc32c", "configuration": {"location": "end"}}
+    ```
+    """
 
 
 class Fletcher32(_Compressor, codec_id="fletcher32"):
-    """HDF5's Fletcher-32 checksum."""
+    """HDF5's Fletcher-32 checksum.
+
+    It has no specification but the `fletcher32` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.fletcher32", "configuration": {}}
+    ```
+    """
 
 
 class JenkinsLookup3(_Compressor, codec_id="jenkins_lookup3"):
-    """HDF5's Jenkins lookup3 checksum."""
+    """HDF5's Jenkins lookup3 checksum.
+
+    It has no specification but the `jenkins_lookup3` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.jenkins_lookup3", "configuration": {"initval": 0}}
+    ```
+    """
 
 
 class AsType(_Filter, codec_id="astype"):
-    """Stores values as `encode_dtype`. `zarr.codecs.CastValue` is the portable form."""
+    """Stores values as `encode_dtype`. `zarr.codecs.CastValue` is the portable form.
+
+    It has no specification but the `astype` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.astype", "configuration": {"encode_dtype": "<f4", "decode_dtype": "<f8"}}
+    ```
+    """
 
     _decoded_option = "decode_dtype"
 
 
 class Categorize(_Filter, codec_id="categorize"):
-    """Stores each fixed-length string as its position in `labels`."""
+    """Stores each fixed-length string as its position in `labels`.
+
+    It has no specification but the `categorize` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.categorize", "configuration": {"labels": ["ice", "sea"], "dtype": "<U3"}}
+    ```
+    """
 
 
 class Delta(_Filter, codec_id="delta"):
-    """Stores the differences between neighbouring values, as `astype` if that is given."""
+    """Stores the differences between neighbouring values, as `astype` if that is given.
+
+    It has no specification but the `delta` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.delta", "configuration": {"dtype": "<i4"}}
+    ```
+    """
 
 
 class FixedScaleOffset(_Filter, codec_id="fixedscaleoffset"):
-    """Stores `round((value - offset) * scale)`, as `astype` if that is given."""
+    """Stores `round((value - offset) * scale)`, as `astype` if that is given.
+
+    It has no specification but the `fixedscaleoffset` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.fixedscaleoffset", "configuration": {"offset": 0, "scale": 10, "astype": "<i2"}}
+    ```
+    """
 
 
 class Quantize(_Filter, codec_id="quantize"):
-    """Keeps about `digits` decimal places of each float."""
+    """Keeps about `digits` decimal places of each float.
+
+    It has no specification but the `quantize` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.quantize", "configuration": {"digits": 2, "dtype": "<f4"}}
+    ```
+    """
 
 
 class BitRound(_Filter, codec_id="bitround"):
-    """Keeps `keepbits` bits of each float's mantissa."""
+    """Keeps `keepbits` bits of each float's mantissa.
+
+    It has no specification but the `bitround` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.bitround", "configuration": {"keepbits": 10}}
+    ```
+    """
 
     def _implied(self, dtype: ZDType[Any, Any]) -> dict[str, Any]:
         return {}
@@ -282,7 +422,14 @@ class BitRound(_Filter, codec_id="bitround"):
 
 
 class PackBits(NumcodecsCodec, HostFilter, codec_id="packbits"):
-    """Stores eight booleans to a byte."""
+    """Stores eight booleans to a byte.
+
+    It has no specification but the `packbits` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.packbits", "configuration": {}}
+    ```
+    """
 
     def validate(self, *, shape: Shape, dtype: ZDType[Any, Any], chunk_grid: Any) -> None:
         if (native := dtype.to_native_dtype()) != np.bool_:
@@ -301,17 +448,38 @@ class PackBits(NumcodecsCodec, HostFilter, codec_id="packbits"):
 
 
 class PCodec(_Serializer, codec_id="pcodec"):
-    """Lossless compression of numbers. Needs the `codecs` extra."""
+    """Lossless compression of numbers. Needs the `codecs` extra.
+
+    It has no specification but the `pcodec` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.pcodec", "configuration": {"level": 8}}
+    ```
+    """
 
 
 class ZFPY(_Serializer, codec_id="zfpy"):
-    """zfp compression, with zfp's own header. Needs the `codecs` extra."""
+    """zfp compression, with zfp's own header. Needs the `codecs` extra.
+
+    It has no specification but the `zfpy` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.zfpy", "configuration": {"mode": 4, "tolerance": 0.05}}
+    ```
+    """
 
     may_refuse_values = True
 
 
 class Pickle(_Serializer, codec_id="pickle"):
-    """Python's pickle. Raises PickleCodecDisabledError unless `array.allow_unsafe_pickle_decode` is set."""
+    """Python's pickle. Raises PickleCodecDisabledError unless `array.allow_unsafe_pickle_decode` is set.
+
+    It has no specification but the `pickle` codec of <https://numcodecs.readthedocs.io>.
+
+    ```json
+    {"name": "numcodecs.pickle", "configuration": {"protocol": 5}}
+    ```
+    """
 
     def deserialize(self, data: memoryview, spec: ArraySpec) -> NDArray[Any]:
         # Arrays with the same metadata share their codecs, so this one may date from when it was allowed.

@@ -176,6 +176,12 @@ class ZipStore(BlockingStore):
 
     Raises:
         ValueError: The mode or the compression is unknown, or a ".ozx" is to be compressed.
+
+    Examples:
+        >>> with zarr.storage.ZipStore("a.zip", mode="w") as store:
+        ...     a = zarr.create_array(store, data=np.arange(3))
+        >>> zarr.open_array("a.zip", mode="r")[:].tolist()
+        [0, 1, 2]
     """
 
     path: Path | IO[bytes]
