@@ -64,7 +64,7 @@ async def prepare(
     if isinstance(value, NDBuffer):
         value = await offload(value.as_numpy_array)
     elif is_lazy(value):
-        value = await _load(value, ...)
+        value = await load(value, ...)
     elif cuda.is_foreign(value):
         value = await offload(cuda.to_host, value)
     refuse_missing(value, dtype)
@@ -137,7 +137,8 @@ def is_lazy(value: Any) -> bool:
     return isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "chunks")
 
 
-async def _load(source: Any, key: Any) -> NDArray[Any]:
+async def load(source: Any, key: Any) -> NDArray[Any]:
+    """The values of a lazy array-like at a key."""
     source = getattr(source, "async_array", source)
     if hasattr(source, "store_path"):
         await source.store_path.ready()
@@ -177,6 +178,6 @@ async def _stream(engine: Engine, selection: Selection, source: Any, prototype: 
     object_bytes = math.prod(d.chunk_size(0) for d in dimensions) * engine.dtype.itemsize
     for batch in plan(selection.region, dimensions).cut(max(_STREAM_BYTES // object_bytes, 1)):
         runs: list[Any] = [span.part for span in batch.spans]
-        values = await _load(source, tuple(slice(run.at, run.at + run.size) for run in runs))
+        values = await load(source, tuple(slice(run.at, run.at + run.size) for run in runs))
         values = await prepare(values, tuple(run.size for run in runs), engine.metadata.dtype)
         await engine.write(tuple(run._replace(at=0) for run in runs), values, prototype)

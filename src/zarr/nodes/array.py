@@ -18,6 +18,7 @@ from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncIndexer, Indexer
 from zarr.nodes.async_array import AsyncArray, M, Out, as_scalar
 from zarr.nodes.attributes import Attributes
+from zarr.nodes.writer.writer import DEFAULT_MAX_MEM, Writer
 from zarr.runtime import driver
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike
@@ -357,6 +358,17 @@ class Array(ArrayBase, Generic[M]):
             (6, 3)
         """
         return self._run(self._async_array.append(data, axis))
+
+    def writer(self, *, max_mem: int | str = DEFAULT_MAX_MEM) -> Writer:
+        """A writer, which takes frames and tiles one by one and stores each chunk and shard once.
+
+        Args:
+            max_mem: The most bytes of values that it holds, as a number or as text such as "512MiB".
+
+        Raises:
+            ValueError: The store is read-only, or `max_mem` is no size.
+        """
+        return Writer(self._async_array, max_mem)
 
     @property
     def attrs(self) -> Attributes:

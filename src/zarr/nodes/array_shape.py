@@ -132,6 +132,18 @@ async def append(engine: Engine, data: Any, axis: int) -> Engine:
     if not is_lazy(data):
         data = await prepare(data, shape, engine.metadata.dtype)
 
+    async def store(grown: Engine, start: int) -> None:
+        rows = basic_selection((*[slice(None)] * axis, slice(start, None)), grown.metadata.shape)
+        await write_selection(grown, rows, data, default_buffer_prototype())
+
+    return await extend(engine, shape, axis, store)
+
+
+async def extend(
+    engine: Engine, shape: Shape, axis: int, store: Callable[[Engine, int], Awaitable[None]]
+) -> Engine:
+    """Grow an axis by rows of `shape`, which `store(engine for the new shape, first row)` writes first."""
+
     async def store_rows(stored: Engine) -> Shape:
         old = stored.metadata.shape
         if len(shape) != len(old) or any(a != b for i, (a, b) in enumerate(zip(shape, old)) if i != axis):
@@ -140,9 +152,9 @@ async def append(engine: Engine, data: Any, axis: int) -> Engine:
                 f"on every axis but {axis}."
             )
         new = (*old[:axis], old[axis] + shape[axis], *old[axis + 1 :])
-        grown, rows = resized(stored, new), (*[slice(None)] * axis, slice(old[axis], None))
+        grown = resized(stored, new)
         async with _room_for(grown, old):
-            await write_selection(grown, basic_selection(rows, new), data, default_buffer_prototype())
+            await store(grown, old[axis])
         return new
 
     return await reshape(engine, store_rows)

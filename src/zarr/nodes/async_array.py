@@ -30,6 +30,7 @@ from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.stored import change_attributes, read_array_metadata
+from zarr.nodes.writer.writer import DEFAULT_MAX_MEM, AsyncWriter
 from zarr.registry import get_pipeline_class
 from zarr.runtime.driver import offload, take_turns
 from zarr.storage.path import StorePath
@@ -299,6 +300,10 @@ class AsyncArray(ArrayBase, Generic[M]):
         if self.shape == engine.metadata.shape or self.shape < grown.metadata.shape:
             self._adopt(grown)
         return grown.metadata.shape
+
+    def writer(self, *, max_mem: int | str = DEFAULT_MAX_MEM) -> AsyncWriter:
+        """See `Array.writer`. Use it in `async with`."""
+        return AsyncWriter(self, max_mem)
 
     @property
     def attrs(self) -> dict[str, Any]:

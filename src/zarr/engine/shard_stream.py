@@ -1,0 +1,167 @@
+"""Shards that are encoded bit by bit into a spool, and take their key's lock only to be stored."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from zarr.abc.atomic import Update
+from zarr.abc.buffer import Buffer
+from zarr.abc.direct import BytesSnapshot, Draft, Snapshot
+from zarr.codecs.chain import DamageError
+from zarr.codecs.shard_format import ABSENT, Index, ShardBuilder
+from zarr.engine import batching, cache
+from zarr.engine.coding import decode_batch, encode_batch, replaces_whole
+from zarr.engine.engine import Engine
+from zarr.engine.layout import Layout
+from zarr.indexing.listing import Listing
+from zarr.indexing.plan import Plan, plan
+from zarr.indexing.region import box
+from zarr.runtime.driver import offload
+from zarr.runtime.machine import spare_descriptors
+from zarr.runtime.pool import for_each
+from zarr.runtime.scratch import Scratch
+from zarr.storage.spool import Spool, open_spool
+from zarr.types import BytesLike, Shape
+
+
+def most_streams() -> int:
+    """How many streams one writer may keep open. Each has a file."""
+    return max(min(spare_descriptors() // 4, 1024), 1)
+
+
+class ShardStream:
+    """The new chunks of one shard of a regular grid. Each chunk is added once at most.
+
+    A chunk that is given only in part is encoded over fill values. If the stored shard turns out to have
+    that chunk too, the two are merged.
+    """
+
+    def __init__(self, layout: Layout, place: Shape) -> None:
+        self.key, self._layout, self._format = layout.key(place), layout, layout.shard_format(None)
+        self._spool, self._lock = open_spool(layout.store, self.key), threading.Lock()
+        self._builder = ShardBuilder(self._format, self._spool)
+        self._is_finished = False
+        # For each chunk that was added, the keys of its parts, or None if it is whole.
+        self._given: dict[int, list[Any] | None] = {}
+
+    def has_any(self, chunks: Plan) -> bool:
+        """Whether one of these chunks has been added."""
+        return not self._given.keys().isdisjoint(chunks.positions(self._format.strides))
+
+    def add(self, batch: Plan) -> None:
+        """Encode a batch of the shard's chunks into the spool. Threads may do so at once."""
+        chain, positions = self._format.chain, batch.positions(self._format.strides)
+        given: dict[int, list[Any] | None] = dict.fromkeys(positions)
+        if not (whole := replaces_whole(chain, batch)):
+            for position, parts in zip(positions, batch.parts()):
+                if not any(is_box and array[window].size == chain.size for array, window, _, is_box in parts):
+                    given[position] = [part[2] for part in parts]
+        with Scratch() as scratch:
+            encoded = encode_batch(chain, batch, None if whole else [None] * batch.count, False, scratch)
+            with self._lock, self._layout.naming(self.key):
+                self._builder.add(positions, encoded)
+                self._given.update(given)
+
+    def read(self, starts: Shape, out: NDArray[Any]) -> None:
+        """Fill `out` with what was added, from a corner within the shard on."""
+        format, stops = self._format, [start + length for start, length in zip(starts, out.shape)]
+        chunks = plan(box(starts, stops), format.dimensions, out)
+        with self._finished().snapshot() as mine:
+            for batch in chunks.cut(max(batching.BATCH_BYTES // format.chain.nbytes, 1)):
+                extents = format.locate(self._builder.index, batch.positions(format.strides))
+                decode_batch(format.chain, batch, [e and mine.read(*e) for e in extents], batch.count)
+
+    def _finished(self) -> Spool:
+        if not self._is_finished:
+            self._builder.finish()
+            self._is_finished = True
+        return self._spool
+
+    async def store(self) -> None:
+        """Store the shard, with all else that the stored one has. Blocks if the store has direct access."""
+        store = self._layout.store
+        try:
+            with self._layout.naming(self.key):
+                if (access := store.direct_access) is None:
+                    return await store.update(self.key, self._change, self._layout.prototype)
+                with access.edit(self.key) as draft:
+                    if self._stands_alone(draft.old):
+                        self._finished().store_in(draft)
+                    elif not self._merge(draft.old, draft, must_keep=False):
+                        draft.remove()
+        except DamageError as damage:
+            raise self._layout.corrupt([self.key], damage) from damage.__cause__
+
+    async def _change(self, old: Buffer | None, turn: Update) -> Buffer | None:
+        def next_value() -> BytesLike | None:
+            stored = None if old is None else BytesSnapshot(old.as_buffer_like())
+            if self._stands_alone(stored):
+                return self._finished().value()
+            with contextlib.closing(Spool()) as merged:
+                # A delete that is not conditional could remove what another writer has just added.
+                must_keep = old is not None and not turn.can_delete
+                return merged.value() if self._merge(stored, merged, must_keep=must_keep) else None
+
+        value = await offload(next_value)
+        return None if value is None else self._layout.prototype.buffer.from_bytes(value)
+
+    def _stands_alone(self, old: Snapshot | None) -> bool:
+        """Whether the spool, as it is, is the shard's next version."""
+        is_needed = old is not None and not self._replaces_all()
+        return self._format.streams and not is_needed and not self._builder.is_empty
+
+    def _replaces_all(self) -> bool:
+        return len(self._given) == self._format.count and not any(self._given.values())
+
+    def _merge(self, old: Snapshot | None, draft: Draft, *, must_keep: bool) -> bool:
+        """Commit a draft of both shards' chunks. Returns False instead if it is empty and may go."""
+        format, builder = self._format, ShardBuilder(self._format, draft)
+        old_index = format.blank_index() if old is None or self._replaces_all() else format.read_index(old)
+
+        def chunk(shard: Any, index: Index, position: int) -> BytesLike | None:
+            extent = format.locate(index, [position])[0]
+            return None if extent is None else shard.read(*extent)
+
+        with self._finished().snapshot() as mine:
+            for position in format.write_positions():
+                with Scratch() as scratch:
+                    if position not in self._given:
+                        data = chunk(old, old_index, position)
+                    else:
+                        data = chunk(mine, self._builder.index, position)
+                        if (keys := self._given[position]) and old_index[position, 0] != ABSENT:
+                            values = format.chain.decode([data], scratch)[0, ...]
+                            parts = Listing([()], [[(values, key, key, False) for key in keys]])
+                            under = chunk(old, old_index, position)
+                            (data,) = encode_batch(format.chain, parts, [under], False, scratch)
+                    builder.add([position], [data])
+        if builder.is_empty and not must_keep:
+            return False
+        builder.finish()
+        return True
+
+    def close(self) -> None:
+        """Let go of the spool."""
+        self._spool.close()
+
+
+def add_to_streams(layout: Layout, work: Sequence[tuple[ShardStream, Plan]]) -> None:
+    """Add each plan of chunks to its stream, on all threads."""
+    chain, count = layout.chain(None), sum(chunks.count for _, chunks in work)
+    per_task = batching.chunks_per_task(count, chain, batching.encode_seconds(chain))
+    tasks = ((stream, batch) for stream, chunks in work for batch in chunks.cut(per_task))
+    for_each(lambda task: task[0].add(task[1]), tasks)
+
+
+async def store_streams(engine: Engine, streams: Iterable[ShardStream]) -> None:
+    """Store the shards, several at a time."""
+    nbytes = engine.layout().shard_format(None).nbytes
+    try:
+        await engine.on_objects(lambda objects: objects.each(ShardStream.store, streams, nbytes, nests=True))
+    finally:
+        cache.note_write()
