@@ -87,7 +87,7 @@ class ShardStream:
         store = self._layout.store
         try:
             with self._layout.naming(self.key):
-                if (access := store.direct_access) is None:
+                if (access := store.traits.blocking) is None:
                     return await store.update(self.key, self._change, self._layout.prototype)
                 with access.edit(self.key) as draft:
                     if self._stands_alone(draft.old):

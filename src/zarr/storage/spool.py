@@ -110,7 +110,7 @@ class _SpoolBeside(Spool):
 
 def open_spool(store: Store, key: str) -> Spool:
     """A spool for a key: beside it if that is on a local disk, and otherwise in the temporary folder."""
-    access = store.direct_access
+    access = store.traits.blocking
     main = None if access is None else access.edit(key)
     if isinstance(main, FileDraft) and (beside := _DraftBeside(main)).try_lock():
         return _SpoolBeside(beside)

@@ -149,7 +149,7 @@ class Background:
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Block for the result of a coroutine that uses the store."""
-        if self._place.store.direct_access is None and self._loop is not None and self._loop.is_running():
+        if self._place.store.traits.blocking is None and self._loop is not None and self._loop.is_running():
             return driver.sync(coroutine, self._loop)
         return self._place.run(coroutine)
 
