@@ -6,6 +6,7 @@
     python dev.py lowest [ARGS]     run the tests on the oldest dependencies that are declared
     python dev.py ecosystem [ARGS]  run other packages' jobs on this one (needs Python 3.12)
     python dev.py bench NAME [ARGS] run benchmarks/NAME.py
+    python dev.py gpu [ARGS]        test and time on a GPU, in under ten minutes; see docs/gpu.md
 
 Each task sets up what it needs in a .venv-* folder here, with uv if that is on the PATH, or else with pip.
 """
@@ -80,6 +81,12 @@ def main(task: str = "", *arguments: str) -> None:
             f"benchmarks/{arguments[0]}.py",
             *arguments[1:],
         )
+    elif task == "gpu":
+        if "--stand-in" in arguments:
+            python = environment("dev", EXTRAS, ["test", "lint", "docs"])
+        else:
+            python = environment("gpu", ["gpu"], ["test"])
+        run(python, "benchmarks/gpu.py", *arguments)
     elif task == "lint":
         python = environment("dev", EXTRAS, ["test", "lint", "docs"])
         run(python, "-m", "ruff", "check")

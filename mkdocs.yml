@@ -27,6 +27,8 @@ nav:
   - codecs.md
   - stores.md
   - foreign-files.md
+  - many-reads.md
+  - guides/pytorch.md
   - gpu.md
   - guarantees.md
   - tools.md

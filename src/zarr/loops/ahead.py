@@ -22,7 +22,7 @@ class Job:
     """A coroutine that runs on an event loop from now on."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) -> None:
-        self._loop, self._process = loop, os.getpid()
+        self._loop = loop
         self._task: asyncio.Task[Any] | None = None
         if asyncio._get_running_loop() is loop:
             self._start(work)
@@ -39,11 +39,6 @@ class Job:
         """Whether it has ended, in any way."""
         return self._task is not None and self._task.done()
 
-    @property
-    def is_inherited(self) -> bool:
-        """Whether this process is a fork of the one in which the job runs."""
-        return self._process != os.getpid()
-
     async def wait(self) -> None:
         """Return once it has ended. Await this on the job's loop. Cancelling it leaves the job running."""
         assert self._task is not None
@@ -52,20 +47,14 @@ class Job:
     def result(self) -> Generator[Job, None, Any]:
         """For `yield from`: what the coroutine returns or raises."""
         while not self.is_done:
-            if self.is_inherited:
-                raise RuntimeError(
-                    "This iterator was started before the process was forked, and its reads stayed with "
-                    "the parent. Make it in the worker, such as in the `__iter__` of a dataset."
-                )
             yield self
         assert self._task is not None
         return self._task.result()
 
     def cancel(self) -> None:
         """Ask it to stop, without waiting: the garbage collector may call this, on any thread."""
-        if not (self.is_done or self.is_inherited):
-            with contextlib.suppress(RuntimeError):  # The loop is closed.
-                self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+        with contextlib.suppress(RuntimeError):  # The loop is closed.
+            self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
 
 
 class Jobs:
@@ -90,16 +79,24 @@ class Jobs:
 
     def running(self) -> list[Job]:
         """Those that have not ended."""
-        return [job for job in self._started if not (job.is_done or job.is_inherited)]
+        return [job for job in self._started if not job.is_done]
 
     def stopped_after(self, steps: Steps) -> Steps:
         """The steps, whose jobs are cancelled when they end, fail or are dropped."""
+        process = os.getpid()
         try:
-            yield from steps
+            for step in steps:
+                yield step
+                if os.getpid() != process:
+                    raise RuntimeError(
+                        "This iterator was started before the process was forked, and its reads stayed with "
+                        "the parent. Make it in the worker, such as in the `__iter__` of a dataset."
+                    )
         finally:
+            steps.close()
+            self._started = self.running() if os.getpid() == process else []
             for job in self._started:
                 job.cancel()
-            self._started = self.running()
 
 
 class Blocking:

@@ -87,7 +87,7 @@ class ReadAhead:
         try:
             ready = yield from job.result()
         except Exception:
-            if len(group.items) == 1 or job.is_inherited:
+            if len(group.items) == 1:
                 raise
             # Reading them one by one finds out whose error it is.
             ready = None
