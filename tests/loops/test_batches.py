@@ -13,6 +13,7 @@ from support.watched import WatchedStore
 
 import zarr
 from zarr.api import asynchronous
+from zarr.engine import batching
 from zarr.errors import CorruptChunkError, StaleArrayError
 from zarr.storage import MemoryStore
 
@@ -105,6 +106,16 @@ def test_each_chunk_is_read_once(x_chunks, y_chunks, columns, max_mem, shuffle):
         assert list(chunk_reads(array).values()) == [1] * array.nchunks
 
 
+@pytest.mark.parametrize("rows_per_chunk", [3, 150], ids=["listed rows", "ranges"])
+@pytest.mark.parametrize("sharded", [False, True])
+def test_short_and_long_chunks_are_shuffled_alike(rows_per_chunk, sharded):
+    a = zarr.create_array({}, data=ROWS, chunks=(rows_per_chunk, 5), shards=(300, 10) if sharded else None)
+    epoch = list(zarr.batches({"x": a, "row": NUMBERS}, 64, True, 0, max_mem=52_000))
+    rows = np.concatenate([batch["row"] for batch in epoch])
+    assert sorted(rows) == NUMBERS.tolist()
+    np.testing.assert_array_equal(np.concatenate([batch["x"] for batch in epoch]), ROWS[rows])
+
+
 def test_the_seed_decides_the_order():
     a = zarr.create_array({}, data=ROWS, chunks=(20, 8))
     orders = [order_of(a, shuffle=True, seed=seed, max_mem=30_000) for seed in (1, 1, 2, (1, 1), None, None)]
@@ -151,22 +162,19 @@ def test_a_group_of_text_structs_and_unwritten_chunks():
         assert (batch["blank"] == 9).all()
 
 
-def test_memory_stays_near_the_bound(tmp_path):
-    a = zarr.create_array(tmp_path, data=np.ones((5120, 1024), "f4"), chunks=(16, 1024))
-
-    def count_rows():
-        with zarr.config.set({"threading.max_workers": 1}):
-            return sum(len(batch) for batch in zarr.batches(a, 16, True, 0, max_mem=a.nbytes // 10))
-
-    # The engine keeps its working memory, which is not part of the bound, from the first epoch.
-    count_rows()
+def test_memory_stays_near_the_bound(tmp_path, monkeypatch):
+    a = zarr.create_array(tmp_path, data=np.ones((5120, 1024), "f4"), chunks=(8, 1024), compressors=None)
+    # The engine's working memory is not part of the bound, and would hide it at this size.
+    monkeypatch.setattr(batching, "BATCH_BYTES", 1)
+    next(zarr.batches(a, 1, True, max_mem="64KiB"))
     tracemalloc.start()
     try:
-        assert count_rows() == len(a)
+        with zarr.config.set({"threading.max_workers": 1}):
+            assert sum(len(batch) for batch in zarr.batches(a, 8, True, 0, max_mem=a.nbytes // 10)) == len(a)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 1.3 * a.nbytes // 10
+    assert peak < 1.5 * a.nbytes // 10
 
 
 def test_an_epoch_of_very_many_chunks_is_planned_in_little_memory():

@@ -133,7 +133,7 @@ class Awaited:
 
     async def __anext__(self) -> Any:
         # The reads share the consumer's loop, and would stand still for as long as results are ready.
-        await driver.take_turns()
+        await asyncio.sleep(0)
         for step in self._steps:
             if type(step) is not Job:
                 return step

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from zarr.buffer import cpu
 from zarr.engine.engine import Engine
-from zarr.indexing.region import Region, box
+from zarr.indexing.region import Points, Region, Run, box
 from zarr.loops.ahead import Job, Jobs, Steps
 from zarr.loops.delivery import Delivery
 from zarr.loops.schedule import Rows, Schedule, Window
@@ -23,6 +23,9 @@ from zarr.runtime.driver import offload
 # An array in a store, or one in memory.
 Source: TypeAlias = Engine | NDArray[Any]
 Targets: TypeAlias = list[tuple[Region, NDArray[Any]]]
+
+# Ranges up to this size are read as one list of rows. That copies them once more, but spares a plan for each.
+_MOST_LISTED_ROWS, _MOST_LISTED_BYTES = 128, 64 << 10
 
 
 class _Loaded(NamedTuple):
@@ -55,13 +58,17 @@ def _empty(source: Source, rows: int) -> NDArray[Any]:
     return np.empty((rows, *shape[1:]), source.dtype)
 
 
-def _targets(starts: Sequence[int], stops: Sequence[int], buffer: NDArray[Any]) -> Targets:
-    """Ranges of rows, which go into the buffer one after the other."""
-    others, at, targets = buffer.shape[1:], 0, []
-    for start, stop in zip(starts, stops):
-        region: Region = box((start, *[0] * len(others)), (stop, *others))
-        targets.append((region, buffer[at : (at := at + stop - start)]))
-    return targets
+def _targets(window: Window, buffer: NDArray[Any]) -> Targets:
+    """The regions of a window, whose ranges go into the buffer one after the other."""
+    others = box([0] * buffer.ndim, buffer.shape)[1:]
+    count, rows = len(window.starts), buffer[: window.size]
+    if count > 1 and window.size <= count * _MOST_LISTED_ROWS and rows.nbytes <= count * _MOST_LISTED_BYTES:
+        return [((Points((0,), (window.rows(),), np.arange(window.size)), *others), rows)]
+    at = 0
+    return [
+        ((Run(0, start, 1, stop - start), *others), buffer[at : (at := at + stop - start)])
+        for start, stop in zip(window.starts.tolist(), window.stops.tolist())
+    ]
 
 
 class Epoch:
@@ -142,13 +149,15 @@ class _Windows:
         order, rows = self._schedule.order(window), None
         if any(whole is not None for whole in self._whole):
             rows = window.rows() if order is None else window.rows()[order]
-        wanted = [(engine, _targets([0], [len(whole)], whole)) for engine, whole in self._unread.items()]
+        wanted: list[tuple[Engine, Targets]] = [
+            (engine, [(box([0] * out.ndim, out.shape), out)]) for engine, out in self._unread.items()
+        ]
         self._unread, columns = {}, []
         for source, whole, buffer in zip(self._sources, self._whole, next(self._buffers)):
             if whole is not None:
                 columns.append((whole, rows))
             elif isinstance(source, Engine):
-                wanted.append((source, _targets(window.starts.tolist(), window.stops.tolist(), buffer)))
+                wanted.append((source, _targets(window, buffer)))
                 columns.append((buffer, order))
         reads = [functools.partial(engine.read_many, targets) for engine, targets in wanted]
         return _Loaded(window, columns), reads
