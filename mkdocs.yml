@@ -3,6 +3,14 @@ site_description: Chunked, compressed N-dimensional arrays
 theme:
   name: readthedocs
   highlightjs: false
+# So that the site also works from a folder, without a server.
+use_directory_urls: false
+extra_css: [style.css]
+hooks: [docs/release_notes.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+markdown_extensions: [def_list]
 plugins:
   - search
   - mkdocstrings:
@@ -13,29 +21,46 @@ plugins:
             docstring_options: {warnings: false}
             heading_level: 3
             members_order: source
+            show_if_no_docstring: true
             show_root_heading: true
             show_source: false
 validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - index.md
-  - arrays.md
-  - groups.md
-  - chunks-and-shards.md
-  - data-types.md
-  - codecs.md
-  - stores.md
-  - foreign-files.md
-  - many-reads.md
-  - guides/pytorch.md
-  - gpu.md
-  - guarantees.md
-  - tools.md
-  - notebooks.md
-  - extending.md
-  - coming-from-zarr-python.md
-  - configuration.md
-  - performance.md
-  - architecture.md
-  - api.md
+  - Begin:
+      - index.md
+      - coming-from-zarr-python.md
+      - glossary.md
+  - Guides:
+      - guides/choosing.md
+      - guides/xarray-and-dask.md
+      - guides/buckets.md
+      - guides/cluster.md
+      - guides/images.md
+      - guides/pytorch.md
+  - Read and write:
+      - arrays.md
+      - groups.md
+      - many-reads.md
+      - writer.md
+      - views.md
+      - gpu.md
+      - notebooks.md
+  - Decide how data is stored:
+      - chunks-and-shards.md
+      - data-types.md
+      - codecs.md
+      - stores.md
+  - Move data and keep it safe:
+      - tools.md
+      - foreign-files.md
+      - guarantees.md
+  - Look up:
+      - configuration.md
+      - performance.md
+      - api.md
+      - release-notes.md
+  - Build on it:
+      - extending.md
+      - architecture.md

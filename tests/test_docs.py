@@ -117,6 +117,37 @@ def test_a_codec_shows_its_specification_and_its_json(codec_class):
     assert shown.get("configuration", {}).items() <= written.get("configuration", {}).items()
 
 
+def public_names():
+    """The pinned names, but for the paths that exist only for other packages' imports."""
+    pinned = (ROOT / "tests/compat/public_names.txt").read_text(encoding="utf-8")
+    names = re.findall(r"(?m)^(?:class )?(zarr[\w.]+)", pinned)
+    return [name for name in names if not re.search(r"\.(core\b|experimental\b|_)", name)]
+
+
+def test_the_reference_lists_every_public_name():
+    listed = set(re.findall(r"(?m)^::: (\S+)", (ROOT / "docs/api.md").read_text(encoding="utf-8")))
+
+    def is_listed(name):
+        return name in listed or name.rpartition(".")[0] in listed
+
+    # A blocking function and its coroutine share one entry.
+    homes = ("zarr.", "zarr.api.synchronous.", "zarr.api.asynchronous.")
+    missing = []
+    for name in public_names():
+        module, _, last = name.rpartition(".")
+        spellings = (
+            [home + last for home in homes if last in exports_of(home)] if f"{module}." in homes else [name]
+        )
+        if not any(map(is_listed, spellings)):
+            missing.append(name)
+    assert "zarr.open_array" in public_names()
+    assert missing == []
+
+
+def exports_of(home):
+    return importlib.import_module(home.rstrip(".")).__all__
+
+
 def test_every_setting_is_documented():
     text = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
     for section, value in zarr.config.defaults[0].items():
