@@ -12,5 +12,5 @@ def on_page_markdown(markdown, *, page, **_):
     # The version is required, but each section of the notes names its own.
     command = [sys.executable, "-m", "towncrier", "build", "--draft", "--version", "any"]
     notes = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, check=True).stdout
-    # Its headings go one level down, below the page's title.
-    return markdown + f"\n\n{notes.decode()}".replace("\n#", "\n##")
+    # Headings go one level down, below the page's title, and MkDocs nests lists by four spaces.
+    return markdown + f"\n\n{notes.decode()}".replace("\n#", "\n##").replace("\n  - ", "\n    - ")
