@@ -49,6 +49,7 @@ nav:
       - notebooks.md
   - Decide how data is stored:
       - chunks-and-shards.md
+  - writer.md
       - data-types.md
       - codecs.md
       - stores.md

@@ -1,7 +1,8 @@
 """Camera frames through a writer, beside acquire-zarr: `python benchmarks/writer.py --size 1GiB`.
 
-Frames of 2048 x 2048 `uint16` go into sharded chunks that are 64 frames deep. Each run has a process of its own,
-so that its peak memory and the bytes that it writes can be told. Linux only. Needs `pip install acquire-zarr`.
+Frames of 2048 x 2048 `uint16` go into sharded chunks that are 64 frames deep. Each run has a process of
+its own, so that its peak memory and the bytes that it writes can be told. It needs Linux, and
+`pip install acquire-zarr`.
 """
 
 import argparse

@@ -10,7 +10,7 @@ from released.samples import ATTRIBUTES, NUMBERS, sample
 from support.watched import UnlistableStore
 
 import zarr
-from zarr.storage import LocalStore
+from zarr.storage import LocalStore, ZipStore
 
 # The number of arrays in each store of each archive.
 ARCHIVES = {
@@ -59,6 +59,12 @@ def test_a_single_file_image_holds_its_values():
     image = zarr.open_group(Path(__file__).with_name("image.ozx"), mode="r")
     assert image.attrs["ome"]["multiscales"][0]["datasets"][0]["path"] == "0"
     np.testing.assert_array_equal(image["0"][...], NUMBERS)
+
+
+def test_shards_that_a_writer_streamed_hold_their_values():
+    """Three rows were flushed, so one shard was merged with its stored version, and the last is partial."""
+    array = zarr.open_array(ZipStore(Path(__file__).with_name("writer.zip"), mode="r"), mode="r")
+    np.testing.assert_array_equal(array[...], np.arange(11 * 5 * 6).reshape(11, 5, 6))
 
 
 def test_both_forms_of_records_are_among_them(release):

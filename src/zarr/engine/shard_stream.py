@@ -15,7 +15,7 @@ from zarr.abc.direct import BytesSnapshot, Draft, Snapshot
 from zarr.codecs.chain import DamageError
 from zarr.codecs.shard_format import ABSENT, Index, ShardBuilder
 from zarr.engine import batching, cache
-from zarr.engine.coding import decode_batch, encode_batch, replaces_whole
+from zarr.engine.coding import encode_batch, replaces_whole
 from zarr.engine.engine import Engine
 from zarr.engine.layout import Layout
 from zarr.indexing.listing import Listing
@@ -74,7 +74,8 @@ class ShardStream:
         with self._finished().snapshot() as mine:
             for batch in chunks.cut(max(batching.BATCH_BYTES // format.chain.nbytes, 1)):
                 extents = format.locate(self._builder.index, batch.positions(format.strides))
-                decode_batch(format.chain, batch, [e and mine.read(*e) for e in extents], batch.count)
+                with Scratch() as scratch:
+                    batch.gather(format.chain.decode([e and mine.read(*e) for e in extents], scratch))
 
     def _finished(self) -> Spool:
         if not self._is_finished:
