@@ -17,6 +17,7 @@ import zarr
 from zarr.codecs import ShardingCodec
 from zarr.errors import CorruptChunkError, StaleArrayError, ZarrUserWarning
 from zarr.storage import LocalStore, MemoryStore, ZipStore
+from zarr.storage.local import posix
 
 VOLUME = np.arange(1, 1 + 13 * 10 * 14, dtype="i4").reshape(13, 10, 14)
 CHUNKED = {"chunks": (4, 4, 4)}
@@ -161,6 +162,24 @@ def test_writers_and_appenders_lose_no_rows(tmp_path, layout, max_mem):
         same(found[found[:, 0, 0] // 10_000 == number], VOLUME[:8] + 10_000 * number)
 
 
+def test_attributes_that_are_set_meanwhile_are_kept(tmp_path):
+    a = empty(tmp_path, **CHUNKED)
+    with a.writer() as writer:
+        writer.append(VOLUME[0])
+        a.attrs["exposure"] = 0.1
+    assert a.shape[0] == 1 and dict(a.attrs) == dict(zarr.open_array(tmp_path).attrs) == {"exposure": 0.1}
+
+
+def test_shards_stream_to_a_folder_that_needs_leases(tmp_path, monkeypatch):
+    monkeypatch.setattr(posix, "available", False)
+    with empty(tmp_path, **SHARDED).writer(max_mem=STREAMING) as writer:
+        writer.append(VOLUME[:3])
+        writer.flush()
+        writer.append(VOLUME[3:])
+    assert not leftovers(tmp_path)
+    same(read(tmp_path), VOLUME)
+
+
 def test_threads_share_a_writer(tmp_path):
     a = empty(tmp_path, **SHARDED)
     with a.writer(max_mem=STREAMING) as writer:
@@ -200,7 +219,7 @@ def test_other_layouts(tmp_path, options, on_disk):
 def test_text_scalars_and_other_arrays(tmp_path):
     text = zarr.create_array(MemoryStore(), shape=(0,), dtype=str, chunks=(2,), shards=(8,))
     with text.writer(max_mem=100) as writer:
-        for word in "one by one they come in here and stay put".split():
+        for word in ["one", "by", "one", "they", "come", "in", "here", "and", "stay", "put"]:
             writer.append(word)
         writer[[0, 2]] = ["two", "two"]
     assert " ".join(text[...]) == "two by two they come in here and stay put"

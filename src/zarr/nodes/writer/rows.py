@@ -221,9 +221,11 @@ class Rows:
     def _note(self, count: int, grown: Engine) -> None:
         self.stored, self.end = self.stored + count, grown.metadata.shape[self.axis]
         self._others = self.end - self.stored
-        # The handle's own appends may have finished since.
-        if self._array._engine.metadata.shape < grown.metadata.shape:
-            self._array._adopt(grown)
+        # The handle may have been used meanwhile, to append or to change attributes.
+        if (seen := self._array._engine.metadata).shape < grown.metadata.shape:
+            self._array._adopt(
+                Engine(grown.metadata.update_attributes(seen.attributes), grown.store_path, grown.config)
+            )
 
     def close(self) -> None:
         """Drop the layer that is under way."""
