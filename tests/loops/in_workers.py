@@ -44,7 +44,7 @@ if sys.argv[1] == "torch":
 def main(kind, method, url, options):
     bucket = zarr.open_array(url, mode="r", storage_options=json.loads(options))
     arrays = {"bucket": bucket, "folder": zarr.create_array("copy", data=bucket[...], chunks=bucket.chunks)}
-    # These are still reading when the workers start, and when the program ends.
+    # These are unfinished when the workers start, and when the program ends.
     unfinished = [zarr.batches(array, 1, max_mem=400) for array in arrays.values()]
     assert [next(epoch).tolist() for epoch in unfinished] == [[0], [0]]
     if kind == "torch":
