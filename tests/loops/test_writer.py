@@ -254,6 +254,24 @@ def test_streamed_shards_reach_a_bucket_once(s3):
     same(a[...], VOLUME[:7])
 
 
+def test_a_streamed_shard_that_is_too_large_for_one_put_goes_in_parts(s3):
+    a = zarr.create_array(
+        f"{s3.url}/a",
+        storage_options=s3.options,
+        shape=(0, 1 << 20),
+        dtype="u1",
+        chunks=(1, 1 << 20),
+        shards=(9, 1 << 20),
+        compressors=None,
+    )
+    getattr(a.store, "_store", a.store)._largest_put = 1 << 20
+    with a.writer(max_mem="2MiB") as writer:
+        for z in range(9):
+            writer.append(np.full(1 << 20, z + 1, "u1"))
+    assert any("partNumber" in request.query for request in s3.take_requests())
+    assert a[:, -1].tolist() == list(range(1, 10))
+
+
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_an_async_writer_uses_the_callers_loop(tmp_path, wrapped):
     loops = set()

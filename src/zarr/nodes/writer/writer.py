@@ -201,7 +201,7 @@ class _State:
         if (rows := self._rows) is not None:
             said += (
                 f" Of the {rows.given} rows that it took along axis {rows.axis}, the first {rows.stored} are "
-                f"stored, and the array's rows up to {rows.end} are safe. Open it again, and go on from its shape."
+                f"stored, and the array's rows up to {rows.end} are safe. Go on from its stored shape."
             )
         if self._tiles is not None:
             said += " What was assigned before the last flush is stored. Assign the rest again."
