@@ -49,19 +49,22 @@ from zarr.settings import config
 
 if TYPE_CHECKING:
     from zarr.api.epochs import batches
-    from zarr.tools.exports import copy, copy_all, copy_store, rechunk, verify
+    from zarr.tools.exports import copy, copy_all, copy_store, pyramid, rechunk, verify
+    from zarr.views.exports import View, concatenate, stack
 
 __all__ = [
     "Array",
     "AsyncArray",
     "AsyncGroup",
     "Group",
+    "View",
     "__version__",
     "array",
     "batches",
     "cache_info",
     "chunks_initialized",
     "clear_cache",
+    "concatenate",
     "config",
     "consolidate_metadata",
     "copy",
@@ -89,6 +92,7 @@ __all__ = [
     "open_group",
     "open_like",
     "print_debug_info",
+    "pyramid",
     "rechunk",
     "save",
     "save_array",
@@ -96,6 +100,7 @@ __all__ = [
     "set_format",
     "set_log_level",
     "shards_initialized",
+    "stack",
     "tree",
     "verify",
     "zeros",
@@ -109,6 +114,8 @@ def __getattr__(name: str) -> object:
         return importlib.import_module(f"{__name__}.{name}")
     if name == "batches":
         return importlib.import_module("zarr.api.epochs").batches
+    if name in ("View", "concatenate", "stack"):
+        return getattr(importlib.import_module("zarr.views.exports"), name)
     if name in __all__:
         return getattr(importlib.import_module("zarr.tools.exports"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -32,7 +32,7 @@ from zarr.nodes.shorthands import (
 
 if TYPE_CHECKING:
     from zarr.api.epochs import async_batches as batches
-    from zarr.tools.awaitable import copy, copy_all, copy_store, rechunk, verify
+    from zarr.tools.awaitable import copy, copy_all, copy_store, pyramid, rechunk, verify
 
 __all__ = [
     "array",
@@ -59,6 +59,7 @@ __all__ = [
     "open_consolidated",
     "open_group",
     "open_like",
+    "pyramid",
     "rechunk",
     "save",
     "save_array",

@@ -16,7 +16,7 @@ from zarr.runtime import driver
 from zarr.storage.resolve import StoreLike
 
 if TYPE_CHECKING:
-    from zarr.tools.exports import copy, copy_all, copy_store, rechunk, verify
+    from zarr.tools.exports import copy, copy_all, copy_store, pyramid, rechunk, verify
 
 __all__ = [
     "array",
@@ -42,6 +42,7 @@ __all__ = [
     "open_consolidated",
     "open_group",
     "open_like",
+    "pyramid",
     "rechunk",
     "save",
     "save_array",

@@ -39,6 +39,25 @@ def _lengths(text: str) -> tuple[int, ...] | dict[str, int] | str | None:
         ) from None
 
 
+def _by_name(convert: Callable[[str], Any], example: str, *, lists: bool = False) -> Callable[[str], Any]:
+    """A reader of NAME=VALUE,..., and else of one value or, with `lists`, of VALUE,VALUE,..."""
+
+    def read(text: str) -> Any:
+        try:
+            if "=" in text:
+                pairs = (part.rsplit("=", 1) for part in text.split(","))
+                return {name.strip(): convert(value) for name, value in pairs}
+            return [*map(convert, text.split(","))] if lists else convert(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected values such as {example}, got {text!r}") from None
+
+    return read
+
+
+def _axes(text: str) -> Any:
+    return _by_name(str, "lat=space,lon=space", lists=True)(text) if "," in text else list(text)
+
+
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """What a command line says. Raises UsageError."""
     # argparse would take the value in `--chunks -1,10,10` for an option.
@@ -75,7 +94,7 @@ def _add_work(parser: argparse.ArgumentParser) -> None:
     add("--progress", action=argparse.BooleanOptionalAction, help="show a bar (default: in a terminal)")
 
 
-def _add_transfer(parser: argparse.ArgumentParser, *, needs_chunks: bool) -> None:
+def _add_transfer(parser: argparse.ArgumentParser, *, needs_chunks: bool, has_format: bool = True) -> None:
     add, absent = parser.add_argument, argparse.SUPPRESS
     add("source", metavar="SRC", help="a folder, a .zip, a URL or a .npy file")
     add("dest", metavar="DST", help=f"{_LOCATION}, which becomes the copy")
@@ -103,9 +122,25 @@ def _add_transfer(parser: argparse.ArgumentParser, *, needs_chunks: bool) -> Non
         metavar="CODEC",
         help="a name such as zstd, a codec's JSON, or none",
     )
-    add("--zarr-format", type=int, choices=(2, 3), default=absent, help="default: that of SRC")
+    if has_format:
+        add("--zarr-format", type=int, choices=(2, 3), default=absent, help="default: that of SRC")
     add("--temp-store", metavar="LOCATION", help="where an intermediate goes (default: inside DST)")
     _add_work(parser)
+
+
+def _add_pyramid(parser: argparse.ArgumentParser) -> None:
+    add, methods = parser.add_argument, ("mean", "max", "min", "mode", "stride")
+    add("--levels", type=int, metavar="N", help="how many resolutions (default: down to 256 pixels)")
+    add("--method", choices=methods, default="mean", help="use mode for labels (default: mean)")
+    add("--axes", type=_axes, help="such as czyx, NAME,NAME,... or NAME=TYPE,... (default: those of SRC)")
+    add(
+        "--scales",
+        type=_by_name(float, "y=0.5,x=0.5", lists=True),
+        help="a pixel's size: N,... or NAME=N,...",
+    )
+    add("--units", type=_by_name(str, "t=second,x=meter"), help="one for all of space, or NAME=UNIT,...")
+    add("--factors", type=_by_name(int, "2 or z=1"), default=2, help="N or NAME=N,... (default: 2)")
+    _switch(parser, "--overwrite", "replace a node in the way")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -144,6 +179,10 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command(commands.rechunk)
     _add_transfer(sub, needs_chunks=True)
     _switch(sub, "--overwrite", "replace a node in the way")
+
+    sub = command(commands.pyramid)
+    _add_transfer(sub, needs_chunks=False, has_format=False)
+    _add_pyramid(sub)
 
     sub = command(commands.verify, on_node=True)
     sub.add_argument("--source", dest="original", metavar="SRC", help="compare with what it is a copy of")

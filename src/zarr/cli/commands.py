@@ -23,6 +23,7 @@ from zarr.tools.locations import place_of, writing_to
 from zarr.types import ZarrFormat
 
 _CHANGES = ("chunks", "shards", "compressors", "zarr_format")
+_PYRAMID_OPTIONS = ("levels", "method", "axes", "scales", "units", "factors", "overwrite")
 
 
 def _options_for(location: str, arguments: Namespace, own: Any = None) -> Any:
@@ -125,6 +126,20 @@ def rechunk(arguments: Namespace) -> None:
         node = exports.rechunk(**_transfer(arguments), **work, overwrite=arguments.overwrite)
     about = "" if isinstance(node, Group) else f" {node.shape} {node.dtype}"
     _report(arguments, describe(node), f"all done: {node.store_path}{about}")
+
+
+def pyramid(arguments: Namespace) -> None:
+    """Write a multiscale OME-Zarr image. Repeat the command to resume it."""
+    transfer = _transfer(arguments)
+    own = {name: getattr(arguments, name) for name in _PYRAMID_OPTIONS}
+    with _work(arguments) as work:
+        group = exports.pyramid(transfer.pop("source"), **transfer, **own, **work)
+    shapes = sorted((array.shape for array in group.array_values()), reverse=True)
+    _report(
+        arguments,
+        describe(group) | {"levels": shapes},
+        f"all done: {group.store_path}, {counted(len(shapes), 'level')} from {shapes[0]} to {shapes[-1]}",
+    )
 
 
 def verify(arguments: Namespace) -> int:

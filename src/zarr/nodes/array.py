@@ -27,6 +27,9 @@ from zarr.types import Shape, ShapeLike
 if TYPE_CHECKING:
     from zarr.loops.ahead import Blocking
 
+if TYPE_CHECKING:
+    from zarr.views.view import View
+
 T = TypeVar("T")
 Prototype: TypeAlias = BufferPrototype | None
 
@@ -209,6 +212,13 @@ class Array(ArrayBase, Generic[M]):
         everything = select.basic_selection(..., self.shape)
         values: NDArray[Any] = self._run(self._async_array._read(everything, prototype=cpu.buffer_prototype))
         return values if dtype is None else values.astype(dtype, copy=False)
+
+    @property
+    def lazy(self) -> View:
+        """A view of the array: `a.lazy[key]`, `a.lazy.T` and `a.lazy.downsample(2)` read nothing yet."""
+        from zarr.views.view import View  # On first use, so that `import zarr` does not pay for it.
+
+        return View._of(self._async_array)
 
     @property
     def oindex(self) -> Indexer:

@@ -78,12 +78,14 @@ def layout_of(data: Any, zarr_format: ZarrFormat | None) -> dict[str, Any]:
 
 
 def places_read_by(data: Any) -> Iterator[StorePath]:
-    """Where the Zarr arrays are that `data` reads from: itself, or those in a dask graph."""
+    """Where the Zarr arrays are that `data` reads from: itself, or those of a view or a dask graph."""
     graph = data.__dask_graph__() if hasattr(data, "__dask_graph__") else None
     for value in [data] if graph is None else graph.values():
         # dask keeps a value in its graph either bare or as the `value` of a node.
-        if (array := zarr_source(getattr(value, "value", value))) is not None:
+        value = getattr(value, "value", value)
+        if (array := zarr_source(value)) is not None:
             yield array.store_path
+        yield from (array.store_path for array in getattr(value, "_stored_arrays", ()))
 
 
 async def check_castable(data: Any, dtype: np.dtype[Any]) -> None:

@@ -29,7 +29,7 @@ from zarr.tools.job import Job, Record
 from zarr.tools.listing import Listing, StoredArray, digest, item_size
 from zarr.tools.locations import address, check_apart, is_private, place_of, takes_any_key
 from zarr.tools.misplaced import in_place_of_folders
-from zarr.tools.sources import ArrayLike
+from zarr.tools.sources import ArrayLike, ViewSource
 from zarr.tools.stream import LOADED_TASKS, Runner, Stage, Task
 from zarr.tools.target import same_bytes, same_fill
 from zarr.tools.transfer import Keys, check_block, copy_block, read_block, write_documents
@@ -46,15 +46,22 @@ class ArrayCopy:
         dest: The new array.
         runner: What will run it.
         temp_store: Where an intermediate goes, if not beside the new chunks.
+        read_once: Use an intermediate sooner than read any chunk of the source twice.
 
     Attributes:
         check: The work that finds out whether the values fit a narrower type.
     """
 
     def __init__(
-        self, source: StoredArray | ArrayLike, dest: StoredArray, runner: Runner, temp_store: Any = None
+        self,
+        source: StoredArray | ArrayLike,
+        dest: StoredArray,
+        runner: Runner,
+        temp_store: Any = None,
+        read_once: bool = False,
     ) -> None:
         self.source, self.dest, self._runner, self._temp_store = source, dest, runner, temp_store
+        self._read_once = read_once
         self._intermediate: StorePath | None = None
         self._scratch_folder: str | None = None
         self._passes: list[Shape] = []
@@ -63,7 +70,7 @@ class ArrayCopy:
         asked = {name: value.to_bytes() for name, value in documents.items()}, dest.keep_empty
         self.check = Stage(0, lambda _: int)
         if isinstance(source, ArrayLike):
-            name, version, landmarks = digest([source.file, asked]), source.version, []
+            name, version, landmarks = digest([source.identity, asked]), source.version, source.landmarks
             stages = self._value_stages(name)
         else:
             name, listing = digest([address(source.place), asked]), source.listing()
@@ -140,7 +147,9 @@ class ArrayCopy:
             if self._stored is not None and same_fill(source.metadata, dest.metadata) and not dest.keep_empty:
                 stored = [(source.metadata.grid, self._stored.values())]
         unit = dest.object_shape
-        self._passes = plan_passes(shape, decoded, unit, self._item_size, self._runner.max_mem)
+        self._passes = plan_passes(
+            shape, decoded, unit, self._item_size, self._runner.max_mem, self._read_once
+        )
         blocks = [Blocks(shape, block, stored) for block in self._passes]
         sizes = [math.prod(block) * self._item_size for block in self._passes]
         if not always_fits(source.native_dtype, dest.native_dtype):
@@ -253,10 +262,13 @@ def _pass(
 ) -> Stage:
     def make(number: int) -> Task:
         corners = blocks.corners(number)
+        if isinstance(source, ViewSource) and source.travels:
+            return partial(task, source.part(*corners).result, dest, *corners)
         if isinstance(source, ArrayLike):
             # It may not survive the trip to a worker, so it is read here, and the values travel.
             return partial(task, source.read(*corners).view, dest, *corners)
         return partial(task, partial(read_block, source, *corners), dest, *corners)
 
     stage = Stage(blocks.count, make, blocks.count * size)
-    return stage._replace(window=LOADED_TASKS) if isinstance(source, ArrayLike) else stage
+    is_loaded = isinstance(source, ArrayLike) and not source.travels
+    return stage._replace(window=LOADED_TASKS) if is_loaded else stage

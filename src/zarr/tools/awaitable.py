@@ -31,5 +31,6 @@ def _awaitable(function: Callable[P, Any]) -> Callable[P, Coroutine[Any, Any, An
 copy = _awaitable(exports.copy)
 copy_all = _awaitable(exports.copy_all)
 copy_store = _awaitable(exports.copy_store)
+pyramid = _awaitable(exports.pyramid)
 rechunk = _awaitable(exports.rechunk)
 verify = _awaitable(exports.verify)

@@ -17,11 +17,14 @@ _AMPLE_BYTES = 64 << 20
 _MOST_READS = 2.0
 
 
-def plan_passes(shape: Shape, source: Shape, dest: Shape, item_size: int, max_mem: int) -> list[Shape]:
+def plan_passes(
+    shape: Shape, source: Shape, dest: Shape, item_size: int, max_mem: int, read_once: bool = False
+) -> list[Shape]:
     """The shape of the blocks: one for a direct copy, or two, for into and out of an intermediate.
 
     `source` is what is decoded at once, and `dest` what is stored at once. A block never
-    writes part of the latter. Raises ValueError if either does not fit in `max_mem`.
+    writes part of the latter, and with `read_once` never reads part of the former. Raises ValueError
+    if either does not fit in `max_mem`.
     """
     source, dest = (tuple(max(min(pair), 1) for pair in zip(unit, shape)) for unit in (source, dest))
     most = max_mem // (_COPIES * item_size)
@@ -32,7 +35,7 @@ def plan_passes(shape: Shape, source: Shape, dest: Shape, item_size: int, max_me
         )
     ample = min(most, _AMPLE_BYTES // item_size)
     written = _widened(shape, _grown(shape, dest, source, most), ample)
-    if math.prod(map(_reads, shape, written, source)) <= _MOST_READS:
+    if math.prod(map(_reads, shape, written, source)) <= (1 if read_once else _MOST_READS):
         return [written]
     return [_widened(shape, _grown(shape, source, dest, most), ample), written]
 

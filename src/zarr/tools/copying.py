@@ -41,8 +41,8 @@ def copy(
     """Copy an array, or a group with its members. Repeat an interrupted call to resume it.
 
     Args:
-        source: An array or a group of Zarr or h5py; a store, path or URL with one; a .npy file's path; or
-            any other array.
+        source: An array or a group of Zarr or h5py; a store, path or URL with one; a .npy file's path; a
+            lazy view; or any other array.
         dest: The group that gets the copy as a member; or a store, path or URL, which becomes the copy.
         name: The copy's path below `dest`. In a group it is by default the source's own name.
         shallow: Of a group, copy only the arrays that are directly in it.

@@ -1,7 +1,8 @@
 """The tools that `zarr` exports. It imports them on first use."""
 
 from zarr.tools.copying import copy, copy_all, rechunk
+from zarr.tools.pyramids import pyramid
 from zarr.tools.store_copy import copy_store
 from zarr.tools.verification import verify
 
-__all__ = ["copy", "copy_all", "copy_store", "rechunk", "verify"]
+__all__ = ["copy", "copy_all", "copy_store", "pyramid", "rechunk", "verify"]

@@ -47,6 +47,7 @@ class Options:
     shallow: bool = False
     without_attrs: bool = False
     temp_store: Any = None
+    read_once: bool = False
 
     def __post_init__(self) -> None:
         check_choice(self.if_exists, ("raise", "replace", "skip", "skip_initialized"))
@@ -87,7 +88,7 @@ class NodeCopy:
 
         def plan(path: str) -> ArrayCopy:
             array = arrays[path]
-            copy = ArrayCopy(array, dests[path], options.runner, options.temp_store)
+            copy = ArrayCopy(array, dests[path], options.runner, options.temp_store, options.read_once)
             # Only on disk can a link lead a member out of its group, which has been checked.
             if not path or isinstance(array, ArrayLike) or local_folder(array.place) is not None:
                 copy.check_apart(place / path)

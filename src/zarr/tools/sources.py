@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import math
 import operator
 import os
 from collections.abc import Iterator, Mapping
@@ -17,19 +18,25 @@ from zarr.abc.store import Store
 from zarr.display.tree import dimension_names
 from zarr.engine.values import computed, refuse_missing
 from zarr.metadata import GroupMetadata
+from zarr.metadata.group import node_file
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.members import find_members
 from zarr.nodes.sources import as_source, layout_of, places_read_by
 from zarr.storage.path import StorePath
 from zarr.tools import hdf5
 from zarr.tools.listing import StoredArray, digest, lists_node
-from zarr.tools.locations import node_at
+from zarr.tools.locations import address, is_private, node_at
+from zarr.tools.side_by_side import side_by_side
 from zarr.tools.variables import MISSING, Variable
 from zarr.types import Shape
+from zarr.views.view import View
 
 
 class ArrayLike:
     """An array that is read by slicing."""
+
+    # Whether a worker can read it for itself.
+    travels = False
 
     def __init__(self, data: Any) -> None:
         self.data = self._original = as_source(data)
@@ -108,6 +115,16 @@ class ArrayLike:
         return os.path.realpath(path) if path and os.path.isfile(path) else None
 
     @property
+    def identity(self) -> str | None:
+        """What it is, whatever its values are now. None if that cannot be told."""
+        return self.file
+
+    @property
+    def landmarks(self) -> list[StorePath]:
+        """Keys that a worker must see."""
+        return []
+
+    @property
     def version(self) -> str | None:
         """Changes when the values do. None if that cannot be told."""
         if (file := self.file) is None:
@@ -124,6 +141,51 @@ class ArrayLike:
     def places(self) -> Iterator[StorePath]:
         """The Zarr arrays that it is computed from."""
         return places_read_by(self._original)
+
+
+class ViewSource(ArrayLike):
+    """A lazy view. Its arrays are known, so a copy of it can be resumed, and workers can read it."""
+
+    def __init__(self, view: View) -> None:
+        super().__init__(view)
+        self._view, self.names = view, list(view.dimension_names)
+        arrays = {id(array): array for array in view._stored_arrays}.values()
+        self._arrays = [StoredArray(array.metadata, array.store_path) for array in arrays]
+        self.travels = not any(is_private(array.place) for array in self._arrays)
+
+    def part(self, starts: Shape, stops: Shape) -> View:
+        """The view between two corners."""
+        return self._view[tuple(map(slice, starts, stops))]
+
+    def description(self, with_attributes: bool) -> dict[str, Any]:
+        known, first = super().description(with_attributes), self._arrays[0]
+        if all(array.native_dtype == self._view.dtype for array in self._arrays):
+            known["dtype"] = first.metadata.dtype
+            if len({repr(array.metadata.fill_value) for array in self._arrays}) == 1:
+                known["fill_value"] = first.metadata.fill_value
+        # What is left of a chunk may be tiny, and the chunks of shards are, so either would make many files.
+        if math.prod(self._view.chunks) < math.prod(map(min, first.object_shape, first.metadata.shape)):
+            known["chunks"] = "auto"
+        return known
+
+    @property
+    def identity(self) -> str:
+        return digest(
+            [*self._view._mapped.recipe(), *(address(a.store_path) for a in self._view._stored_arrays)]
+        )
+
+    @property
+    def landmarks(self) -> list[StorePath]:
+        return [array.place / node_file(array.metadata) for array in self._arrays[:1] if self.travels]
+
+    @property
+    def version(self) -> str | None:
+        versions = []
+        for array, listing in zip(self._arrays, side_by_side(StoredArray.listing, self._arrays)):
+            if listing is not None:
+                listing.check_links(array.place)
+            versions.append((array.metadata.to_dict(), listing and listing.version))
+        return digest(versions)
 
 
 class SourceGroup:
@@ -160,7 +222,7 @@ def open_source(source: Any) -> Source:
         return SourceGroup(source)
     if hasattr(source, "store_path") or isinstance(source, str | os.PathLike | Store | StorePath | Mapping):
         return _zarr_source(*node_at(source))
-    return ArrayLike(source)
+    return ViewSource(source) if isinstance(source, View) else ArrayLike(source)
 
 
 def _zarr_source(place: StorePath, metadata: Any) -> Source:

@@ -1,0 +1,41 @@
+"""A view in another data type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from zarr.views.mapping import IndexMap
+from zarr.views.source import Mapped, Source
+
+
+class Cast(Source):
+    """Converts as NumPy's `astype` does. Raises TypeError if that cannot be done piece by piece."""
+
+    def __init__(self, base: Mapped, dtype: DTypeLike) -> None:
+        old, asked = base.source.dtype, np.dtype(dtype)
+        # NumPy would choose a length or a unit from the values, which have not been read.
+        lacks_length = asked.kind in "SUV" and not asked.itemsize and old.kind in "OT"
+        lacks_unit = asked.kind in "mM" and "[" not in asked.str and old.kind in "OSTU"
+        if lacks_length or lacks_unit or asked.shape:
+            raise TypeError(
+                f"A view of {old} cannot become {asked}. Give a type of single values with its length or "
+                "its unit, such as 'U20' or 'datetime64[s]'."
+            )
+        self.bases, self.dtype = (base,), np.empty(0, old).astype(asked).dtype
+        self.shape, self.names, self.cuts = base.mapping.shape, base.names, base.cuts
+        self.operation = f"astype {self.dtype}"
+
+    def read(self, mapping: IndexMap, out: NDArray[Any]) -> None:
+        base = self.bases[0]
+        base.read(mapping, values := np.empty(out.shape, base.source.dtype))
+        out[...] = values
+
+    def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:
+        raise ValueError(
+            f"This view converts {self.bases[0].source.dtype} to {self.dtype}, so what is written to it "
+            "might not read back the same. Write to a view that has the array's own type."
+        )

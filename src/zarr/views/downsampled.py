@@ -1,0 +1,112 @@
+"""A view with one value for each block of another. It is computed in tiles, side by side on the pool."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zarr.indexing.grid import FixedDimension
+from zarr.runtime.pool import pool_size
+from zarr.runtime.scratch import Scratch
+from zarr.types import Shape
+from zarr.views.mapping import IndexMap, Line, Piece
+from zarr.views.reduction import reduce_blocks, working_type
+from zarr.views.source import Cuts, Mapped, Source, read_pieces
+
+# Small chunks are read together up to this size, at which they are still in the cache when they are reduced.
+_TILE_BYTES = 4 << 20
+# Where blocks lie across chunks, so do tiles, and the chunks at their borders are decoded twice. Then a tile
+# is up to this many chunks long and this large.
+_MOST_CHUNKS_ACROSS, _LARGEST_TILE_BYTES = 4, 32 << 20
+# While tiles wait for a service, more are started, up to this size in all.
+_BYTES_IN_FLIGHT = 64 << 20
+
+
+class Downsampled(Source):
+    """Blocks of `factors`, of which the first lacks `phases` elements. Raises TypeError for a bad type."""
+
+    def __init__(self, base: Mapped, factors: Shape, phases: Shape, method: str) -> None:
+        self.bases, self.dtype, self.names = (base,), base.source.dtype, base.names
+        if working_type(self.dtype).kind not in ("biuf" if method in ("max", "min") else "biufc"):
+            raise TypeError(f"Values of {self.dtype} have no {method}. Use 'stride', or astype first.")
+        self._factors, self._phases, self._method = factors, phases, method
+        self.operation = f"{method} of {factors}" + (f" from {phases}" if any(phases) else "")
+        self.shape = tuple(n and -(-(n + p) // f) for n, f, p in zip(base.mapping.shape, factors, phases))
+        self._base_cuts = base.cuts
+        self._aligned = list(map(_common_cuts, self._base_cuts, factors, phases))
+        rough = (Cuts(-(-cuts.size // factor)) for cuts, factor in zip(self._base_cuts, factors))
+        self.cuts = tuple(exact or other for exact, other in zip(self._aligned, rough))
+
+    def read(self, mapping: IndexMap, out: NDArray[Any]) -> None:
+        tile = self._tile(mapping)
+        grid = {
+            axis: FixedDimension(size, length + cuts.phase)
+            for axis, (size, length, cuts) in enumerate(zip(tile, self.shape, self.cuts))
+        }
+        pieces = mapping.shifted({axis: cuts.phase for axis, cuts in enumerate(self.cuts)}).split(grid)
+        read_pieces(self._read_tile, pieces, out, max(_BYTES_IN_FLIGHT // self._bytes_of(tile), pool_size()))
+
+    def _bytes_of(self, tile: list[int]) -> int:
+        """What is read for a tile."""
+        sides = (min(n * f, length) for n, f, length in zip(tile, self._factors, self.bases[0].mapping.shape))
+        return math.prod(sides) * self.dtype.itemsize
+
+    def _tile(self, mapping: IndexMap) -> list[int]:
+        """The shape of a tile of results. It grows only along axes on which no chunk is skipped."""
+        tile = [cuts.size for cuts in self.cuts]
+        dense = [axis for axis, e in enumerate(mapping.entries) if isinstance(e, Line) and abs(e.step) == 1]
+        while self._bytes_of(tile) > _LARGEST_TILE_BYTES:
+            # A tile that ends where both a chunk and a block do is too large, so give that up.
+            spans = [n * f // cuts.size * (n > 1) for n, f, cuts in zip(tile, self._factors, self._base_cuts)]
+            if max(spans) < 2:
+                break
+            axis = spans.index(max(spans))
+            tile[axis] = -(-tile[axis] // 2)
+        for axis in [a for a in dense if self._aligned[a] is None] * int(math.log2(_MOST_CHUNKS_ACROSS)):
+            if 2 * self._bytes_of(tile) <= _LARGEST_TILE_BYTES:
+                tile[axis] *= 2
+        for axis in reversed(dense):
+            tile[axis] *= max(_TILE_BYTES // self._bytes_of(tile), 1)
+        return tile
+
+    def _read_tile(self, piece: Piece, out: NDArray[Any]) -> None:
+        base, mapping = self.bases[0], piece.mapping
+        bounds = [mapping.bounds(axis) for axis in range(len(self.shape))]
+        starts, stops, phases = [], [], []
+        for (low, high), cuts, factor, phase, length in zip(
+            bounds, self.cuts, self._factors, self._phases, base.mapping.shape
+        ):
+            start = (low - cuts.phase) * factor - phase
+            starts.append(max(start, 0))
+            stops.append(min(start + (high - low) * factor, length))
+            phases.append(max(-start, 0))
+        box = IndexMap.box(starts, stops)
+        results = out if mapping.is_in_order else np.empty([high - low for low, high in bounds], self.dtype)
+        with Scratch() as scratch:
+            size = math.prod(box.shape) * self.dtype.itemsize
+            base.read(box, values := scratch.take(size).view(self.dtype).reshape(box.shape))
+            reduce_blocks(values, self._factors, tuple(phases), self._method, results)
+        if results is not out:
+            out[...] = mapping.shifted({axis: -low for axis, (low, _) in enumerate(bounds)}).take(results)
+
+    def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:
+        raise ValueError(
+            f"Each value of a downsampled view is the {self._method} of several, so it cannot be written. "
+            "Write to the array itself."
+        )
+
+
+def _common_cuts(chunks: Cuts, factor: int, phase: int) -> Cuts | None:
+    """In units of blocks, where both a chunk and a block begin. None if that is never, or rarely."""
+    period = math.lcm(chunks.size, factor)
+    if period > _MOST_CHUNKS_ACROSS * max(chunks.size, factor):
+        return None
+    step, first = max((chunks.size, -chunks.phase), (factor, -phase))
+    for start in range(first, first + period, step):
+        if (start + chunks.phase) % chunks.size == (start + phase) % factor == 0:
+            return Cuts(period // factor, -(start + phase) % period // factor)
+    return None

@@ -1,0 +1,163 @@
+"""Turning each block of values in memory into one value. Pure: no I/O.
+
+Blocks are combined by adding or comparing strided slices, an axis at a time. NumPy does that many times
+faster than it reduces along a short axis.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zarr.types import Shape
+
+Values: TypeAlias = NDArray[Any]
+
+# Along a longer side of a block, one reduction costs less than a call for each slice.
+_MOST_SLICES = 16
+# Up to this many floats are added one by one in C order, which gives the very bits that TensorStore does.
+_MOST_ADDED_IN_ORDER = 64
+# So much is reduced at a time, so that the partial results stay in a core's cache.
+_SLAB_BYTES = 1 << 20
+
+
+def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type of NumPy's own, in native byte order, in which values of a type are reduced."""
+    if dtype.type.__module__ == "ml_dtypes":
+        return np.dtype("i1" if "int" in dtype.name else "c8" if "complex" in dtype.name else "f4")
+    if dtype.kind == "f" and dtype.itemsize == 2:
+        return np.dtype("f4")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def reduce_blocks(values: Values, factors: Shape, phases: Shape, method: str, out: Values) -> None:
+    """Put one value for each block in `out`. The first element lies `phases` into its block."""
+    reduce, dtype = METHODS[method], working_type(values.dtype)
+    for spans in itertools.product(*map(_even_spans, values.shape, factors, phases)):
+        block = tuple(side for _, _, side in spans)
+        part = values[tuple(source for source, _, _ in spans)]
+        results = out[tuple(dest for _, dest, _ in spans)]
+        axis = next((axis for axis, count in enumerate(results.shape) if count > 1), 0)
+        count, before = results.shape[axis], (slice(None),) * axis
+        step = max(_SLAB_BYTES * count // part.nbytes, 1)
+        for at in range(0, count, step):
+            slab = part[(*before, slice(at * block[axis], (at + step) * block[axis]))]
+            with np.errstate(over="ignore", invalid="ignore"):
+                results[(*before, slice(at, at + step))] = reduce(slab.astype(dtype, copy=False), block)
+
+
+def _even_spans(length: int, factor: int, phase: int) -> Iterator[tuple[slice, slice, int]]:
+    """The stretches of an axis whose blocks have one length: each, the place of its results, that length."""
+    head = min(-phase % factor, length)
+    body, tail = divmod(length - head, factor)
+    start = at = 0
+    for count, side in ((1, head), (body, factor), (1, tail)):
+        if count and side:
+            yield slice(start, start + count * side), slice(at, at + count), side
+            start, at = start + count * side, at + count
+
+
+def _fold(combine: np.ufunc, values: Values, block: Shape, dtype: np.dtype[Any]) -> Values:
+    """All values of each block combined. The first axes go first, since their slices have long rows."""
+    for axis, side in enumerate(block):
+        if side > _MOST_SLICES:
+            shape = (*values.shape[:axis], -1, side, *values.shape[axis + 1 :])
+            values = combine.reduce(values.reshape(shape), axis + 1, dtype)
+        elif side > 1:
+            slices = [values[(*[slice(None)] * axis, slice(at, None, side))] for at in range(side)]
+            values = combine(slices[0], slices[1], dtype=dtype)
+            for other in slices[2:]:
+                combine(values, other, out=values)
+    return values
+
+
+def _mean(values: Values, block: Shape) -> Values:
+    count = math.prod(block)
+    if count == 1:
+        return values
+    if values.dtype.kind in "fc":
+        return _float_mean(values, block, count)
+    if values.dtype.kind == "b":
+        return _fold(np.add, values, block, np.min_scalar_type(count)) > count // 2
+    # With room for what rounding adds.
+    bits = 8 * values.itemsize + (count - 1).bit_length()
+    if bits > 64:
+        return _wide_mean(values, block, count)
+    size = next(size for size in (2, 4, 8) if bits <= 8 * size)
+    sums = _fold(np.add, values, block, np.dtype(f"{values.dtype.kind}{size}"))
+    if count & (count - 1):
+        quotients = sums // count
+        return _to_even(quotients, sums - quotients * count, count)
+    shift = count.bit_length() - 1
+    odd = sums >> shift
+    odd &= 1
+    sums += odd
+    sums += count // 2 - 1
+    sums >>= shift
+    return sums
+
+
+def _to_even(quotients: Values, remainders: Values, count: int) -> Values:
+    """The quotients rounded to the nearest integer, and halves to the even one."""
+    quotients += 2 * remainders + (quotients & 1) > count
+    return quotients
+
+
+def _wide_mean(values: Values, block: Shape, count: int) -> Values:
+    """The mean of integers whose sum needs more than 64 bits, by long division of their two halves."""
+    dtype = np.dtype(f"{values.dtype.kind}8")
+    values = values.astype(dtype, copy=False)
+    high, carried = np.divmod(_fold(np.add, values >> 32, block, dtype), count)
+    low, remainders = np.divmod(_fold(np.add, values & 0xFFFFFFFF, block, dtype) + (carried << 32), count)
+    return _to_even((high << 32) + low, remainders, count)
+
+
+def _float_mean(values: Values, block: Shape, count: int) -> Values:
+    if count > _MOST_ADDED_IN_ORDER:
+        sums = _fold(np.add, values, block, np.promote_types(values.dtype, "f8"))
+    else:
+        corners = itertools.product(*map(range, block))
+        slices = [values[tuple(map(slice, corner, [None] * len(block), block))] for corner in corners]
+        sums = np.add(slices[0], slices[1], order="C")
+        for other in slices[2:]:
+            sums += other
+    # A complex division would round twice, and spread a NaN to the other component.
+    for part in (sums.real, sums.imag) if sums.dtype.kind == "c" else (sums,):
+        part /= count
+    return sums
+
+
+def _extreme(combine: np.ufunc, of_nothing: float) -> Callable[[Values, Shape], Values]:
+    """`combine` passes over NaN. A block that has nothing else gives `of_nothing`."""
+
+    def reduce(values: Values, block: Shape) -> Values:
+        values = _fold(combine, values, block, values.dtype)
+        return combine(values, of_nothing) if values.dtype.kind == "f" else values
+
+    return reduce
+
+
+def _mode(values: Values, block: Shape) -> Values:
+    """The most frequent value, and of several the smallest. No NaN equals another, and they sort last."""
+    shape, count = [length // side for length, side in zip(values.shape, block)], math.prod(block)
+    blocks = values.reshape([n for pair in zip(shape, block) for n in pair])
+    rows = blocks.transpose(*range(0, blocks.ndim, 2), *range(1, blocks.ndim, 2)).copy().reshape(-1, count)
+    rows.sort()
+    places = np.arange(count, dtype=np.min_scalar_type(count))
+    run_starts = np.zeros(rows.shape, places.dtype)
+    np.multiply(rows[:, 1:] != rows[:, :-1], places[1:], out=run_starts[:, 1:])
+    run_lengths = places - np.maximum.accumulate(run_starts, axis=1)
+    return np.take_along_axis(rows, run_lengths.argmax(axis=1, keepdims=True), 1).reshape(shape)
+
+
+METHODS: dict[str, Callable[[Values, Shape], Values]] = {
+    "mean": _mean,
+    "max": _extreme(np.fmax, -math.inf),
+    "min": _extreme(np.fmin, math.inf),
+    "mode": _mode,
+}

@@ -1,0 +1,124 @@
+"""What a view gets its values from."""
+
+from __future__ import annotations
+
+import abc
+import collections
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zarr.engine.engine import Engine
+from zarr.runtime.pool import for_each
+from zarr.storage.path import StorePath
+from zarr.types import Shape
+from zarr.views.mapping import IndexMap, Line, Piece
+
+Names: TypeAlias = tuple[str | None, ...]
+
+
+class Handle(Protocol):
+    """What a view needs of a stored array."""
+
+    @property
+    def metadata(self) -> Any: ...
+    @property
+    def store_path(self) -> StorePath: ...
+    @property
+    def _engine(self) -> Engine: ...
+
+
+class Cuts(NamedTuple):
+    """Along one axis, chunks have this `size`, and the first element lies `phase` into its chunk."""
+
+    size: int
+    phase: int = 0
+
+
+class Source(abc.ABC):
+    """A stored array, or something that is computed from other views, which are its `bases`."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    names: Names
+    cuts: tuple[Cuts, ...]
+    bases: tuple[Mapped, ...] = ()
+    # What it does to its bases, in words that leave no setting out.
+    operation: str
+
+    @abc.abstractmethod
+    def read(self, mapping: IndexMap, out: NDArray[Any]) -> None:
+        """Put the values that a map names in `out`, which has the map's shape and is not empty."""
+
+    @abc.abstractmethod
+    def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:
+        """The calls that store `values`, the reverse of `read`. Raises ValueError if any would be refused."""
+
+    def walk(self) -> Iterator[Source]:
+        """This source, and all that it is computed from."""
+        yield self
+        for base in self.bases:
+            yield from base.source.walk()
+
+
+class Mapped(NamedTuple):
+    """A source, seen through a map."""
+
+    source: Source
+    mapping: IndexMap
+
+    @classmethod
+    def whole(cls, source: Source) -> Mapped:
+        """All of a source."""
+        return cls(source, IndexMap.identity(source.shape))
+
+    def read(self, part: IndexMap, out: NDArray[Any]) -> None:
+        """Like `Source.read`."""
+        self.source.read(self.mapping.then(part), out)
+
+    def recipe(self) -> Iterator[object]:
+        """Plain values that are equal for two views if they do the same to their arrays."""
+        yield self.source.operation, len(self.source.bases), self.mapping.shape
+        for entry in self.mapping.entries:
+            yield (entry.shape, entry.tobytes()) if isinstance(entry, np.ndarray) else entry
+        for base in self.source.bases:
+            yield from base.recipe()
+
+    @property
+    def names(self) -> Names:
+        """An axis keeps its name while it alone runs along that axis of the source, and along no other."""
+        found = collections.defaultdict(list)
+        for axis, name in enumerate(self.source.names):
+            for at in (axes := self.mapping.view_axes(axis)):
+                found[at].append(name if len(axes) == 1 else None)
+        return tuple(found[at][0] if len(found[at]) == 1 else None for at in range(len(self.mapping.shape)))
+
+    @property
+    def cuts(self) -> tuple[Cuts, ...]:
+        """Where the chunks of the source lie in the view: exactly for a crop, and otherwise roughly."""
+        cuts = [Cuts(1)] * len(self.mapping.shape)
+        for axis, (entry, (size, phase)) in enumerate(zip(self.mapping.entries, self.source.cuts)):
+            if isinstance(entry, Line):
+                into, step = (phase + entry.start) % size, abs(entry.step)
+                into = into if entry.step > 0 else size - 1 - into
+                cuts[entry.axis] = Cuts(-(-size // step), into // step)
+            elif axes := self.mapping.view_axes(axis):
+                cuts[axes[-1]] = Cuts(size)
+        return tuple(cuts)
+
+
+def read_pieces(
+    read: Callable[[Piece, NDArray[Any]], None], pieces: Iterable[Piece], out: NDArray[Any], most: int
+) -> None:
+    """Have `read` fill the place of each piece in `out`, up to `most` of them side by side."""
+
+    def fill(piece: Piece) -> None:
+        if any(isinstance(item, np.ndarray) for item in piece.key):
+            read(piece, values := np.empty(piece.mapping.shape, out.dtype))
+            out[piece.key] = values
+        else:
+            read(piece, out[piece.key])
+
+    for_each(fill, pieces, most)

@@ -1,0 +1,157 @@
+import collections
+import json
+import multiprocessing
+import zipfile
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+from support.tasks import Counting, Interrupted
+from support.watched import WatchedStore, files_in
+
+import zarr
+from zarr.cli.main import main
+from zarr.errors import CopyError
+from zarr.storage import MemoryStore
+
+tensorstore = pytest.importorskip("tensorstore")
+
+DATA = np.random.default_rng(0).integers(1, 9, (2, 3, 21, 30), dtype="u2")
+
+
+def image(store, **options):
+    options = {"chunks": (1, 2, 8, 16), "dimension_names": list("czyx"), **options}
+    return zarr.create_array(store, data=DATA, **options)
+
+
+def described(group):
+    return group.attrs["ome"]["multiscales"][0]
+
+
+def check_levels(group, count, method="mean", values=DATA):
+    assert [level["path"] for level in described(group)["datasets"]] == sorted(group)
+    assert len(group) == count
+    for level in range(count):
+        np.testing.assert_array_equal(group[str(level)][:], values, strict=True)
+        values = tensorstore.downsample(tensorstore.array(values), [1, 2, 2, 2], method).read().result()
+
+
+@pytest.mark.parametrize("method", ["mean", "mode", "stride"])
+def test_only_space_shrinks_and_pixels_keep_their_places(method):
+    group = zarr.pyramid(image({}), {}, 4, method, scales={"z": 2, "x": 0.5}, units="micrometer")
+    check_levels(group, 4, method)
+    assert described(group)["axes"][:2] == [
+        {"name": "c", "type": "channel"},
+        {"name": "z", "type": "space", "unit": "micrometer"},
+    ]
+    scale, translation = described(group)["datasets"][3]["coordinateTransformations"]
+    assert scale["scale"] == [1, 8, 8, 4]
+    assert translation["translation"] == ([0] * 4 if method == "stride" else [0, 3, 3.5, 1.75])
+    assert (group["3"].chunks, group["3"].metadata.dimension_names) == ((1, 1, 3, 4), tuple("czyx"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"chunks": (1, 3, 5, 7), "max_mem": 3000}, {"chunks": (1, 1, 4, 4), "shards": (1, 2, 12, 12)}],
+    ids=["same chunks", "little memory", "shards"],
+)
+def test_the_source_is_read_once(options):
+    source = image(store := WatchedStore(MemoryStore()))
+    store.forget()
+    check_levels(zarr.pyramid(source, {}, 3, **options), 3)
+    reads = collections.Counter(key for key in store.log["reads"] if key.startswith("c/"))
+    assert (len(reads), set(reads.values())) == (source.nchunks, {1})
+
+
+def test_a_single_file_and_a_bucket(tmp_path, s3):
+    for overwrite in (False, True):
+        zarr.pyramid(image({}, zarr_format=3), tmp_path / "a.ozx", 3 - overwrite, overwrite=overwrite)
+        check_levels(zarr.open_group(tmp_path / "a.ozx", mode="r"), 3 - overwrite)
+    with zipfile.ZipFile(tmp_path / "a.ozx") as archive:
+        assert archive.namelist()[:3] == ["zarr.json", "0/zarr.json", "1/zarr.json"]
+        assert json.loads(archive.comment)["ome"]["version"] == "0.5"
+    check_levels(zarr.pyramid(image({}), "s3://bucket/a", 2, storage_options=s3.options), 2)
+
+
+def test_other_sources_and_the_default_number_of_levels():
+    flat = zarr.pyramid(np.ones((300, 1030), "u1"), {})
+    assert [flat[path].shape for path in sorted(flat)] == [(300, 1030), (150, 515), (75, 258), (38, 129)]
+    assert flat["0"].chunks == (300, 512)
+    old = image({}, zarr_format=2, dimension_names=None, attributes={"_ARRAY_DIMENSIONS": list("czyx")})
+    check_levels(zarr.pyramid(old, {}, 2), 2)
+    parent = zarr.create_group({})
+    zarr.pyramid(image({}).lazy[:, :, ::-1], parent, 2, name="well/0")
+    check_levels(parent["well/0"], 2, values=DATA[:, :, ::-1])
+    axes = {"day": "time", "level": "pressure", "lat": "space", "lon": "space"}
+    assert zarr.pyramid(DATA, {}, 2, axes=axes, factors={"lat": 3})["1"].shape == (2, 3, 7, 15)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"axes": [None] * 4}, "pass axes"),
+        ({"axes": "zyxc"}, "in the order"),
+        ({"axes": "abyx"}, "at most one"),
+        ({"levels": 0}, "at least 1"),
+        ({"levels": 7}, "at most 6"),
+        ({"method": "median"}, "method must be"),
+        ({"scales": [1, 1]}, "scales needs"),
+        ({"scales": {"w": 1}}, "scales names"),
+        ({"units": ["meter"]}, "units must"),
+        ({"factors": {"c": 2}}, "factors names"),
+        ({"factors": 0}, "positive"),
+        ({"chunks": {"w": 2}}, "'w'"),
+        ({"max_mem": 100}, "max_mem"),
+    ],
+)
+def test_bad_input_writes_nothing(tmp_path, options, words):
+    with pytest.raises(ValueError, match=words):
+        zarr.pyramid(image({}), tmp_path / "a", **options)
+    assert not files_in(tmp_path)
+
+
+def test_what_is_in_the_way_stays_unless_it_is_overwritten(tmp_path):
+    zarr.pyramid(image({}), tmp_path, 4)
+    before = files_in(tmp_path)
+    with pytest.raises(CopyError, match="already exists"):
+        zarr.pyramid(image({}), tmp_path, 2)
+    with pytest.raises(ValueError, match="overlap"):
+        zarr.pyramid(tmp_path / "3", tmp_path, 2, overwrite=True)
+    with pytest.raises(TypeError, match="group"):
+        zarr.pyramid(tmp_path, {})
+    assert files_in(tmp_path) == before
+    check_levels(zarr.pyramid(image({}), tmp_path, 2, overwrite=True), 2)
+
+
+@pytest.mark.parametrize("changed", [False, True])
+@pytest.mark.parametrize("left", [1, 3, 12])
+def test_an_interrupted_pyramid_resumes_unless_the_image_has_changed(tmp_path, left, changed):
+    source, options = image(tmp_path / "a"), {"levels": 3, "max_mem": 2000}
+    zarr.pyramid(source, {}, executor=(whole := Counting()), **options)
+    with pytest.raises(Interrupted):
+        zarr.pyramid(source, tmp_path / "b", executor=Counting(whole.count - left), **options)
+    assert not (tmp_path / "b/zarr.json").exists()
+    if changed:
+        source[0] = 50
+    group = zarr.pyramid(source, tmp_path / "b", executor=(again := Counting()), **options)
+    check_levels(group, 3, values=source[:])
+    assert again.count >= whole.count - 4 if changed else again.count == left
+    assert not [name for name in files_in(tmp_path / "b") if "unfinished" in name]
+
+
+def test_other_processes_write_the_levels(tmp_path):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        check_levels(zarr.pyramid(image(tmp_path / "a"), tmp_path / "b", 3, executor=executor), 3)
+
+
+def test_the_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", DATA)
+    line = "pyramid a.npy a.ozx --axes czyx --levels 3 --method max --scales 1,2,.5,.5 --units z=meter"
+    assert main(line.split()) == 0
+    assert "3 levels from (2, 3, 21, 30) to (2, 1, 6, 8)" in capsys.readouterr().out
+    check_levels(zarr.open_group("a.ozx", mode="r"), 3, "max")
+    assert main(["pyramid", "a.npy", "b", "--axes", "c,z,y,x", "--levels=2", "--factors=z=1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["levels"] == [[2, 3, 21, 30], [2, 3, 11, 15]]
+    assert main(["pyramid", "a.npy", "c", "--scales", "big"]) == 2
+    assert "expected values such as" in capsys.readouterr().err
