@@ -70,7 +70,7 @@ def test_a_single_file_and_a_bucket(tmp_path, s3):
     with zipfile.ZipFile(tmp_path / "a.ozx") as archive:
         assert archive.namelist()[:3] == ["zarr.json", "0/zarr.json", "1/zarr.json"]
         assert json.loads(archive.comment)["ome"]["version"] == "0.5"
-    check_levels(zarr.pyramid(image({}), "s3://bucket/a", 2, storage_options=s3.options), 2)
+    check_levels(zarr.pyramid(image({}), f"{s3.url}/a", 2, storage_options=s3.options), 2)
 
 
 def test_other_sources_and_the_default_number_of_levels():
@@ -101,7 +101,7 @@ def test_other_sources_and_the_default_number_of_levels():
         ({"factors": {"c": 2}}, "factors names"),
         ({"factors": 0}, "positive"),
         ({"chunks": {"w": 2}}, "'w'"),
-        ({"max_mem": 100}, "max_mem"),
+        ({"max_mem": 100, "levels": 2}, "max_mem"),
     ],
 )
 def test_bad_input_writes_nothing(tmp_path, options, words):

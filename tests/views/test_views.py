@@ -24,7 +24,7 @@ def volume(store, **options):
 def test_a_view_reads_nothing_and_then_only_its_chunks():
     array = volume(store := WatchedStore(MemoryStore()))
     store.forget()
-    view = zarr.stack([array.lazy[2:10, ::-1].T[5:9, [0, 1]].astype("f8"), array.lazy[:4, :2, 22:]])
+    view = zarr.stack([array.lazy[2:10, ::-1].T[5:9, [0, 1]].astype("f8"), array.lazy[:8, :2, :4].T])
     assert "From 1 array" in view._repr_html_() and repr(view) == "<View shape=(2, 4, 2, 8) dtype=float64>"
     assert (view.nbytes, len(view), store.log["reads"]) == (1024, 2, [])
     view[0].result()
@@ -122,7 +122,15 @@ def test_thousands_of_arrays_are_joined_at_once_or_one_by_one():
 def test_dask_computes_with_a_view():
     da = pytest.importorskip("dask.array")
     lazy = da.from_array(volume({}).lazy[2:].T, chunks=(10, 10, 4))
-    assert type(lazy._meta) is np.ndarray
+    for work in (
+        np.mean,
+        np.sqrt,
+        np.ones_like,
+        lambda a: np.concatenate([a, a > 5]),
+        lambda a: a[0] @ a[1].T,
+    ):
+        np.testing.assert_allclose(work(lazy).compute(), work(DATA[2:].T))
+    assert np.array_equal(lazy[:0].compute(), DATA[2:].T[:0]) and type(lazy[0].compute()) is np.ndarray
     assert np.array_equal((lazy[1:, ::2] + 1).sum(axis=0).compute(), (DATA[2:].T[1:, ::2] + 1).sum(axis=0))
     assert np.array_equal(da.from_array(volume({}).lazy.T).compute(), DATA.T)
 

@@ -17,8 +17,9 @@ from zarr.views.mapping import IndexMap, Line, Piece
 from zarr.views.reduction import reduce_blocks, working_type
 from zarr.views.source import Cuts, Mapped, Source, read_pieces
 
-# Small chunks are read together up to this size, at which they are still in the cache when they are reduced.
-_TILE_BYTES = 4 << 20
+# Small chunks are read together up to this size, so that the steps of a call to the engine count for little
+# and the values are still in the shared cache when they are reduced. But each thread gets several tiles.
+_TILE_BYTES, _TILES_EACH = 16 << 20, 4
 # Where blocks lie across chunks, so do tiles, and the chunks at their borders are decoded twice. Then a tile
 # is up to this many chunks long and this large.
 _MOST_CHUNKS_ACROSS, _LARGEST_TILE_BYTES = 4, 32 << 20
@@ -69,8 +70,12 @@ class Downsampled(Source):
         for axis in [a for a in dense if self._aligned[a] is None] * int(math.log2(_MOST_CHUNKS_ACROSS)):
             if 2 * self._bytes_of(tile) <= _LARGEST_TILE_BYTES:
                 tile[axis] *= 2
+        share = math.prod(mapping.shape) * math.prod(self._factors) * self.dtype.itemsize // _TILES_EACH
+        target = min(max(min(share, _BYTES_IN_FLIGHT) // pool_size(), _TILE_BYTES // 8), _TILE_BYTES)
         for axis in reversed(dense):
-            tile[axis] *= max(_TILE_BYTES // self._bytes_of(tile), 1)
+            # Tiles of about one length, so that no sliver is left over.
+            count, most = -(-self.shape[axis] // tile[axis]), max(target // self._bytes_of(tile), 1)
+            tile[axis] *= math.ceil(count / math.ceil(count / most))
         return tile
 
     def _read_tile(self, piece: Piece, out: NDArray[Any]) -> None:

@@ -23,7 +23,7 @@ _MOST_SLICES = 16
 # Up to this many floats are added one by one in C order, which gives the very bits that TensorStore does.
 _MOST_ADDED_IN_ORDER = 64
 # So much is reduced at a time, so that the partial results stay in a core's cache.
-_SLAB_BYTES = 1 << 20
+_SLAB_BYTES = 2 << 20
 
 
 def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
