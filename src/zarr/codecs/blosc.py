@@ -13,12 +13,14 @@ from typing import Self
 
 import numpy as np
 
+from zarr.abc.ranges import Adjacent
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.host import HostBytesCodec
 from zarr.codecs.libraries.native import empty_bytes, load_functions, pointer, reported_version
 from zarr.codecs.libraries.streams import check_limit
 from zarr.codecs.options import SHUFFLES, Configured, choice, integer
 from zarr.registry import import_numcodecs, require
+from zarr.runtime.scratch import Fresh, Scratch
 from zarr.types import BytesLike
 
 _CNAMES = ("lz4", "lz4hc", "blosclz", "snappy", "zlib", "zstd")
@@ -158,34 +160,35 @@ class BloscCodec(Configured, HostBytesCodec):
                 data, self.clevel, compressor="snappy", shuffle=shuffle, **options
             )
         elif library := _library():
-            (encoded,) = self._compress(library, data, len(data))
+            (encoded,) = self._compress(library, data, len(data), Fresh())
         else:
             compress = import_numcodecs().blosc.compress
             encoded = compress(data, cname, self.clevel, shuffle, self.blocksize, self.typesize)
         return encoded
 
-    def encode_joined(self, data: memoryview, size: int) -> list[BytesLike]:
+    def encode_joined(self, data: memoryview, size: int, scratch: Scratch) -> Sequence[BytesLike]:
         library = _library()
-        if not library or self.cname == "snappy" or size > _LARGEST_JOINED:
-            return super().encode_joined(data, size)
-        return self._compress(library, data, size)
+        if not library or self.cname == "snappy" or size > _LARGEST_INPUT:
+            return super().encode_joined(data, size, scratch)
+        return self._compress(library, data, size, scratch)
 
-    def _compress(self, library: SimpleNamespace, data: BytesLike, size: int) -> list[BytesLike]:
+    def _compress(
+        self, library: SimpleNamespace, data: BytesLike, size: int, scratch: Scratch
+    ) -> Sequence[BytesLike]:
         """Each `size` bytes of `data` as a frame, one after the other in the same memory."""
         count, most = len(data) // size if size else 1, size + _HEADER.size
-        room = empty_bytes(count * most)
+        room = scratch.take(count * most).data
         source, target, used = np.frombuffer(data, np.uint8).ctypes.data, pointer(room), 0
         compress = functools.partial(
             library.blosc_compress_ctx, self.clevel, SHUFFLES.index(self.shuffle), self.typesize, size
         )
-        cname, frames = self.cname.encode(), []
+        cname, bounds = self.cname.encode(), [0]
         for position in range(count):
             length = compress(source + position * size, target + used, most, cname, self.blocksize, 1)
             if length <= 0:
                 raise RuntimeError(f"blosc failed to compress with {self.cname} (code {length}).")
-            frames.append(room[used : used + length])
-            used += length
-        return list(frames)
+            bounds.append(used := used + length)
+        return Adjacent(room[:used], bounds)
 
     def decode_bytes(self, data: BytesLike, limit: int) -> BytesLike:
         size = _read_header(data)[1]

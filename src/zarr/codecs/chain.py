@@ -350,8 +350,8 @@ class CodecChain:
             values = values.reshape(self.shape)
         return values
 
-    def encode(self, stack: NDArray[Any], keep_empty: bool) -> Sequence[BytesLike | None]:
-        """The stored form of each chunk, which may share memory with the stack.
+    def encode(self, stack: NDArray[Any], keep_empty: bool, scratch: Scratch) -> Sequence[BytesLike | None]:
+        """The stored form of each chunk, which may share memory with the stack or with `scratch`.
 
         A chunk that holds only the fill value gives None, unless `keep_empty`.
         """
@@ -366,7 +366,7 @@ class CodecChain:
         if self.raw and not empty and count > 1:
             return Adjacent(memory, range(0, len(memory) + 1, size))
         if self._compressors and not empty:
-            items: list[Any] = self._compressors[0].encode_joined(memory, size)
+            items: Sequence[Any] = self._compressors[0].encode_joined(memory, size, scratch)
             remaining = self._compressors[1:]
         else:
             items = [None if i in empty else memory[i * size : (i + 1) * size] for i in range(count)]

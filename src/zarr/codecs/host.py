@@ -13,6 +13,7 @@ from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec
 from zarr.abc.ranges import Adjacent
 from zarr.abc.spec import ArraySpec
+from zarr.runtime.scratch import Scratch
 from zarr.settings import decompressed_limit
 from zarr.types import BytesLike
 
@@ -61,8 +62,8 @@ class HostBytesCodec(BytesBytesCodec):
             if decoded is not target:
                 target[:] = decoded
 
-    def encode_joined(self, data: memoryview, size: int) -> list[BytesLike]:
-        """Encode each `size` bytes of `data` on their own."""
+    def encode_joined(self, data: memoryview, size: int, scratch: Scratch) -> Sequence[BytesLike]:
+        """Encode each `size` bytes of `data` on their own, perhaps into the memory of `scratch`."""
         return [self.encode_bytes(data[start : start + size]) for start in range(0, len(data), size)]
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:

@@ -87,7 +87,7 @@ class ShardFormat:
         with Scratch() as scratch:
             stack = self._index_chain.blank(1, scratch)
             stack[0] = index.reshape(*self.counts, 2)
-            return bytes(self._index_chain.encode(stack, keep_empty=True)[0] or b"")
+            return bytes(self._index_chain.encode(stack, True, scratch)[0] or b"")
 
     def check_index(self, index: Index, shard_size: int | None) -> None:
         """Raise DamageError unless all chunks lie within the shard.

@@ -187,7 +187,7 @@ class ShardingCodec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin, ArrayByt
         format, values, draft = self.format(chunk_spec), chunk_data.as_numpy_array(), BytesDraft(None)
         stack = format.chain.blank(format.count, Fresh())
         plan(box([0] * values.ndim, values.shape), format.dimensions, values).scatter(stack)
-        encoded = format.chain.encode(stack, chunk_spec.config.write_empty_chunks)
+        encoded = format.chain.encode(stack, chunk_spec.config.write_empty_chunks, Fresh())
         builder, positions = ShardBuilder(format, draft), format.write_positions()
         builder.add(positions, [encoded[position] for position in positions])
         builder.finish()

@@ -19,6 +19,7 @@ from zarr.abc.ranges import Adjacent
 from zarr.codecs.host import HostBytesCodec, check_size, lengths_of
 from zarr.codecs.libraries import zstd as zstd_library
 from zarr.codecs.libraries.zstd_bindings import new_bindings
+from zarr.runtime.scratch import Scratch
 from zarr.types import BytesLike
 
 _MAGIC = 0xFD2FB528
@@ -26,8 +27,8 @@ _MAGIC_BYTES = _MAGIC.to_bytes(4, "little")
 _SKIPPABLE_MAGIC = 0x184D2A5
 _RUN_LENGTH_BLOCK = 1
 _HAS_DICTIONARY, _HAS_CHECKSUM = 3, 4
-# The low bits in the header of a compressed block that ends its frame.
-_LAST_COMPRESSED = 0b101
+# The bit in a block's header that tells a compressed block from one that is stored as it is.
+_COMPRESSED = 0b100
 # For fewer frames, setting NumPy up costs more than walking through each.
 _FEWEST_COMPARED = 32
 # Up to this size, taking the GIL back after each chunk costs more than one extra copy.
@@ -86,9 +87,11 @@ class ZstdCodec(HostBytesCodec):
             return coder.encode(data, self.level, self.checksum)
         return _contexts().bindings.encode(data, self.level, self.checksum)
 
-    def encode_joined(self, data: memoryview, size: int) -> list[BytesLike]:
+    def encode_joined(self, data: memoryview, size: int, scratch: Scratch) -> Sequence[BytesLike]:
+        if size > _SMALL_CHUNK and (coder := _contexts().coder):
+            return coder.encode_each(data, size, self.level, self.checksum, scratch)
         if size > _SMALL_CHUNK or len(data) == size:
-            return super().encode_joined(data, size)
+            return super().encode_joined(data, size, scratch)
         chunks = [data[start : start + size] for start in range(0, len(data), size)]
         return _contexts().bindings.encode_many(chunks, self.level, self.checksum)
 
@@ -154,7 +157,7 @@ def _first_blocks(data: BytesLike, size: int, count: int) -> bytearray | None:
 def _all_plain(items: Sequence[BytesLike], joined: BytesLike, size: int) -> bool:
     """Whether each item is exactly one frame that states `size` bytes, so that none can shift the next."""
     if len(items) >= _FEWEST_COMPARED and _measure(items[0], 0) == (len(items[0]), size):
-        # Most small chunks have the first one's header, and then a single compressed block.
+        # Most small chunks have the first one's header, and then a single block.
         width, flags = _header_size(joined[4]), joined[4]
         lengths = lengths_of(items)
         block_sizes = lengths - (width + 3 + (4 if flags & _HAS_CHECKSUM else 0))
@@ -162,9 +165,8 @@ def _all_plain(items: Sequence[BytesLike], joined: BytesLike, size: int) -> bool
             places = (np.cumsum(lengths) - lengths)[:, np.newaxis] + np.arange(width + 3)
             heads = np.frombuffer(joined, np.uint8)[places]
             blocks = heads[:, width:] @ np.array([1, 1 << 8, 1 << 16])
-            if (heads[:, :width] == heads[0, :width]).all() and (
-                blocks == block_sizes * 8 + _LAST_COMPRESSED
-            ).all():
+            is_last = blocks & ~_COMPRESSED == block_sizes * 8 + 1
+            if (heads[:, :width] == heads[0, :width]).all() and is_last.all():
                 return True
     return all([_measure(data, 0) == (len(data), size) for data in items])
 

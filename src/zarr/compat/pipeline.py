@@ -103,7 +103,7 @@ class BatchedCodecPipeline(CodecPipeline):
         with Scratch() as scratch:
             stack = chain.blank(1, scratch)
             stack[0, ...] = values
-            (encoded,) = chain.encode(stack, keep_empty)
+            (encoded,) = chain.encode(stack, keep_empty, scratch)
             return None if encoded is None else spec.prototype.buffer.from_bytes(bytes(encoded))
 
     async def decode(

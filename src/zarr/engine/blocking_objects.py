@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Container, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from zarr.abc.atomic import LeaseLostError, check_leases
@@ -128,24 +128,20 @@ class BlockingObjects(Objects):
 
         self._store(keys, encode, replace_many)
 
-    async def add(self, keys: Sequence[str], encode: Encode) -> Sequence[str]:
-        # If the first is absent, these are most likely the edges of a new array.
-        if (first := self.open(keys[0])) is None:
-            return self._store(keys, encode, self.access.add_many)
-        first.close()
-        return keys
+    def seems_absent(self, key: str) -> bool:
+        if (stored := self.open(key)) is not None:
+            stored.close()
+        return stored is None
+
+    async def add(self, keys: Sequence[str], encode: Encode) -> Container[str]:
+        return set(self._store(keys, encode, self.access.add_many))
 
     def _store(
         self, keys: Sequence[str], encode: Encode, store: Callable[[Sequence[str], Stored], Sequence[str]]
     ) -> Sequence[str]:
-        # Not by trying one of them alone, since the files of a new folder are stored together.
-        if (
-            len(keys) > 1
-            and self._files.long_waits
-            and not self._files.is_slow
-            and (probe := self.open(keys[0]))
-        ):
-            probe.close()
+        # The pace is learnt from a look, since the files of a new folder should be stored together.
+        if len(keys) > 1 and self._files.long_waits and not self._files.is_slow:
+            self.seems_absent(keys[0])
         with Scratch() as scratch:
             values = encode(scratch)
             if not self._files.is_slow:

@@ -116,7 +116,9 @@ def encode_batch(
     stack = batch.as_stack(chain.shape) if old is None else None
     if stack is None or not chain.is_stored_form(stack):
         stack = chain.blank(batch.count, scratch)
-        if old is not None:
+        if old is not None and all([data is None for data in old]) and takes_all_fields(chain, batch):
+            batch.fill_around(stack, chain.fill.array)
+        elif old is not None:
             chain.decode(old, scratch, stack)
         batch.scatter(stack)
-    return chain.encode(stack, keep_empty or chain.spec.config.write_empty_chunks)
+    return chain.encode(stack, keep_empty or chain.spec.config.write_empty_chunks, scratch)

@@ -7,7 +7,7 @@ suspends, so they are stepped by whichever thread does the work, without an even
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Coroutine, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from zarr.abc.direct import Draft
@@ -129,8 +129,12 @@ class Objects(ABC):
     async def replace(self, keys: Sequence[str], encode: Encode) -> None:
         """Store what `encode` gives, whatever is there. None removes a key."""
 
-    async def add(self, keys: Sequence[str], encode: Encode) -> Sequence[str]:
-        """Like `replace`, where the keys are absent and that is cheap to try. Returns the others."""
+    def seems_absent(self, key: str) -> bool:
+        """Whether an object is absent, if that is cheap to find out, and `add` is worth trying."""
+        return False
+
+    async def add(self, keys: Sequence[str], encode: Encode) -> Container[str]:
+        """Like `replace`, but only where the keys are absent. Returns the others."""
         return keys
 
     @abstractmethod

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable
 
@@ -39,29 +38,34 @@ class Write:
         chain = layout.chain(wanted)
         seconds, length = batching.encode_seconds(chain) + batching.NEW_FILE_SECONDS, 1
         count = wanted.chunks_inside(chain.shape) if layout.sharded else wanted.count
-        parts: Iterable[Plan] = [wanted]
         if objects.blocks and layout.is_regular and not layout.sharded:
             length = batching.chunks_per_task(count, chain, seconds, files=True)
-            parts = wanted.edges_apart(chain.size)
-        batches = itertools.chain.from_iterable([batching.spread(part, length) for part in parts])
         nbytes = layout.shard_format(wanted).nbytes if layout.sharded else length * chain.nbytes
         shared = layout.sharded or batching.is_worth_sharing(count, seconds)
-        await objects.each(self._write_batch, batches, nbytes, shared=shared, nests=True)
+        await objects.each(
+            self._write_batch, batching.spread(wanted, length), nbytes, shared=shared, nests=True
+        )
 
     async def _write_batch(self, batch: Plan) -> None:
         layout, objects = self.layout, self.objects
-        keys = to_update = layout.keys(batch)
-        if not layout.sharded:
-            chain = layout.chain(batch)
-            if replaces_whole(chain, batch):
-                return await objects.replace(keys, functools.partial(encode_batch, chain, batch, None, False))
-            if batch.count >= _FEWEST_ADDED:
-                over_nothing = functools.partial(encode_batch, chain, batch, [None] * batch.count, False)
-                to_update = [*await objects.add(keys, over_nothing)]
+        if layout.sharded:
+            return await self._update(batch)
+        chain, keys = layout.chain(batch), layout.keys(batch)
+        if replaces_whole(chain, batch):
+            return await objects.replace(keys, functools.partial(encode_batch, chain, batch, None, False))
         if batch.count == 1:
             return await self._update(batch)
-        pieces = [piece for key, piece in zip(keys, batch.cut(1)) if key in to_update] if to_update else []
-        return await objects.each(self._update, pieces, layout.chain(batch).nbytes, shared=False, nests=True)
+        pieces: Iterable[Plan]
+        if batch.count >= _FEWEST_ADDED and objects.seems_absent(keys[0]):
+            # Most likely this is a new array, whose ragged edges have no old values to keep.
+            present = await objects.add(
+                keys, functools.partial(encode_batch, chain, batch, [None] * len(keys), False)
+            )
+            pieces = [piece for key, piece in zip(keys, batch.cut(1)) if key in present] if present else ()
+        else:
+            sorts = batch.edges_apart(chain.size)
+            pieces = [p for sort in sorts for p in ([sort] if replaces_whole(chain, sort) else sort.cut(1))]
+        return await objects.each(self._write_batch, pieces, chain.nbytes, shared=False, nests=True)
 
     async def _update(self, piece: Plan) -> None:
         """Change one stored object, starting from what is stored."""

@@ -19,13 +19,34 @@ def copy_rows(source: NDArray[Any], destination: NDArray[Any]) -> None:
 
     NumPy spends as long on each short row as on its bytes. Seen as single items, rows copy twice as fast.
     """
-    if source.ndim > 1 and source.size >= _LEAST_ROWS * source.shape[-1]:
-        dtype = source.dtype
-        row = source.shape[-1] * dtype.itemsize
-        contiguous = source.strides[-1] == destination.strides[-1] == dtype.itemsize
-        if contiguous and 0 < row <= _LONGEST_ROW and dtype == destination.dtype and dtype.kind in "biufcmM":
-            source, destination = source.view(f"V{row}"), destination.view(f"V{row}")
+    if (
+        source.ndim > 1
+        and source.size >= _LEAST_ROWS * source.shape[-1]
+        and (row := _row_type(source, destination))
+    ):
+        source, destination = source.view(row), destination.view(row)
     destination[...] = source
+
+
+def copy_picked(
+    source: NDArray[Any], picks: tuple[Any, ...], destination: NDArray[Any], places: tuple[Any, ...]
+) -> None:
+    """`destination[places] = source[picks]`, for keys with index arrays. Rows are copied as single items."""
+    if type(picks[-1]) is slice and type(places[-1]) is slice:
+        source, destination = source[..., picks[-1]], destination[..., places[-1]]
+        picks, places = picks[:-1], places[:-1]
+        if (row := _row_type(source, destination)) is not None:
+            source, destination = source.view(row)[..., 0], destination.view(row)[..., 0]
+    destination[places] = source[picks]
+
+
+def _row_type(source: NDArray[Any], destination: NDArray[Any]) -> str | None:
+    """A type whose one item is a whole row of either array, if their rows are short and contiguous."""
+    dtype = source.dtype
+    row = source.shape[-1] * dtype.itemsize
+    contiguous = source.strides[-1] == destination.strides[-1] == dtype.itemsize
+    fits = contiguous and 0 < row <= _LONGEST_ROW and dtype == destination.dtype and dtype.kind in "biufcmM"
+    return f"V{row}" if fits else None
 
 
 def fields_of(chunks: NDArray[Any], array: NDArray[Any]) -> NDArray[Any]:
@@ -42,7 +63,7 @@ def copy_out(chunk: NDArray[Any], part: Part) -> None:
     if is_box:
         copy_rows(chunk[inside], array[window])
     else:
-        array[window] = chunk[inside]
+        copy_picked(chunk, inside, array, window)
 
 
 def copy_in(part: Part, chunk: NDArray[Any]) -> None:
@@ -53,4 +74,4 @@ def copy_in(part: Part, chunk: NDArray[Any]) -> None:
     if is_box:
         copy_rows(array[window], chunk[inside])
     else:
-        chunk[inside] = array[window]
+        copy_picked(array, window, chunk, inside)

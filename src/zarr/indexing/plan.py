@@ -15,7 +15,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from zarr.indexing.copying import Part, copy_in, copy_out, copy_rows, fields_of
+from zarr.indexing.copying import Part, copy_in, copy_out, copy_picked, copy_rows, fields_of
 from zarr.indexing.grid import FixedDimension
 from zarr.indexing.region import Region, Run
 from zarr.indexing.spans import Dimension, Move, PointSpan, RunSpan, Span
@@ -96,6 +96,10 @@ class Plan(ABC):
         for position, parts in enumerate(self.parts()):
             for part in parts:
                 copy_in(part, stack[position, ...])
+
+    def fill_around(self, stack: NDArray[Any], fill: NDArray[Any]) -> None:
+        """Put `fill` in all of the stack that `scatter` does not write, and perhaps in more."""
+        stack[...] = fill
 
     def as_stack(self, chunk_shape: Shape) -> NDArray[Any] | None:
         """A view of the caller's array that is the stack, if the chunks are whole and lie there in a row."""
@@ -267,7 +271,7 @@ class Batch(Plan):
             return super().gather(stack)
         for window, in_window, chunks, in_chunks in self._moves(fields_of(stack, self.array)):
             if self.runs is None:
-                window[in_window] = chunks[in_chunks]
+                copy_picked(chunks, in_chunks, window, in_window)
             else:
                 copy_rows(chunks[in_chunks], window[in_window])
 
@@ -276,9 +280,25 @@ class Batch(Plan):
             return super().scatter(stack)
         for window, in_window, chunks, in_chunks in self._moves(fields_of(stack, self.array)):
             if self.runs is None:
-                chunks[in_chunks] = window[in_window]
+                copy_picked(window, in_window, chunks, in_chunks)
             else:
                 copy_rows(window[in_window], chunks[in_chunks])
+
+    def fill_around(self, stack: NDArray[Any], fill: NDArray[Any]) -> None:
+        if (
+            self.runs is None
+            or not self._copies_as_stack()
+            or any([span.part.step > 1 for span in self.runs])
+        ):
+            return super().fill_around(stack, fill)
+        chunks = stack.reshape(*[len(span.chunks) for span in self.runs], *stack.shape[1:])
+        for axis, span in enumerate(self.runs):
+            others: Any = (slice(None),) * axis
+            if span.inside.start:
+                chunks[(*others, 0)] = fill
+            if span.inside.stop % stack.shape[axis + 1]:
+                chunks[(*others, -1)] = fill
+        return None
 
     def as_stack(self, chunk_shape: Shape) -> NDArray[Any] | None:
         if not self.whole or (self.spans and len(self.spans[0].chunks) != self.count):

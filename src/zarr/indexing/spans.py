@@ -108,31 +108,37 @@ class RunSpan:
         return [span.window for span in spans], [span.inside for span in spans]
 
     def moves(self) -> list[Move]:
-        """As few moves as will do: neighbouring chunks that are cut alike share one."""
+        """As few moves as will do: chunks that are cut alike share one."""
         if self._moves is None:
             self._moves = self._find_moves()
         return self._moves
 
     def _find_moves(self) -> list[Move]:
-        chunks, dimension = self.chunks, self.dimension
-        count = len(chunks)
+        count, step, length = len(self.chunks), self.part.step, self.dimension.chunk_size(self.chunks[0])
         if count == 1 or self.whole:
-            bounds: Sequence[int] = (0, count)
-        elif self.part.step == 1:
-            bounds = (0, 1, count - 1, count) if count > 2 else (0, 1, 2)
-        else:
-            bounds = range(count + 1)
-        moves: list[Move] = []
-        for first, stop in itertools.pairwise(bounds):
-            run = self.part if stop - first == count else self._within(chunks[first], chunks[stop - 1])
-            each = run.size // (stop - first)
-            start, at = run.start - dimension.chunk_offset(chunks[first]), run.at
-            inside = slice(start, start + (each - 1) * run.step + 1, run.step)
-            if moves and moves[-1].in_chunks[1] == inside:
-                previous = moves.pop()
-                first, at = previous.in_chunks[0].start, previous.window.start
-            window = slice(at, run.at + run.size)
-            moves.append(Move(window, (stop - first, each), (_ALL, _ALL), (slice(first, stop), inside)))
+            return self._repeating(0, 1, count)
+        # Between the ends, chunks that are this far apart are cut alike.
+        period = step // math.gcd(step, length)
+        first = int(self.inside.start >= step)
+        stop = count - (self.inside.stop - 1 + step < count * length)
+        repeats = (stop - first) // period if step <= length else 0
+        rest = [*range(first), *range(first + repeats * period, count)] if repeats > 1 else range(count)
+        moves = self._repeating(first, period, repeats) if repeats > 1 else []
+        return moves + [move for position in rest for move in self._repeating(position, 1, 1)]
+
+    def _repeating(self, first: int, period: int, repeats: int) -> list[Move]:
+        """The moves for `period` chunks from the position `first` on, and for their like after them."""
+        chunks, stop = self.chunks, first + period * repeats
+        run = self.part if stop - first == len(chunks) else self._within(chunks[first], chunks[stop - 1])
+        window, pair = slice(run.at, run.at + run.size), (repeats, run.size // repeats)
+        moves = []
+        for position in range(first, first + period):
+            _, start, step, size, at = self._within(chunks[position], chunks[position])
+            start, at = start - self.dimension.chunk_offset(chunks[position]), at - run.at
+            inside = slice(start, start + (size - 1) * step + 1, step)
+            moves.append(
+                Move(window, pair, (_ALL, slice(at, at + size)), (slice(position, stop, period), inside))
+            )
         return moves
 
 

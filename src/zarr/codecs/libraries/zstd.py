@@ -7,9 +7,12 @@ chunks a little faster too.
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from types import SimpleNamespace
 
-from zarr.codecs.libraries.native import empty_bytes, load_functions, owned_state, pointer, reported_version
+from zarr.abc.ranges import Adjacent
+from zarr.codecs.libraries.native import load_functions, owned_state, pointer, reported_version
+from zarr.runtime.scratch import Fresh, Scratch
 from zarr.types import BytesLike
 
 # Values of ZSTD_cParameter.
@@ -24,7 +27,6 @@ def functions() -> SimpleNamespace | None:
         lambda library: (1, 4) <= reported_version(library, "ZSTD_versionString") < (2,),
         ZSTD_CCtx_setParameter="npii",
         ZSTD_compress2="nppnpn",
-        ZSTD_compressBound="nn",
         ZSTD_createCCtx="p",
         ZSTD_createDCtx="p",
         ZSTD_decompressDCtx="nppnpn",
@@ -40,19 +42,34 @@ class Coder:
 
     def __init__(self, library: SimpleNamespace) -> None:
         self._library = library
+        self._options: tuple[int, bool] | None = None
         self._encoder = owned_state(self, library.ZSTD_createCCtx(), library.ZSTD_freeCCtx)
         self._decoder = owned_state(self, library.ZSTD_createDCtx(), library.ZSTD_freeDCtx)
 
     def encode(self, data: BytesLike, level: int, checksum: bool) -> BytesLike:
         """One frame that states its size."""
-        library, state = self._library, self._encoder
-        self._check(library.ZSTD_CCtx_setParameter(state, _LEVEL, level))
-        self._check(library.ZSTD_CCtx_setParameter(state, _CHECKSUM, checksum))
-        room = empty_bytes(self._check(library.ZSTD_compressBound(len(data))))
-        size = library.ZSTD_compress2(state, pointer(room), len(room), pointer(data), len(data))
-        frame = room[: self._check(size)]
+        (frame,) = self.encode_each(data, len(data), level, checksum, Fresh())
         # A store may keep what it is given, and with it all the room.
-        return frame if 2 * size > len(room) else bytes(frame)
+        return frame if 2 * len(frame) > len(data) else bytes(frame)
+
+    def encode_each(
+        self, data: BytesLike, size: int, level: int, checksum: bool, scratch: Scratch
+    ) -> Sequence[BytesLike]:
+        """A frame for each `size` bytes, one after the other in the memory of `scratch`."""
+        library, state, data = self._library, self._encoder, memoryview(data)
+        if self._options != (level, checksum):
+            self._check(library.ZSTD_CCtx_setParameter(state, _LEVEL, level))
+            self._check(library.ZSTD_CCtx_setParameter(state, _CHECKSUM, checksum))
+            self._options = level, checksum
+        # No less than ZSTD_COMPRESSBOUND.
+        most = size + (size >> 8) + 64
+        room, bounds = scratch.take(len(data) // size * most).data, [0]
+        for start in range(0, len(data), size):
+            length = library.ZSTD_compress2(
+                state, pointer(room[bounds[-1] :]), most, pointer(data[start:]), size
+            )
+            bounds.append(bounds[-1] + (length if length <= most else self._check(length)))
+        return Adjacent(room[: bounds[-1]], bounds)
 
     def decode(self, frames: BytesLike, into: memoryview) -> None:
         """Fill `into`. Raises ValueError unless the frames are whole and sound, and give just that much."""

@@ -25,6 +25,7 @@ from zarr.codecs.numcodecs.steps import decode_steps, encode_steps, refuse_pickl
 from zarr.codecs.numcodecs.value_types import stated_types
 from zarr.dtype import parse_data_type
 from zarr.registry import get_numcodec
+from zarr.runtime.scratch import Scratch
 from zarr.types import BytesLike, Shape
 
 if TYPE_CHECKING:
@@ -117,8 +118,8 @@ class _Compressor(NumcodecsCodec, HostBytesCodec):
     def encode_bytes(self, data: BytesLike) -> BytesLike:
         return self._host.encode_bytes(data)
 
-    def encode_joined(self, data: memoryview, size: int) -> list[BytesLike]:
-        return self._host.encode_joined(data, size)
+    def encode_joined(self, data: memoryview, size: int, scratch: Scratch) -> Sequence[BytesLike]:
+        return self._host.encode_joined(data, size, scratch)
 
     def decode_bytes(self, data: BytesLike, limit: int) -> BytesLike:
         return self._host.decode_bytes(data, limit)

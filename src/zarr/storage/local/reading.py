@@ -12,6 +12,7 @@ import itertools
 import os
 import re
 import stat
+import threading
 import time
 from collections.abc import Hashable, Sequence
 
@@ -37,6 +38,10 @@ _LARGEST_ALLOCATED = 96 << 10
 _LARGEST_UNMEASURED = 1 << 20
 # What compressors and checksums may add to a chunk that does not shrink.
 _SLACK = 4096
+_FEWEST_IN_TURN, _LONGEST_TURN_SECONDS = 16, 0.005
+_turn = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_turn=threading.Lock()))
 _is_chunk_name = re.compile(r"(c\.)?[\d.]+").fullmatch
 
 
@@ -182,6 +187,21 @@ class FolderReader(DirectAccess):
     ) -> Sequence[BytesLike | None]:
         if typical > _LARGEST_UNMEASURED:
             return [_read_measured_chunk(self.path_of(key), most, scratch) for key in keys]
+        if len(keys) < _FEWEST_IN_TURN or typical > _LARGEST_ALLOCATED:
+            return self._read_unmeasured(keys, typical, most, scratch)
+        # Threads that both make many short calls keep putting each other to sleep over the GIL, so they
+        # take turns. The wait is short, so that they still overlap if the disk has become slow.
+        my_turn: list[bool] = []
+        try:
+            my_turn.extend(filter(None, map(_turn.acquire, (True,), (_LONGEST_TURN_SECONDS,))))
+            return self._read_unmeasured(keys, typical, most, scratch)
+        finally:
+            if my_turn:
+                _turn.release()
+
+    def _read_unmeasured(
+        self, keys: Sequence[str], typical: int, most: int, scratch: Scratch
+    ) -> Sequence[BytesLike | None]:
         # Each is read without asking for its size: the calls cost more than the bytes do.
         share = typical + _SLACK
         room, bounds = scratch.take(share * len(keys)).data, [0]
