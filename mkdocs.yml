@@ -49,7 +49,6 @@ nav:
       - notebooks.md
   - Decide how data is stored:
       - chunks-and-shards.md
-  - writer.md
       - data-types.md
       - codecs.md
       - stores.md
