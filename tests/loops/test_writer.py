@@ -14,7 +14,7 @@ from support import fake_cupy
 from support.faults import HookedStore, eventually, in_threads, leftovers
 
 import zarr
-from zarr.codecs import ShardingCodec
+from zarr.codecs import BytesCodec, ShardingCodec, TransposeCodec
 from zarr.errors import CorruptChunkError, StaleArrayError, ZarrUserWarning
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 from zarr.storage.local import posix
@@ -189,7 +189,7 @@ def test_threads_share_a_writer(tmp_path):
 
 def test_appending_along_one_axis_and_then_another(tmp_path):
     a = zarr.create_array(tmp_path, shape=(5, 10, 0), dtype="i4", **SHARDED)
-    with a.writer(max_mem=2500) as writer:
+    with a.writer(max_mem=STREAMING // 2) as writer:
         for x in range(14):
             writer.append(VOLUME[:5, :, x], axis=-1)
         writer.append(VOLUME[5:])
@@ -203,8 +203,9 @@ def test_appending_along_one_axis_and_then_another(tmp_path):
         {"chunks": [[2, 3], [4, 6], [14]]},
         {"chunks": (6, 8, 8), "compressors": None, "serializer": ShardingCodec(chunk_shape=(2, 4, 4))},
         {"chunks": (2, 4, 4), "shards": {"shape": (6, 8, 8), "index_location": "start"}},
+        {**SHARDED, "filters": [TransposeCodec(order=(2, 0, 1))], "serializer": BytesCodec(endian="big")},
     ],
-    ids=["format 2", "rectilinear", "morton order", "index first"],
+    ids=["format 2", "rectilinear", "morton order", "index first", "transposed and big-endian"],
 )
 @pytest.mark.parametrize("on_disk", [True, False])
 def test_other_layouts(tmp_path, options, on_disk):
@@ -214,6 +215,14 @@ def test_other_layouts(tmp_path, options, on_disk):
             for z, frame in enumerate(VOLUME):
                 writer.__setitem__(z, frame) if z < 5 else writer.append(frame)
         same(read(store), VOLUME)
+
+
+def test_what_lies_past_the_edge_of_a_streamed_chunk_is_the_fill_value(tmp_path):
+    a = empty(tmp_path, fill_value=-1, **SHARDED)
+    with a.writer(max_mem=STREAMING) as writer:
+        writer.append(VOLUME)
+    asyncio.run(a.async_array.resize((14, 12, 16), delete_outside_chunks=False))
+    same(a[...], np.pad(VOLUME, [(0, 1), (0, 2), (0, 2)], constant_values=-1))
 
 
 def test_text_scalars_and_other_arrays(tmp_path):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -27,6 +28,8 @@ from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
 from zarr.storage.spool import Spool, open_spool
 from zarr.types import BytesLike, Shape
+
+T = TypeVar("T")
 
 
 def most_streams() -> int:
@@ -63,9 +66,28 @@ class ShardStream:
                     given[position] = [part[2] for part in parts]
         with Scratch() as scratch:
             encoded = encode_batch(chain, batch, None if whole else [None] * batch.count, False, scratch)
-            with self._lock, self._layout.naming(self.key):
-                self._builder.add(positions, encoded)
-                self._given.update(given)
+            self._append(given, encoded)
+
+    def add_stacked(self, batch: Plan, stack: NDArray[Any], places: Sequence[int]) -> None:
+        """Like `add`, for boxes of chunks that lie at `places` in a stack, where they are encoded."""
+        chain = self._format.chain
+        given: dict[int, list[Any] | None] = dict.fromkeys(batch.positions(self._format.strides))
+        if not batch.covers(chain.size):
+            for position, place, ((_, _, inside, _),) in zip([*given], places, batch.parts()):
+                if _fill_around(stack[place], inside, chain.fill.array):
+                    given[position] = [inside]
+        breaks = [at for at in range(1, len(places)) if places[at] != places[at - 1] + 1]
+        encoded: list[BytesLike | None] = []
+        with Scratch() as scratch:
+            for first, after in itertools.pairwise([0, *breaks, len(places)]):
+                run = stack[places[first] : places[after - 1] + 1]
+                encoded += chain.encode(run, chain.spec.config.write_empty_chunks, scratch)
+            self._append(given, encoded)
+
+    def _append(self, given: dict[int, list[Any] | None], encoded: Sequence[BytesLike | None]) -> None:
+        with self._lock, self._layout.naming(self.key):
+            self._builder.add([*given], encoded)
+            self._given.update(given)
 
     def read(self, starts: Shape, out: NDArray[Any]) -> None:
         """Fill `out` with what was added, from a corner within the shard on."""
@@ -151,12 +173,21 @@ class ShardStream:
         self._spool.close()
 
 
-def add_to_streams(layout: Layout, work: Sequence[tuple[ShardStream, Plan]]) -> None:
-    """Add each plan of chunks to its stream, on all threads."""
+def _fill_around(chunk: NDArray[Any], inside: Sequence[slice], fill: NDArray[Any]) -> bool:
+    """Put the fill value in all of a chunk but a box. Returns whether that is anything."""
+    cut = [axis for axis, item in enumerate(inside) if item.stop - item.start < chunk.shape[axis]]
+    for axis in cut:
+        along = chunk.swapaxes(0, axis)
+        along[: inside[axis].start] = along[inside[axis].stop :] = fill
+    return bool(cut)
+
+
+def in_batches(layout: Layout, work: Sequence[tuple[T, Plan]], add: Callable[[T, Plan], None]) -> None:
+    """Cut each plan of a shard's chunks into batches, and call `add` for them on all threads."""
     chain, count = layout.chain(None), sum(chunks.count for _, chunks in work)
     per_task = batching.chunks_per_task(count, chain, batching.encode_seconds(chain))
-    tasks = ((stream, batch) for stream, chunks in work for batch in chunks.cut(per_task))
-    for_each(lambda task: task[0].add(task[1]), tasks)
+    tasks = ((shard, batch) for shard, chunks in work for batch in chunks.cut(per_task))
+    for_each(lambda task: add(*task), tasks)
 
 
 async def store_streams(engine: Engine, streams: Iterable[ShardStream]) -> None:

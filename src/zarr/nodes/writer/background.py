@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
 # Shards that come to more than this are encoded as their chunks fill, instead of being gathered whole.
-_MOST_GATHERED = 64 << 20
+_MOST_GATHERED = 16 << 20
 
 
 class Job:

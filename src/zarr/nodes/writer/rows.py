@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from zarr.buffer import cpu
 from zarr.engine.engine import Engine
-from zarr.engine.shard_stream import ShardStream, add_to_streams, most_streams, store_streams
+from zarr.engine.shard_stream import ShardStream, in_batches, most_streams, store_streams
 from zarr.indexing.grid import FixedDimension, VaryingDimension
-from zarr.indexing.plan import plan
-from zarr.indexing.region import box
+from zarr.indexing.plan import Plan, plan
+from zarr.indexing.region import Region, box
 from zarr.nodes import array_shape
 from zarr.nodes.writer.background import Background, Job
 from zarr.runtime.driver import offload
@@ -42,14 +42,15 @@ def with_length(shape: Sequence[int], axis: int, length: int) -> Shape:
 
 
 class _Slab(Job):
-    """Room for rows, which are expected to go to `start`."""
+    """Room for `depth` rows, which are expected to go to `start`.
 
-    def __init__(
-        self, work: Callable[[Any], None], start: int, values: NDArray[Any], ends_layer: bool
-    ) -> None:
+    Where shards stream, `values` is a stack of one layer of chunks, which are encoded where they lie.
+    """
+
+    def __init__(self, work: Callable[[Any], None], start: int, depth: int, values: NDArray[Any]) -> None:
         super().__init__(work)
-        self.start, self.values, self.ends_layer = start, values, ends_layer
-        self.filled, self.is_sealed = 0, False
+        self.start, self.depth, self.values = start, depth, values
+        self.filled, self.is_sealed, self.ends_layer = 0, False, True
 
 
 class Rows:
@@ -66,18 +67,21 @@ class Rows:
         row_bytes = max(self._row_size * engine.dtype.itemsize, 1)
         self._most_rows = max(background.max_mem // row_bytes, 1)
         self._most_joined = min(_MOST_JOINED, background.max_mem // 4) // row_bytes
-        self._dimension = self._slabs = engine.metadata.grid.dimensions[axis]
-        layout = engine.layout()
-        self._streams_shards = bool(
-            layout.sharded
-            and layout.is_regular
-            and not engine.is_foreign
-            and self._dimension.chunk_size(0) * row_bytes > max(background.most_gathered, 1)
-            and layout.chain(None).shape[axis] <= self._most_rows
-            and 0 < math.prod(with_length(engine.metadata.grid.grid_shape, axis, 1)) <= most_streams()
-        )
-        if self._streams_shards:
-            self._slabs = FixedDimension(layout.chain(None).shape[axis], 0)
+        self._dimension = engine.metadata.grid.dimensions[axis]
+        self._layout = layout = engine.layout()
+        self._streams_shards = False
+        if layout.sharded and layout.is_regular and not engine.is_foreign:
+            chain = layout.chain(None)
+            # The grid of the chunks in one slab.
+            self._chunks = list(
+                map(FixedDimension, chain.shape, with_length(self.shape, axis, chain.shape[axis]))
+            )
+            self._counts = [dimension.nchunks for dimension in self._chunks]
+            self._streams_shards = (
+                self._dimension.chunk_size(0) * row_bytes > background.most_gathered
+                and 0 < math.prod(self._counts) * chain.nbytes <= background.max_mem
+                and math.prod(with_length(engine.metadata.grid.grid_shape, axis, 1)) <= most_streams()
+            )
         # The producers': the newest slab, and the number of rows before it.
         self._newest: tuple[_Slab | None, int] = None, 0
         # The thread's: how many rows are stored and where they end, and the layer that is under way.
@@ -104,32 +108,53 @@ class Rows:
         before, at, count = (slice(None),) * self.axis, 0, values.shape[self.axis]
         while at < count:
             slab = self._newest[0]
-            if slab is None or slab.is_sealed or slab.filled == slab.values.shape[self.axis]:
+            if slab is None or slab.is_sealed or slab.filled == slab.depth:
                 self._seal()
                 slab = self._next_slab(count - at)
-            filled, depth = slab.filled, slab.values.shape[self.axis]
-            some = min(count - at, depth - filled)
-            slab.values[(*before, slice(filled, filled + some))] = values[(*before, slice(at, at + some))]
-            slab.filled, at = filled + some, at + some
-            if slab.filled == depth:
+            some = min(count - at, slab.depth - slab.filled)
+            rows = values[(*before, slice(at, at + some))]
+            if self._streams_shards:
+                first = (slab.start + slab.filled) % self._chunks[self.axis].size
+                plan(self._box(first, first + some), self._chunks, rows).scatter(slab.values)
+            else:
+                slab.values[(*before, slice(slab.filled, slab.filled + some))] = rows
+            slab.filled, at = slab.filled + some, at + some
+            if slab.filled == slab.depth:
                 self._seal()
 
+    def _box(self, start: int, stop: int) -> Region:
+        return box(
+            with_length([0] * len(self.shape), self.axis, start), with_length(self.shape, self.axis, stop)
+        )
+
     def _next_slab(self, coming: int) -> _Slab:
-        count = self._row_size
         slab, start = self._newest[0], self.length
         if slab is not None and not slab.ends_layer:
             start = slab.start + slab.filled
-        stop = _next_edge(self._slabs, start)
-        if not self._streams_shards and isinstance(self._slabs, FixedDimension):
-            reach = start + min(coming, self._most_joined)
-            stop = max(stop, reach - reach % self._slabs.size)
-        depth = min(stop - start, self._most_rows)
-        buffer = self._background.take(depth * count, self._engine.dtype, self._evict)
-        ends_layer = not self._streams_shards or stop == _next_edge(self._dimension, start)
-        values = buffer.reshape(with_length(self.shape, self.axis, depth))
-        slab = _Slab(self._stream if self._streams_shards else self._store, start, values, ends_layer)
-        slab.buffers.append(buffer)
+        slab = self._slab_of_chunks(start) if self._streams_shards else self._slab_of_rows(start, coming)
         self._newest = slab, self.given
+        return slab
+
+    def _slab_of_rows(self, start: int, coming: int) -> _Slab:
+        stop = _next_edge(self._dimension, start)
+        if isinstance(self._dimension, FixedDimension):
+            reach = start + min(coming, self._most_joined)
+            stop = max(stop, reach - reach % self._dimension.size)
+        depth = min(stop - start, self._most_rows)
+        buffer = self._background.take(depth * self._row_size, self._engine.dtype, self._evict)
+        slab = _Slab(self._store, start, depth, buffer.reshape(with_length(self.shape, self.axis, depth)))
+        slab.buffers.append(buffer)
+        return slab
+
+    def _slab_of_chunks(self, start: int) -> _Slab:
+        chain, count = self._layout.chain(None), math.prod(self._counts)
+        buffer = self._background.take(count * chain.size, chain.dtype, self._evict)
+        is_flat = not chain.dtype.hasobject
+        stack = chain.view(buffer.view(np.uint8), count) if is_flat else buffer.reshape(count, *chain.shape)
+        stop = _next_edge(self._chunks[self.axis], start)
+        slab = _Slab(self._stream, start, stop - start, stack)
+        slab.ends_layer = stop == _next_edge(self._dimension, start)
+        slab.buffers.append(buffer)
         return slab
 
     def _seal(self) -> None:
@@ -165,28 +190,39 @@ class Rows:
                 self._release(slab)
 
     def _release(self, slab: _Slab) -> None:
-        slab.values = np.broadcast_to(np.False_, slab.values.shape)
+        slab.values = np.empty(0)
         self._background.release(slab)
 
     def _stream(self, slabs: Sequence[_Slab]) -> None:
-        layout = self._engine.layout()
         for slab in slabs:
             if slab.filled:
-                rows = range(slab.start, slab.start + slab.filled)
-                starts = with_length([0] * len(self.shape), self.axis, rows.start)
-                region = box(starts, with_length(self.shape, self.axis, rows.stop))
-                grown = array_shape.resized(self._engine, with_length(self.shape, self.axis, rows.stop))
-                work = []
-                for shard in plan(region, grown.metadata.grid.dimensions, self._rows_of(slab)).cut(1):
-                    if (place := shard.first()) not in self._streams:
-                        self._streams[place] = ShardStream(layout, place)
-                    work.append((self._streams[place], shard.inside(layout.shard_format(None).dimensions)))
-                add_to_streams(layout, work)
-                self._layer.append(rows)
+                self._encode(slab)
             self._release(slab)
             # No chunk is added to a stream twice, so one that is left unfinished ends the layer too.
-            if slab.ends_layer or slab.filled < slab.values.shape[self.axis]:
+            if slab.ends_layer or slab.filled < slab.depth:
                 self._end_layer()
+
+    def _encode(self, slab: _Slab) -> None:
+        layout, rows = self._layout, range(slab.start, slab.start + slab.filled)
+        format = layout.shard_format(None)
+        strides = with_length(
+            [math.prod(self._counts[n + 1 :]) for n in range(len(self.shape))], self.axis, 0
+        )
+        shards = list(map(FixedDimension, format.shape, with_length(self.shape, self.axis, rows.stop)))
+        work = []
+        for shard in plan(self._box(rows.start, rows.stop), shards).cut(1):
+            if (place := shard.first()) not in self._streams:
+                self._streams[place] = ShardStream(layout, place)
+            work.append((place, shard.inside(format.dimensions)))
+
+        def add(place: Shape, batch: Plan) -> None:
+            first = sum(map(math.prod, zip(place, format.counts, strides)))
+            self._streams[place].add_stacked(
+                batch, slab.values, [first + at for at in batch.positions(strides)]
+            )
+
+        in_batches(layout, work, add)
+        self._layer.append(rows)
 
     def _end_layer(self, _: object = None) -> None:
         if not self._layer:
@@ -206,7 +242,7 @@ class Rows:
 
     async def _move_layer(self, grown: Engine, shift: int) -> None:
         """Another has appended meanwhile, so the chunks are decoded, and their rows written further on."""
-        axis, size = self.axis, self._engine.layout().shard_format(None).shape
+        axis, size = self.axis, self._layout.shard_format(None).shape
         for place, stream in self._streams.items():
             corner = [index * length for index, length in zip(place, size)]
             lengths = [min(length, extent - at) for length, extent, at in zip(size, self.shape, corner)]

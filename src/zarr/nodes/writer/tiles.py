@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from zarr.buffer import cpu
 from zarr.engine.engine import Engine
 from zarr.engine.layout import Layout
-from zarr.engine.shard_stream import ShardStream, add_to_streams, most_streams, store_streams
+from zarr.engine.shard_stream import ShardStream, in_batches, most_streams, store_streams
 from zarr.errors import StaleArrayError
 from zarr.indexing.copying import Part, copy_in
 from zarr.indexing.grid import FixedDimension
@@ -245,7 +245,7 @@ class Tiles:
             self._store_streams([*again, *others[most - len(shards) :]])
             for place in shards.keys() - self._streams:
                 self._streams[place] = ShardStream(layout, place)
-            add_to_streams(layout, [(self._streams[place], chunks) for place, chunks in shards.items()])
+            in_batches(layout, [(self._streams[p], chunks) for p, chunks in shards.items()], ShardStream.add)
             for place in shards:
                 if self._counts[place] >= math.prod(
                     [d.data_size(i) for d, i in zip(layout.dimensions, place)]
