@@ -53,7 +53,8 @@ nav:
       - codecs.md
       - stores.md
   - Move data and keep it safe:
-      - tools.md
+      - views.md
+  - tools.md
       - foreign-files.md
       - guarantees.md
   - Look up:

@@ -102,7 +102,8 @@ def random_view(rng, casts):
 
 
 @pytest.mark.parametrize("seed", range(scaled(2)))
-def test_a_chain_reads_what_numpy_gives(seed):
+def test_a_chain_reads_what_numpy_gives(seed, monkeypatch):
+    monkeypatch.setattr("zarr.views.cast._TILE_BYTES", 64)
     rng = np.random.default_rng(seed)
     for _ in range(80):
         view, expected, _ = random_view(rng, casts=True)

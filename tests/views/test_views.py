@@ -3,6 +3,7 @@
 import multiprocessing
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -101,7 +102,17 @@ def test_a_view_of_what_was_cut_off_is_not_misread():
         view.result()
 
 
-def test_text_records_and_rows():
+def test_a_narrower_type_does_not_hold_all_the_wide_values():
+    array = zarr.create_array({}, shape=(5000, 6000), chunks=(500, 500), dtype="f8", fill_value=3)
+    tracemalloc.start()
+    try:
+        assert array.lazy[1:].astype("u1").result().min() == 3
+        assert tracemalloc.get_traced_memory()[1] < array.nbytes / 3
+    finally:
+        tracemalloc.stop()
+
+
+def test_text_and_rows():
     words = zarr.array(np.array([["a", "bb"], ["ccc", ""]], "T"))
     words.lazy.T[1] = ["x", "y"]
     assert zarr.concatenate([words, words.lazy[::-1]])[[0, 3, 1], 1].result().tolist() == ["x", "x", "y"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from zarr.views.mapping import IndexMap
-from zarr.views.source import Mapped, Source
+from zarr.views.source import Mapped, Source, read_pieces
+
+# The old type may be the wider one, so its values are held only in tiles of about this size.
+_TILE_BYTES, _TILES_AT_ONCE = 16 << 20, 2
 
 
 class Cast(Source):
@@ -30,6 +34,18 @@ class Cast(Source):
         self.operation = f"astype {self.dtype}"
 
     def read(self, mapping: IndexMap, out: NDArray[Any]) -> None:
+        most = _TILE_BYTES // (self.bases[0].source.dtype.itemsize or 1)
+        if out.size <= most:
+            self._convert(mapping, out)
+            return
+        tile = [cuts.size for cuts in self.cuts]
+        extents = [stop - start for start, stop in map(mapping.bounds, range(len(tile)))]
+        for axis in reversed(range(len(tile))):
+            tile[axis] *= max(most // math.prod(map(min, tile, extents)), 1)
+        pieces = self.tiles(mapping, tile)
+        read_pieces(lambda piece, part: self._convert(piece.mapping, part), pieces, out, _TILES_AT_ONCE)
+
+    def _convert(self, mapping: IndexMap, out: NDArray[Any]) -> None:
         base = self.bases[0]
         base.read(mapping, values := np.empty(out.shape, base.source.dtype))
         out[...] = values

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.indexing.grid import FixedDimension
 from zarr.runtime.pool import pool_size
 from zarr.runtime.scratch import Scratch
 from zarr.types import Shape
@@ -44,12 +43,8 @@ class Downsampled(Source):
 
     def read(self, mapping: IndexMap, out: NDArray[Any]) -> None:
         tile = self._tile(mapping)
-        grid = {
-            axis: FixedDimension(size, length + cuts.phase)
-            for axis, (size, length, cuts) in enumerate(zip(tile, self.shape, self.cuts))
-        }
-        pieces = mapping.shifted({axis: cuts.phase for axis, cuts in enumerate(self.cuts)}).split(grid)
-        read_pieces(self._read_tile, pieces, out, max(_BYTES_IN_FLIGHT // self._bytes_of(tile), pool_size()))
+        most = max(_BYTES_IN_FLIGHT // self._bytes_of(tile), pool_size())
+        read_pieces(self._read_tile, self.tiles(mapping, tile), out, most)
 
     def _bytes_of(self, tile: list[int]) -> int:
         """What is read for a tile."""
@@ -82,10 +77,10 @@ class Downsampled(Source):
         base, mapping = self.bases[0], piece.mapping
         bounds = [mapping.bounds(axis) for axis in range(len(self.shape))]
         starts, stops, phases = [], [], []
-        for (low, high), cuts, factor, phase, length in zip(
-            bounds, self.cuts, self._factors, self._phases, base.mapping.shape
+        for (low, high), factor, phase, length in zip(
+            bounds, self._factors, self._phases, base.mapping.shape
         ):
-            start = (low - cuts.phase) * factor - phase
+            start = low * factor - phase
             starts.append(max(start, 0))
             stops.append(min(start + (high - low) * factor, length))
             phases.append(max(-start, 0))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import abc
 import collections
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zarr.engine.engine import Engine
+from zarr.indexing.grid import FixedDimension
 from zarr.runtime.pool import for_each
 from zarr.storage.path import StorePath
 from zarr.types import Shape
@@ -55,6 +56,13 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:
         """The calls that store `values`, the reverse of `read`. Raises ValueError if any would be refused."""
+
+    def tiles(self, mapping: IndexMap, tile: Sequence[int]) -> Iterator[Piece]:
+        """A map, cut into tiles of this shape. They begin where chunks do, if they are whole chunks long."""
+        phases = {axis: cuts.phase for axis, cuts in enumerate(self.cuts)}
+        grid = {axis: FixedDimension(tile[axis], self.shape[axis] + phase) for axis, phase in phases.items()}
+        for piece in mapping.shifted(phases).split(grid):
+            yield piece._replace(mapping=piece.mapping.shifted({axis: -by for axis, by in phases.items()}))
 
     def walk(self) -> Iterator[Source]:
         """This source, and all that it is computed from."""
