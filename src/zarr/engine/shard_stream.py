@@ -186,8 +186,11 @@ def in_batches(layout: Layout, work: Sequence[tuple[T, Plan]], add: Callable[[T,
     """Cut each plan of a shard's chunks into batches, and call `add` for them on all threads."""
     chain, count = layout.chain(None), sum(chunks.count for _, chunks in work)
     per_task = batching.chunks_per_task(count, chain, batching.encode_seconds(chain))
-    tasks = ((shard, batch) for shard, chunks in work for batch in chunks.cut(per_task))
-    for_each(lambda task: add(*task), tasks)
+    # The shards take turns, so that threads seldom wait for the same file.
+    rounds = itertools.zip_longest(
+        *[zip(itertools.repeat(shard), chunks.cut(per_task)) for shard, chunks in work]
+    )
+    for_each(lambda task: add(*task), filter(None, itertools.chain.from_iterable(rounds)))
 
 
 async def store_streams(engine: Engine, streams: Iterable[ShardStream]) -> None:

@@ -6,6 +6,7 @@ their real place when their layer is stored, as one append. So other appenders w
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from zarr.buffer import cpu
 from zarr.engine.engine import Engine
 from zarr.engine.shard_stream import ShardStream, in_batches, most_streams, store_streams
+from zarr.indexing.copying import copy_rows
 from zarr.indexing.grid import FixedDimension, VaryingDimension
 from zarr.indexing.plan import Plan, plan
 from zarr.indexing.region import Region, box
@@ -77,6 +79,7 @@ class Rows:
                 map(FixedDimension, chain.shape, with_length(self.shape, axis, chain.shape[axis]))
             )
             self._counts = [dimension.nchunks for dimension in self._chunks]
+            self._scatter = _scatterer(self._chunks, axis)
             self._streams_shards = (
                 self._dimension.chunk_size(0) * row_bytes > background.most_gathered
                 and 0 < math.prod(self._counts) * chain.nbytes <= background.max_mem
@@ -115,7 +118,7 @@ class Rows:
             rows = values[(*before, slice(at, at + some))]
             if self._streams_shards:
                 first = (slab.start + slab.filled) % self._chunks[self.axis].size
-                plan(self._box(first, first + some), self._chunks, rows).scatter(slab.values)
+                self._scatter(rows, slab.values, first)
             else:
                 slab.values[(*before, slice(slab.filled, slab.filled + some))] = rows
             slab.filled, at = slab.filled + some, at + some
@@ -268,6 +271,32 @@ class Rows:
         self._layer.clear()
         while self._streams:
             self._streams.popitem()[1].close()
+
+
+def _scatterer(chunks: Sequence[FixedDimension], axis: int) -> Callable[[Any, Any, int], None]:
+    """A function that copies rows into the stack of one layer of these chunks, from a row of the layer on.
+
+    A plan could do that, but making one for each frame takes a third as long as copying a small frame does.
+    """
+    counts = [dimension.nchunks for dimension in chunks]
+    # Along each axis, the whole chunks and the one at the edge: where in the rows, as what, and where to.
+    pieces: list[list[Any]] = []
+    for dimension in chunks:
+        size, (whole, rest) = dimension.size, divmod(dimension.extent, dimension.size)
+        inner = slice(whole * size), (whole, size), (slice(whole), slice(None))
+        edge = slice(whole * size, None), (1, rest), (slice(whole, None), slice(rest))
+        pieces.append([inner] * bool(whole) + [edge] * bool(rest))
+    pieces[axis] = [(slice(None), (1, -1), (slice(None), slice(None)))]
+    order = [n + half for n in range(len(chunks)) for half in (0, len(chunks))]
+
+    def scatter(rows: NDArray[Any], stack: NDArray[Any], first: int) -> None:
+        grid = stack.reshape(*counts, *stack.shape[1:]).transpose(order)
+        grid = grid[(*[slice(None)] * (2 * axis + 1), slice(first, first + rows.shape[axis]))]
+        for piece in itertools.product(*pieces):
+            window, shape, target = zip(*piece)
+            copy_rows(rows[window].reshape(sum(shape, ())), grid[sum(target, ())])
+
+    return scatter
 
 
 def _next_edge(dimension: FixedDimension | VaryingDimension, index: int) -> int:
