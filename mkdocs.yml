@@ -53,8 +53,7 @@ nav:
       - codecs.md
       - stores.md
   - Move data and keep it safe:
-      - views.md
-  - tools.md
+      - tools.md
       - foreign-files.md
       - guarantees.md
   - Look up:

@@ -125,7 +125,8 @@ def public_names():
 
 
 def test_the_reference_lists_every_public_name():
-    listed = set(re.findall(r"(?m)^::: (\S+)", (ROOT / "docs/api.md").read_text(encoding="utf-8")))
+    listed = re.findall(r"(?m)^::: (\S+)", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
+    assert len(listed) == len(set(listed))
 
     def is_listed(name):
         return name in listed or name.rpartition(".")[0] in listed

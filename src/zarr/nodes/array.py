@@ -180,6 +180,11 @@ class Array(ArrayBase, Generic[M]):
 
         Raises:
             ValueError: `max_mem` is too small for one chunk.
+
+        Examples:
+            >>> a = zarr.array([[1, 2], [3, 4], [5, 6]])
+            >>> [int(row.sum()) for row in a.read_ahead([2, 0])]
+            [11, 3]
         """
         from zarr.loops.ahead import Blocking
 
@@ -377,6 +382,14 @@ class Array(ArrayBase, Generic[M]):
 
         Raises:
             ValueError: The store is read-only, or `max_mem` is no size.
+
+        Examples:
+            >>> a = zarr.create_array("movie.zarr", shape=(0, 4, 4), dtype="u2", chunks=(8, 4, 4))
+            >>> with a.writer() as writer:
+            ...     for t in range(10):
+            ...         writer.append(np.full((4, 4), t, "u2"))
+            >>> a.shape
+            (10, 4, 4)
         """
         return Writer(self._async_array, max_mem)
 

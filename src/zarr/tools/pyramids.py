@@ -93,6 +93,11 @@ def pyramid(
         ValueError: The axes are unknown or not those of an image, or another argument is invalid.
         TypeError: The image is a group, or the method has no meaning for its data type.
         CopyError: A node is in the way. Nothing was changed.
+
+    Examples:
+        >>> image = zarr.pyramid(np.ones((64, 64), "u1"), "image.ome.zarr", levels=3, axes=["y", "x"])
+        >>> image["2"].shape
+        (16, 16)
     """
     source = open_source(image)
     if isinstance(source, SourceGroup):
