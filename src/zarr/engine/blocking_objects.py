@@ -61,18 +61,21 @@ def _at_pace(pace: Pace, items: Sequence[T], do: Callable[[Sequence[T], bool], S
     """The results of `do(some items, whether on this thread)`: in one go, or side by side if slow."""
     if len(items) == 1 or not pace.long_waits:
         return pace.run(len(items), do, items, True)
-    # One item on its own shows whether the others would wait.
-    results = [None if pace.is_slow else pace.run(1, do, items[:1], True)]
+    # Items on their own show whether the others would wait.
+    results: list[Sequence[R]] = []
+    while pace.long_waits and not pace.is_slow and len(results) < len(items) - 1:
+        results.append(pace.run(1, do, items[len(results) : len(results) + 1], False))
+    done = len(results)
     if not pace.is_slow:
-        results.append(pace.run(len(items) - 1, do, items[1:], True))
+        results.append(pace.run(len(items) - done, do, items[done:], True))
     else:
-        results += [None] * (len(items) - 1)
+        results += [()] * (len(items) - done)
 
         def do_one(at: int) -> None:
             results[at] = pace.run(1, do, items[at : at + 1], False)
 
-        for_each(do_one, [at for at, result in enumerate(results) if result is None])
-    return [*itertools.chain.from_iterable(filter(None, results))]
+        for_each(do_one, range(done, len(items)))
+    return [*itertools.chain.from_iterable(results)]
 
 
 class BlockingObjects(Objects):
