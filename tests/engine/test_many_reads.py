@@ -185,3 +185,57 @@ def test_damage_is_named_and_a_bad_size_refused(cache, tmp_path):
         array[...]
     with zarr.config.set({"cache.max_bytes": "plenty"}), pytest.raises(ValueError, match="cache.max_bytes"):
         array[0]
+
+
+class Paused(MemoryStore):
+    """The first answer for a chunk is held back until `resume` is set."""
+
+    reached = resume = None
+
+    async def get(self, key, prototype=None, byte_range=None):
+        value = await super().get(key, prototype, byte_range)
+        if key == "c/0" and self.reached and not self.reached.is_set():
+            self.reached.set()
+            await self.resume.wait()
+        return value
+
+
+async def paused_read():
+    array = await zarr.api.asynchronous.create_array(store := Paused(), data=np.ones(4, "i4"))
+    store.reached, store.resume = asyncio.Event(), asyncio.Event()
+    reading = asyncio.ensure_future(array.getitem(...))
+    await store.reached.wait()
+    return array, reading
+
+
+async def test_a_write_during_a_read_is_seen_whatever_the_allowed_age(cache):
+    with zarr.config.set({"cache.max_age_seconds": 1000}):
+        array, reading = await paused_read()
+        await array.setitem(..., 2)
+        array.store.resume.set()
+        await reading
+        assert (await array.getitem(...)).tolist() == [2] * 4
+
+
+async def test_a_blocking_read_does_not_wait_for_ever_for_a_task_of_its_own_loop(cache, monkeypatch):
+    monkeypatch.setattr("zarr.engine.cache._LONGEST_WAIT_SECONDS", 0.01)
+    array, reading = await paused_read()
+    assert zarr.Array(array)[...].tolist() == [1] * 4
+    array.store.resume.set()
+    await reading
+
+
+def test_shards_that_are_fetched_whole_stay_within_the_bound_on_bytes():
+    class Counting(MemoryStore):
+        async def get(self, key, prototype=None, byte_range=None):
+            whole = byte_range is None and key.startswith("c/")
+            running.append(running[-1] + whole)
+            await asyncio.sleep(0.001)
+            running.append(running[-1] - whole)
+            return await super().get(key, prototype, byte_range)
+
+    running = [0]
+    array = zarr.create_array(Counting(), data=np.ones((160, 64), "i8"), chunks=(8, 8), shards=(8, 32))
+    with zarr.config.set({"async.max_bytes_in_flight": 3 * 8 * 32 * 8}):
+        assert array[:, :40].all()
+    assert 0 < max(running) <= 3

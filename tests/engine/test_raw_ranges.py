@@ -28,3 +28,13 @@ def test_from_a_server(http):
     array = zarr.open_array(http.url, mode="r")
     np.testing.assert_array_equal(array[1, 0, :4], DATA[1, 0, :4])
     assert [r.range for r in http.take_requests() if r.key == "c/0/0/0"] == ["bytes=65536-65551"]
+
+
+@pytest.mark.parametrize("shards", [None, (64, 128, 128)])
+def test_from_a_store_that_ignores_ranges(shards):
+    class Whole(zarr.storage.MemoryStore):
+        async def get(self, key, prototype=None, byte_range=None):
+            return await super().get(key, prototype)
+
+    array = zarr.create_array(Whole(), data=DATA, chunks=DATA.shape, shards=shards, compressors=None)
+    np.testing.assert_array_equal(array[1, 0, :4], DATA[1, 0, :4])

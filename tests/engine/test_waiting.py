@@ -47,7 +47,7 @@ def late(monkeypatch):
 def test_a_slow_folder_gets_more_operations_than_there_are_cores(tmp_path, late, layout):
     zarr.create_array(tmp_path, shape=VALUES.shape, dtype="i8", chunks=(1, 8), **layout)
     array = zarr.open_array(store := LocalStore(tmp_path))
-    most = late(store, "open", "read_chunks", "replace_many", "edit")
+    most = late(store, "open_chunk", "read_chunks", "replace_many", "edit")
     for key in np.s_[..., (slice(None), 3)]:
         array[key] = VALUES[key]
         assert most.pop() > 4 and not most.append(0)
@@ -61,7 +61,7 @@ def test_a_slow_folder_gets_more_operations_than_there_are_cores(tmp_path, late,
 async def test_an_await_leaves_a_slow_folder_to_the_pool(tmp_path, late, monkeypatch):
     zarr.create_array(tmp_path, data=VALUES, chunks=(1, 8))
     array, threads = zarr.open_array(store := LocalStore(tmp_path)).async_array, set()
-    late(store, "open", "read_chunks")
+    late(store, "open_chunk", "read_chunks")
     monkeypatch.setattr(
         time, "sleep", lambda s, real=time.sleep: threads.add(threading.get_ident()) or real(s)
     )

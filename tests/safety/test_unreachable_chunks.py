@@ -53,8 +53,9 @@ def test_a_link_that_leads_somewhere_is_followed(tmp_path):
     np.testing.assert_array_equal(array[...], VALUES)
 
 
-def test_a_folder_in_place_of_a_chunk(tmp_path):
-    array = zarr.create_array(tmp_path, data=VALUES, chunks=(2, 2))
+@pytest.mark.parametrize("shards", [None, (2, 2)])
+def test_a_folder_in_place_of_a_chunk(tmp_path, shards):
+    array = zarr.create_array(tmp_path, data=VALUES, chunks=(2, 2), shards=shards)
     (tmp_path / "c/1/0").unlink()
     (tmp_path / "c/1/0").mkdir()
     with pytest.raises(IsADirectoryError, match="c/1/0"):

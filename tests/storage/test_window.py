@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import contextlib
 import resource
 import time
 
@@ -47,6 +48,16 @@ async def test_silence_makes_room_and_overload_takes_it_away():
 
     await asyncio.gather(*[gate.send(request) for _ in range(16)])
     assert await most_at_once(gate, 0, 16) <= 11
+
+
+async def test_a_connection_that_fails_at_once_does_not_make_a_service_near():
+    async def reset():
+        raise ConnectionResetError
+
+    gate = window.Window()
+    with contextlib.suppress(ConnectionResetError):
+        await gate.send(reset)
+    assert await most_at_once(gate, 0.02, 100) == 100
 
 
 async def test_a_cancelled_request_gives_its_turn_back():

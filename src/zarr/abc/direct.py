@@ -167,6 +167,10 @@ class DirectAccess(ABC):
         data = self.read(key)
         return None if data is None else BytesSnapshot(data)
 
+    def open_chunk(self, key: str) -> Snapshot | None:
+        """Like `open`, for a key at which nothing but a value belongs. Raises OSError for anything else."""
+        return self.open(key)
+
     def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
         """Store values, or delete for None, each while no `edit` of its key is under way."""
         for key, data in zip(keys, values):

@@ -160,6 +160,11 @@ class _Requested(OpenObject):
         # A wrapper may have changed the bytes, so only the store's own are used.
         if answer.whole is not None and not overrides(self._objects.store, {"get"}):
             self._whole = memoryview(answer.whole)
+        start, stop = resolve_range(byte_range, 1 << 62)
+        if len(data) > stop - start:
+            # Another package's store has ignored the range.
+            self._whole, self.size = memoryview(data), len(data)
+            return self._whole[slice(*resolve_range(byte_range, len(data)))]
         return data
 
     async def read(self, ranges: Sequence[Extent], scratch: Scratch) -> Sequence[BytesLike]:

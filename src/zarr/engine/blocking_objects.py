@@ -118,7 +118,7 @@ class BlockingObjects(Objects):
         )
 
     def open(self, key: str, *, whole: bool = False, assumes: bool = True) -> OpenObject | None:
-        snapshot = self._files.run(1, self.access.open, key)
+        snapshot = self._files.run(1, self.access.open_chunk, key)
         return None if snapshot is None else OpenSnapshot(key, snapshot, self._ranges)
 
     def may_have_misread(self, keys: Sequence[str]) -> bool:

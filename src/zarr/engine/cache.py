@@ -33,6 +33,8 @@ from zarr.types import BytesLike
 _ENTRY_BYTES = 600
 # Chunks that were used again may fill this share. The rest is where new ones prove themselves.
 _REUSED_SHARE = 0.8
+# Waiting for another's fetch only saves work, and the other may be a task of a loop that this call blocks.
+_LONGEST_WAIT_SECONDS = 1.0
 _MOST_CONFIRMED = 1 << 16
 
 
@@ -158,7 +160,9 @@ def cache_room() -> int:
 
 def note_write() -> None:
     """Have every entry checked again, whatever its age: this process has changed a store."""
-    _cache.confirmed.clear()
+    if _cache.confirmed or setting("cache", "max_age_seconds"):
+        # Another dict, so that a read which began before the change notes nothing in this one.
+        _cache.confirmed = {}
 
 
 class CachedRead:
@@ -175,17 +179,18 @@ class CachedRead:
         self._array, self._handle, self._room, self._began = array, handle, room, time.monotonic()
         # A call that cannot be held anyway uses only what room is free.
         self._may_evict = nbytes <= room
+        self._confirmed = _cache.confirmed
         self._max_age: float = setting("cache", "max_age_seconds") or 0
 
     async def confirm(self, stored: OpenObject) -> None:
         """Have the store confirm the version that was assumed, unless it has within the allowed age."""
         name = self._handle, stored.key
-        version, when = _cache.confirmed.get(name, (None, 0))
+        version, when = self._confirmed.get(name, (None, 0))
         if version is None or version != stored.version or self._began - when >= self._max_age:
             await stored.confirm()
-            if len(_cache.confirmed) > _MOST_CONFIRMED:
-                _cache.confirmed.clear()
-            _cache.confirmed[name] = stored.version, self._began
+            if len(self._confirmed) > _MOST_CONFIRMED:
+                self._confirmed.clear()
+            self._confirmed[name] = stored.version, self._began
 
     async def read(self, objects: Objects, chunks: Chunks, batch: Plan) -> None:
         """Copy what is wanted of a batch. Raises DamageError."""
@@ -219,8 +224,9 @@ class CachedRead:
         if missed := look_up([at for at, chunk in enumerate(located) if chunk]):
             # Whoever else misses these chunks waits, and then finds them. All lock in the same order.
             async with contextlib.AsyncExitStack() as locks:
-                for at in missed:
-                    await locks.enter_async_context(NamedLock(names[at]))
+                deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+                for at in sorted(missed, key=lambda at: names[at][2]):
+                    await locks.enter_async_context(NamedLock(names[at], deadline))
                 if missed := look_up(missed):
                     with Scratch() as scratch:
                         places = [names[at][2] for at in missed]

@@ -54,7 +54,7 @@ def _suits_one_by_one(chain: CodecChain, batch: Plan) -> bool:
 def _decode_one_by_one(chain: CodecChain, batch: Plan, stored: Stored, scratch: Scratch) -> None:
     """Decode each chunk into the same memory, as far as it is wanted, and copy from that."""
     memory = None
-    for position, (data, parts) in enumerate(zip(stored, batch.parts())):
+    for position, (data, parts) in enumerate(zip(stored, batch.parts(), strict=True)):
         try:
             if data is None or chain.raw or not chain.plain:
                 chunk = chain.decode([data], scratch)[0, ...]

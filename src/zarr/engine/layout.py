@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from zarr.abc.buffer import BufferPrototype
@@ -16,6 +17,7 @@ from zarr.codecs.sharding import ShardingCodec
 from zarr.codecs.value_checks import may_refuse_values
 from zarr.engine.cache import CachedRead, cache_room
 from zarr.errors import ChunkNotFoundError, CorruptChunkError
+from zarr.indexing.grid import FixedDimension
 from zarr.indexing.plan import Plan
 from zarr.metadata import ArrayMetadata
 from zarr.metadata.chunk_keys import ChunkKeyEncoding, DefaultChunkKeyEncoding, V2ChunkKeyEncoding
@@ -76,6 +78,13 @@ class Layout:
             assert self._sharding is not None
             format = self._formats[shape] = self._sharding.format(self._spec(batch))
         return format
+
+    @functools.cached_property
+    def largest_nbytes(self) -> int:
+        """The decoded size of the largest stored object."""
+        sides = [d.size if isinstance(d, FixedDimension) else max(d.edges.runs)[0] for d in self.dimensions]
+        nbytes: int = math.prod(sides) * self.metadata.dtype.to_native_dtype().itemsize
+        return nbytes
 
     def keys(self, batch: Plan) -> list[str]:
         """The keys of a batch's stored objects."""

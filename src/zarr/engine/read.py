@@ -14,7 +14,7 @@ from zarr.engine.gpu import Staging
 from zarr.engine.layout import Layout
 from zarr.engine.objects import AbsentError, Objects, OpenObject, ReplacedError
 from zarr.engine.raw import read_raw
-from zarr.engine.read_cuts import Cut, cut_chunks, suits_one_request
+from zarr.engine.read_cuts import Cut, cut_chunks, may_suit_one_request, suits_one_request
 from zarr.engine.shard import Shard
 from zarr.indexing.plan import Plan
 from zarr.runtime.scratch import Scratch
@@ -44,10 +44,16 @@ class Read:
         if cut is None:
             format, count = layout.shard_format(wanted), wanted.chunks_inside(chain.shape)
             length, shared = 1, batching.is_worth_sharing(count, chain.seconds)
-            nbytes = format.nbytes if self._wants_whole(wanted) else format.index_size
+            # On a service, any of them may be fetched whole.
+            is_bounded = objects.blocks or layout.store.traits.serves_ranges
+            nbytes = (
+                min(layout.largest_nbytes, batching.REQUEST_BYTES) if is_bounded else layout.largest_nbytes
+            )
+            if objects.blocks or (is_bounded and not may_suit_one_request(wanted, format)):
+                nbytes = format.index_size
         else:
             length, shared = cut.length if layout.is_regular else 1, cut.shared
-            nbytes = min(length * chain.nbytes, batching.REQUEST_BYTES if cut.by_ranges else 1 << 62)
+            nbytes = min(length * layout.largest_nbytes, batching.REQUEST_BYTES if cut.by_ranges else 1 << 62)
         batches = batching.spread(wanted, length) if objects.blocks else wanted.cut(length)
         return await objects.each(
             functools.partial(self._read_objects, cut), batches, nbytes, shared=shared, nests=opens

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from zarr.codecs.chain import CodecChain
+from zarr.codecs.shard_format import ShardFormat
 from zarr.engine import batching
 from zarr.engine.layout import Layout
 from zarr.engine.objects import Objects
 from zarr.engine.raw import ranges_of
-from zarr.indexing.plan import Plan
+from zarr.indexing.plan import Batch, Plan
 
 
 class Cut(NamedTuple):
@@ -77,3 +79,16 @@ def suits_one_request(shards: Plan, layout: Layout, cached: bool) -> bool:
     one = shards.count == 1
     touched = shards.inside(format.dimensions).count if one else shards.chunks_inside(format.chain.shape)
     return touched >= batching.NEARLY_ALL * format.count * shards.count
+
+
+def may_suit_one_request(shards: Plan, format: ShardFormat) -> bool:
+    """Whether `suits_one_request` may hold for some of these shards, on a service that serves ranges."""
+    if format.nbytes > batching.REQUEST_BYTES:
+        return False
+    if not (isinstance(shards, Batch) and shards.runs):
+        return shards.chunks_inside(format.chain.shape) >= batching.NEARLY_ALL * format.count
+    axes = zip(shards.runs, format.chain.shape, format.counts)
+    touched = [
+        min(span.part.size, (span.part.last - span.part.start) // size + 2, n) for span, size, n in axes
+    ]
+    return math.prod(touched) >= batching.NEARLY_ALL * format.count

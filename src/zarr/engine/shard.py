@@ -23,7 +23,7 @@ from zarr.indexing.plan import Plan
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.driver import step
 from zarr.runtime.pace import Pace
-from zarr.runtime.pool import for_each
+from zarr.runtime.pool import blocked, for_each, pool_size
 from zarr.runtime.scratch import Scratch
 from zarr.types import BytesLike
 
@@ -144,12 +144,13 @@ def _encode_into(builder: ShardBuilder, shard: Shard, wanted: Plan) -> None:
 
     def wait_for_turn(number: int) -> None:
         # Batches start in order, so the one whose turn it is, is running, unless the write has stopped.
-        while number:
-            with contextlib.suppress(Empty):
-                turns.setdefault(number, SimpleQueue()).get(timeout=0.02)
-                del turns[number]
-                return
-            checkpoint()
+        if not number:
+            return
+        turn = turns.setdefault(number, SimpleQueue())
+        # The batch whose turn it is may need the pool, for a codec that awaits.
+        with contextlib.nullcontext() if turn.qsize() else blocked():
+            _wait_for_token(turn)
+        del turns[number]
 
     def encode(numbered: tuple[int, Plan]) -> None:
         number, batch = numbered
@@ -164,4 +165,11 @@ def _encode_into(builder: ShardBuilder, shard: Shard, wanted: Plan) -> None:
         turns.setdefault(number + 1, SimpleQueue()).put(None)
 
     per_task = batching.chunks_per_task(wanted.count, chain, batching.encode_seconds(chain))
-    for_each(encode, enumerate(wanted.cut(per_task)))
+    for_each(encode, enumerate(wanted.cut(per_task)), pool_size())
+
+
+def _wait_for_token(tokens: SimpleQueue[None]) -> None:
+    while True:
+        with contextlib.suppress(Empty):
+            return tokens.get(timeout=0.02)
+        checkpoint()

@@ -40,7 +40,7 @@ class Write:
         count = wanted.chunks_inside(chain.shape) if layout.sharded else wanted.count
         if objects.blocks and layout.is_regular and not layout.sharded:
             length = batching.chunks_per_task(count, chain, seconds, files=True)
-        nbytes = layout.shard_format(wanted).nbytes if layout.sharded else length * chain.nbytes
+        nbytes = length * layout.largest_nbytes
         shared = layout.sharded or batching.is_worth_sharing(count, seconds)
         await objects.each(
             self._write_batch, batching.spread(wanted, length), nbytes, shared=shared, nests=True

@@ -7,6 +7,7 @@ number of event loops.
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import random
 import time
@@ -47,15 +48,18 @@ def wait_for(attempt: Callable[[], T | None]) -> T:
 
 
 class NamedLock:
-    """Excludes all in this process who use the same name. For `with` and `async with`; not re-entrant."""
+    """Excludes all in this process who use the same name. For `with` and `async with`; not re-entrant.
 
-    __slots__ = ("_thread_locks", "name")
+    Past the `deadline`, a time of `time.monotonic`, the block is entered without the lock.
+    """
 
-    def __init__(self, name: Hashable) -> None:
-        self.name, self._thread_locks = name, cancel.current.locks
+    __slots__ = ("_deadline", "_thread_locks", "name")
+
+    def __init__(self, name: Hashable, deadline: float = math.inf) -> None:
+        self.name, self._deadline, self._thread_locks = name, deadline, cancel.current.locks
 
     def _try(self) -> bool | None:
-        return True if _holders.setdefault(self.name, self) is self else None
+        return _holders.setdefault(self.name, self) is self or time.monotonic() > self._deadline or None
 
     def __enter__(self) -> None:
         self._thread_locks.add(self)

@@ -169,6 +169,9 @@ class FolderReader(DirectAccess):
     def open(self, key: str) -> FileSnapshot | None:
         return open_file(self._start + check_key(key))
 
+    def open_chunk(self, key: str) -> FileSnapshot | None:
+        return _open_chunk(self._start + check_key(key))
+
     def version(self, key: str) -> Hashable | None:
         try:
             return _version(os.stat(self._start + key))
@@ -234,11 +237,15 @@ class FolderReader(DirectAccess):
         return [others[i] if i in others else room[bounds[i] : bounds[i + 1]] for i in range(len(keys))]
 
 
+def _open_chunk(path: str) -> FileSnapshot | None:
+    if (snapshot := open_file(path)) is None and os.path.isdir(path):
+        raise IsADirectoryError(f"{path} is a folder, where a file should be. Restore the file.")
+    return snapshot
+
+
 def _read_measured_chunk(path: str, most: int, scratch: Scratch) -> BytesLike | None:
-    """A chunk of any size, which may be a link. Raises OSError if it is a folder."""
-    if (snapshot := open_file(path)) is None:
-        if os.path.isdir(path):
-            raise IsADirectoryError(f"{path} is a folder, where a chunk should be. Restore the chunk.")
+    """A chunk of any size, which may be a link."""
+    if (snapshot := _open_chunk(path)) is None:
         return None
     with snapshot:
         return snapshot.read_ranges([(0, min(snapshot.size, most + 1))], scratch)[0]

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from zarr.runtime.machine import spare_descriptors
+from zarr.storage.remote.faults import Fault
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ _SECONDS_PER_REQUEST = 60e-6
 _SILENCE_SECONDS = 0.05
 # An answer that took this long, while many others came, points to a dropped connection.
 _STALL_SECONDS = 0.9
-# After backing off, one more request is allowed for each so many answers.
+# A bound that was lowered rises again by one request for each so many answers.
 _ANSWERS_PER_STEP = 16
 
 
@@ -44,18 +45,21 @@ class Window:
         return self._running < min(self._wanted, self._borne, self._most)
 
     async def send(self, request: Callable[..., Awaitable[T]], *args: Any) -> T:
-        """Make a request when it is its turn. Any error but a cancellation counts as an answer."""
+        """Make a request when it is its turn."""
         await self._take_turn()
-        began, answers = time.monotonic(), self._answers
+        began, answers, answered = time.monotonic(), self._answers, False
         try:
-            return await request(*args)
-        except asyncio.CancelledError:
-            began = 0
+            result = await request(*args)
+            answered = True
+            return result
+        except Fault as fault:
+            # A connection that fails says nothing about how far away the service is.
+            answered = fault.kind is FileNotFoundError
             raise
         finally:
             with self._lock:
                 self._running -= 1
-                if began:
+                if answered:
                     self._learn(time.monotonic() - began, self._answers - answers)
                 self._admit()
 
@@ -66,8 +70,10 @@ class Window:
     def _learn(self, seconds: float, overtaken_by: int) -> None:
         self._answers += 1
         self._borne += 1 / _ANSWERS_PER_STEP
-        # The quickest answer counts: a slower one may have queued behind our own requests.
-        self._wanted = min(self._wanted, _FEWEST + max(seconds - _NEAR_SECONDS, 0) / _SECONDS_PER_REQUEST)
+        # The quickest answer counts, since a slower one may have queued behind our own requests. But it is
+        # forgotten bit by bit: it may have come from a cache.
+        called_for = _FEWEST + max(seconds - _NEAR_SECONDS, 0) / _SECONDS_PER_REQUEST
+        self._wanted = min(self._wanted + 1 / _ANSWERS_PER_STEP, called_for)
         if seconds > _STALL_SECONDS and overtaken_by > 4 * (self._running + _FEWEST) and self._waiting:
             self.back_off()
 
