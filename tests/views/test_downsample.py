@@ -74,6 +74,18 @@ def test_nan_is_the_mode_only_of_a_block_with_nothing_else():
     np.testing.assert_array_equal(zarr.array(values).lazy.downsample(3, "mode"), [1, np.nan])
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i8", "u8"])
+def test_sums_that_only_just_fit(dtype):
+    limits = np.iinfo(dtype)
+    for unused in (0, 1, 2, 3, 4, limits.bits - 2, limits.bits - 1):
+        for top in {limits.max >> unused, limits.min >> unused}:
+            values = np.full(400, top, dtype)
+            values[200::3] = top - 1 if top > 0 else top + 1
+            view = zarr.array(values).lazy
+            for factor in (2, 7, 8, 64, 127, 200):
+                np.testing.assert_array_equal(view.downsample(factor), oracle(values, [factor], "mean"))
+
+
 def test_another_byte_order():
     values = hard_values("u2")
     view = zarr.create_array({}, data=values.astype(">u2"), zarr_format=2).lazy

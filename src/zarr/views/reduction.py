@@ -84,11 +84,15 @@ def _mean(values: Values, block: Shape) -> Values:
         return _float_mean(values, block, count)
     if values.dtype.kind == "b":
         return _fold(np.add, values, block, np.min_scalar_type(count)) > count // 2
-    # With room for what rounding adds.
-    bits = 8 * values.itemsize + (count - 1).bit_length()
+    # Most images leave their top bits unused. Looking costs far less than adding in a wider type does.
+    used = int(values.max()).bit_length()
+    if values.dtype.kind == "i":
+        used = max(used, int(values.min()).bit_length()) + 1
+    # This leaves room for what rounding adds.
+    bits = max(used, 2) + (count - 1).bit_length()
     if bits > 64:
         return _wide_mean(values, block, count)
-    size = next(size for size in (2, 4, 8) if bits <= 8 * size)
+    size = next(size for size in (1, 2, 4, 8) if size >= values.itemsize and bits <= 8 * size)
     sums = _fold(np.add, values, block, np.dtype(f"{values.dtype.kind}{size}"))
     if count & (count - 1):
         quotients = sums // count
