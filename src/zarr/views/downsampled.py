@@ -67,6 +67,12 @@ class Downsampled(Source):
                 tile[axis] *= 2
         share = math.prod(mapping.shape) * math.prod(self._factors) * self.dtype.itemsize // _TILES_EACH
         target = min(max(min(share, _BYTES_IN_FLIGHT) // pool_size(), _TILE_BYTES // 8), _TILE_BYTES)
+        # Whole shards first, as far as they fit, since each tile opens all the shards that it touches.
+        for axis in reversed(dense):
+            size, _, per_shard = self._base_cuts[axis]
+            wanted = max(size * per_shard // (tile[axis] * self._factors[axis]), 1)
+            room = max(min(2 * target, _TILE_BYTES) // self._bytes_of(tile), 1)
+            tile[axis] *= math.ceil(wanted / math.ceil(wanted / room))
         for axis in reversed(dense):
             # Tiles of about one length, so that no sliver is left over.
             count, most = -(-self.shape[axis] // tile[axis]), max(target // self._bytes_of(tile), 1)

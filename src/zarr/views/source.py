@@ -36,6 +36,7 @@ class Cuts(NamedTuple):
 
     size: int
     phase: int = 0
+    chunks_per_shard: int = 1
 
 
 class Source(abc.ABC):
@@ -107,11 +108,11 @@ class Mapped(NamedTuple):
     def cuts(self) -> tuple[Cuts, ...]:
         """Where the chunks of the source lie in the view: exactly for a crop, and otherwise roughly."""
         cuts = [Cuts(1)] * len(self.mapping.shape)
-        for axis, (entry, (size, phase)) in enumerate(zip(self.mapping.entries, self.source.cuts)):
+        for axis, (entry, (size, phase, per_shard)) in enumerate(zip(self.mapping.entries, self.source.cuts)):
             if isinstance(entry, Line):
                 into, step = (phase + entry.start) % size, abs(entry.step)
                 into = into if entry.step > 0 else size - 1 - into
-                cuts[entry.axis] = Cuts(-(-size // step), into // step)
+                cuts[entry.axis] = Cuts(-(-size // step), into // step, per_shard)
             elif axes := self.mapping.view_axes(axis):
                 cuts[axes[-1]] = Cuts(size)
         return tuple(cuts)

@@ -26,8 +26,9 @@ class Stored(Source):
         self.array, self.shape, self.dtype = array, metadata.shape, metadata.dtype.to_native_dtype()
         self.names = tuple(dimension_names(metadata))
         sharding = getattr(metadata, "sharding_codec", None)
-        sizes = sharding.chunk_shape if sharding else [d.chunk_size(0) for d in metadata.grid.dimensions]
-        self.cuts = tuple(Cuts(max(size, 1)) for size in sizes)
+        stored = [max(dimension.chunk_size(0), 1) for dimension in metadata.grid.dimensions]
+        sizes = sharding.chunk_shape if sharding else stored
+        self.cuts = tuple(Cuts(size, 0, max(outer // size, 1)) for size, outer in zip(sizes, stored))
 
     def read(self, mapping: IndexMap, out: NDArray[Any]) -> None:
         region, arranged, shape, repeated = self._aligned(mapping, out)
