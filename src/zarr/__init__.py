@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from zarr import types as types
 from zarr._version import __version__
 from zarr.api.diagnostics import print_debug_info, set_format, set_log_level
 from zarr.api.stored_chunks import (

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from zarr.abc.buffer import Buffer, NDBuffer
     from zarr.abc.codec import Codec, CodecPipeline
     from zarr.abc.numcodec import Numcodec
-    from zarr.types import ZarrFormat
+    from zarr.typedefs import ZarrFormat
 
 T = TypeVar("T")
 

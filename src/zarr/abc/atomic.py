@@ -29,7 +29,7 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from zarr.errors import WriteConflictError
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 class LeaseLostError(WriteConflictError):

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike as NumPyArrayLike
 from numpy.typing import DTypeLike, NDArray
 
 from zarr.registry import get_buffer_class, get_ndbuffer_class
-from zarr.types import BytesLike, MemoryOrder, Shape
+from zarr.typedefs import BytesLike, MemoryOrder, Shape
 
 __all__ = ["ArrayLike", "Buffer", "BufferPrototype", "NDArrayLike", "NDBuffer", "default_buffer_prototype"]
 

@@ -24,7 +24,7 @@ from zarr.abc.metadata import Metadata
 from zarr.abc.spec import ArraySpec
 from zarr.abc.store import ByteGetter, ByteSetter, Store
 from zarr.runtime.concurrent import map_concurrently
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 CodecInput = TypeVar("CodecInput", bound=NDBuffer | Buffer)
 CodecOutput = TypeVar("CodecOutput", bound=NDBuffer | Buffer)

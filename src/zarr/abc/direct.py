@@ -13,7 +13,7 @@ from zarr.runtime.cancel import checkpoint
 from zarr.runtime.locks import NamedLock
 from zarr.runtime.pace import Pace
 from zarr.runtime.scratch import Scratch
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 class Snapshot(ABC):

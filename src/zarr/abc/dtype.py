@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
-from zarr.types import JSON, DTypeJSON, ZarrFormat
+from zarr.typedefs import JSON, DTypeJSON, ZarrFormat
 
 DType = TypeVar("DType", bound="np.dtype[Any]", covariant=True)
 Scalar = TypeVar("Scalar", covariant=True)

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 from zarr.abc.buffer import BufferPrototype
 from zarr.abc.dtype import ZDType
 from zarr.settings import setting
-from zarr.types import MemoryOrder, Shape
+from zarr.typedefs import MemoryOrder, Shape
 
 
 @dataclasses.dataclass(frozen=True)

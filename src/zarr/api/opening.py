@@ -21,7 +21,7 @@ from zarr.nodes.shorthands import create, like, with_write_empty_chunks
 from zarr.nodes.stored import Kind, not_found, read_metadata
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
-from zarr.types import AccessModeLiteral, ZarrFormat
+from zarr.typedefs import AccessModeLiteral, ZarrFormat
 
 _ARRAY_ARGUMENTS = frozenset(inspect.signature(create).parameters)
 _GROUP_ARGUMENTS = frozenset({"attributes", "use_consolidated"})

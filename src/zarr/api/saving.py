@@ -17,7 +17,7 @@ from zarr.nodes.sources import layout_of
 from zarr.nodes.stored import not_found, read_metadata
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 
 async def save(

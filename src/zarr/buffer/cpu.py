@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from zarr.abc import buffer as base
 from zarr.settings import DEFAULTS, setting
-from zarr.types import BytesLike, MemoryOrder, Shape
+from zarr.typedefs import BytesLike, MemoryOrder, Shape
 
 __all__ = ["Buffer", "NDBuffer", "as_numpy_array_wrapper", "buffer_prototype", "numpy_buffer_prototype"]
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from zarr.abc import buffer as base
 from zarr.buffer import cuda
-from zarr.types import BytesLike, MemoryOrder, Shape
+from zarr.typedefs import BytesLike, MemoryOrder, Shape
 
 __all__ = ["Buffer", "NDBuffer", "buffer_prototype"]
 

@@ -20,7 +20,7 @@ from zarr.nodes.paths import join
 from zarr.storage.path import StorePath
 from zarr.tools import exports, migration
 from zarr.tools.locations import place_of, writing_to
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 _CHANGES = ("chunks", "shards", "compressors", "zarr_format")
 _PYRAMID_OPTIONS = ("levels", "method", "axes", "scales", "units", "factors", "overwrite")

@@ -19,7 +19,7 @@ from zarr.codecs.numcodecs.steps import decode_steps, encode_steps, refuse_pickl
 from zarr.codecs.numcodecs.value_types import check_order
 from zarr.codecs.transpose import TransposeCodec
 from zarr.codecs.vlen_utf8 import VLenBytesCodec, VLenUTF8Codec
-from zarr.types import BytesLike, MemoryOrder
+from zarr.typedefs import BytesLike, MemoryOrder
 
 if TYPE_CHECKING:
     from zarr.dtype import ZDType

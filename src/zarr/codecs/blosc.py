@@ -21,7 +21,7 @@ from zarr.codecs.libraries.streams import check_limit
 from zarr.codecs.options import SHUFFLES, Configured, choice, integer
 from zarr.registry import import_numcodecs, require
 from zarr.runtime.scratch import Fresh, Scratch
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 _CNAMES = ("lz4", "lz4hc", "blosclz", "snappy", "zlib", "zstd")
 

@@ -23,7 +23,7 @@ from zarr.registry import get_codec_class
 from zarr.runtime.driver import sync
 from zarr.runtime.scratch import Scratch
 from zarr.settings import MAX_CHUNK_BYTES, decompressed_limit
-from zarr.types import BytesLike, Shape
+from zarr.typedefs import BytesLike, Shape
 
 # Codecs work in blocks of about this size, so no part of a smaller chunk can be skipped.
 _BLOCK_BYTES = 128 << 10

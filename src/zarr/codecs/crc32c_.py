@@ -12,7 +12,7 @@ from zarr.abc.spec import ArraySpec
 from zarr.codecs.host import HostBytesCodec
 from zarr.codecs.libraries.streams import check_limit
 from zarr.codecs.options import Configured
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 @functools.cache

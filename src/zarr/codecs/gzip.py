@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from zarr.codecs.libraries.deflate import DeflateCodec
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 class GzipCodec(DeflateCodec):

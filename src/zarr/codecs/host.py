@@ -15,7 +15,7 @@ from zarr.abc.ranges import Adjacent
 from zarr.abc.spec import ArraySpec
 from zarr.runtime.scratch import Scratch
 from zarr.settings import decompressed_limit
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 def lengths_of(items: Sequence[Any]) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from zarr.abc.buffer import Buffer, NDBuffer
 from zarr.abc.codec import ArrayArrayCodec, ArrayBytesCodec
 from zarr.abc.spec import ArraySpec
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 class HostFilter(ArrayArrayCodec):

@@ -20,7 +20,7 @@ from zarr.codecs.host import lengths_of
 from zarr.dtype import UInt64
 from zarr.indexing.grid import FixedDimension
 from zarr.runtime.scratch import Scratch
-from zarr.types import BytesLike, Shape
+from zarr.typedefs import BytesLike, Shape
 
 ABSENT = 2**64 - 1
 # One (offset, size) row for each inner chunk, in C order.

@@ -34,7 +34,7 @@ from zarr.indexing.region import box
 from zarr.registry import get_pipeline_class
 from zarr.runtime.scratch import Fresh
 from zarr.settings import MAX_CHUNKS_PER_SHARD
-from zarr.types import Shape, ShapeLike
+from zarr.typedefs import Shape, ShapeLike
 
 SubchunkWriteOrder: TypeAlias = Literal["morton", "unordered", "lexicographic", "colexicographic"]
 _CodecLike: TypeAlias = Codec | Mapping[str, Any] | str

@@ -17,7 +17,7 @@ from zarr.codecs import short_strings
 from zarr.codecs.host_array import HostSerializer
 from zarr.codecs.options import Configured
 from zarr.registry import import_numcodecs
-from zarr.types import BytesLike, Shape
+from zarr.typedefs import BytesLike, Shape
 
 if TYPE_CHECKING:
     from zarr.dtype import ZDType

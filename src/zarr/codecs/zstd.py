@@ -20,7 +20,7 @@ from zarr.codecs.host import HostBytesCodec, check_size, lengths_of
 from zarr.codecs.libraries import zstd as zstd_library
 from zarr.codecs.libraries.zstd_bindings import new_bindings
 from zarr.runtime.scratch import Scratch
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 _MAGIC = 0xFD2FB528
 _MAGIC_BYTES = _MAGIC.to_bytes(4, "little")

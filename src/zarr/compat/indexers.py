@@ -15,7 +15,7 @@ from zarr.indexing.grid import ChunkGrid
 from zarr.indexing.projections import ChunkProjection, DimIndexer, outer_product, squeezed_axes
 from zarr.indexing.selection import basic_selection, items_by_axis, orthogonal_selection
 from zarr.nodes.async_array import AsyncArray
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 BasicSelection: TypeAlias = int | slice | EllipsisType | tuple[int | slice | EllipsisType, ...]
 Selector: TypeAlias = int | slice | EllipsisType | Sequence[int] | NDArray[Any]

@@ -33,7 +33,7 @@ from zarr.runtime.driver import offload
 from zarr.runtime.scratch import Scratch
 from zarr.settings import setting
 from zarr.storage.path import StorePath
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # Each of these holds a whole decoded chunk or shard.
 _AT_ONCE = 16

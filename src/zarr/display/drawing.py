@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from zarr.display.text import escaped
 from zarr.indexing.grid import ChunkGrid, Dimension
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 _COLOUR = "#3b8eea"
 _LONGEST_SIDE, _SHORTEST_SIDE, _CLOSEST_LINES, _MARGIN = 130, 24, 4, 18

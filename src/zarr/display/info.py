@@ -13,7 +13,7 @@ from zarr.display.tree import Tree, dimension_names, named_shape
 from zarr.indexing.grid import ChunkGrid, FixedDimension
 from zarr.metadata.documents import dump_document
 from zarr.storage.path import StorePath
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 
 def describe(node: Any, complete: bool = False) -> dict[str, Any]:

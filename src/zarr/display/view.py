@@ -11,7 +11,7 @@ import numpy as np
 from zarr.display import drawing, markup
 from zarr.display.text import counted, size
 from zarr.indexing.grid import ChunkGrid
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 _MOST_LISTED = 10
 

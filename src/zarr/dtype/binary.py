@@ -20,7 +20,7 @@ from zarr.dtype.common import (
 )
 from zarr.dtype.objects import ObjectType
 from zarr.dtype.spellings import format_3_name
-from zarr.types import JSON, DTypeJSON, ZarrFormat
+from zarr.typedefs import JSON, DTypeJSON, ZarrFormat
 
 
 class BytesType(BuiltInType):

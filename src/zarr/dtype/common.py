@@ -18,7 +18,7 @@ import numpy as np
 from zarr.abc.dtype import ZDType, is_format_2
 from zarr.dtype.spellings import check_dtype_spec_no_object_codec_v2, format_3_name
 from zarr.errors import DataTypeValidationError, MetadataValidationError, UnstableSpecificationWarning
-from zarr.types import DTypeJSON, ZarrFormat
+from zarr.typedefs import DTypeJSON, ZarrFormat
 
 Endianness: TypeAlias = Literal["little", "big"]
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zarr.dtype.common import NumberType, OrderedType, to_python, unwrap
-from zarr.types import JSON, ZarrFormat
+from zarr.typedefs import JSON, ZarrFormat
 
 
 class FloatType(NumberType):

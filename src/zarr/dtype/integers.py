@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zarr.dtype.common import NumberType, OrderedType, is_integer, to_python
-from zarr.types import JSON, ZarrFormat
+from zarr.typedefs import JSON, ZarrFormat
 
 
 class Bool(NumberType):

@@ -12,7 +12,7 @@ from zarr.abc.dtype import ZDType, is_format_2
 from zarr.dtype.spellings import format_3_name
 from zarr.errors import DataTypeValidationError, MetadataValidationError
 from zarr.registry import entry_points_of
-from zarr.types import DTypeJSON, ZarrFormat
+from zarr.typedefs import DTypeJSON, ZarrFormat
 
 AnyType: TypeAlias = ZDType[Any, Any]
 

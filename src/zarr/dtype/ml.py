@@ -12,7 +12,7 @@ from zarr.dtype.common import NumberType, OrderedType
 from zarr.dtype.floats import ComplexType, Float16, FloatType
 from zarr.dtype.integers import IntegerType
 from zarr.registry import require
-from zarr.types import DTypeJSON
+from zarr.typedefs import DTypeJSON
 
 
 class _DTypeClass:

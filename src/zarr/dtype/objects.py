@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from zarr.dtype.common import BuiltInType, to_python
-from zarr.types import JSON, DTypeJSON, ZarrFormat
+from zarr.typedefs import JSON, DTypeJSON, ZarrFormat
 
 
 class ObjectType(BuiltInType):

@@ -11,7 +11,7 @@ from zarr.abc.dtype import ZDType, is_format_2
 from zarr.dtype.lookup import AnyType, data_type_registry
 from zarr.dtype.objects import Format2ObjectType, VariableLengthArray
 from zarr.dtype.structs import Struct
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 ZDTypeLike: TypeAlias = Any
 

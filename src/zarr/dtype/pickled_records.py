@@ -11,7 +11,7 @@ import numpy as np
 
 from zarr.dtype.common import to_base64
 from zarr.dtype.objects import Format2ObjectType
-from zarr.types import JSON, ZarrFormat
+from zarr.typedefs import JSON, ZarrFormat
 
 
 @dataclass(frozen=True, kw_only=True)

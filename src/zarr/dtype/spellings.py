@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias, TypeGuard
 
 from typing_extensions import TypedDict
 
-from zarr.types import DTypeConfig_V2
+from zarr.typedefs import DTypeConfig_V2
 
 DTypeSpec_V2: TypeAlias = DTypeConfig_V2[str | Sequence[Any], str | None]
 

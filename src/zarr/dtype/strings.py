@@ -11,7 +11,7 @@ import numpy as np
 
 from zarr.dtype.common import MAX_ITEM_SIZE, BuiltInType, OrderedType, check_count, to_python
 from zarr.dtype.objects import ObjectType
-from zarr.types import JSON, ZarrFormat
+from zarr.typedefs import JSON, ZarrFormat
 
 
 class TextType(BuiltInType):

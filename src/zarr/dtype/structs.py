@@ -13,7 +13,7 @@ from zarr.abc.dtype import has_byte_order
 from zarr.dtype.common import MAX_ITEM_SIZE, FixedSizeType, check_count, is_integer, to_base64, unwrap
 from zarr.dtype.lookup import AnyType, data_type_registry
 from zarr.dtype.spellings import check_dtype_spec_no_object_codec_v2, format_3_name
-from zarr.types import JSON, DTypeJSON, Shape, ZarrFormat
+from zarr.typedefs import JSON, DTypeJSON, Shape, ZarrFormat
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

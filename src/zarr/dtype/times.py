@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zarr.dtype.common import OrderedType, check_count, is_integer, unwrap
-from zarr.types import JSON, ZarrFormat
+from zarr.typedefs import JSON, ZarrFormat
 
 _NAT = -(2**63)
 _UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "μs", "ns", "ps", "fs", "as", "generic")

@@ -25,7 +25,7 @@ from zarr.runtime.concurrent import (
 from zarr.runtime.driver import offload
 from zarr.runtime.locks import NamedLock
 from zarr.runtime.scratch import Scratch
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 T = TypeVar("T")
 

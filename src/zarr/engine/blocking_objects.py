@@ -18,7 +18,7 @@ from zarr.runtime.driver import step
 from zarr.runtime.pace import Pace
 from zarr.runtime.pool import for_each, pool_size
 from zarr.runtime.scratch import Fresh, Scratch
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 T = TypeVar("T")
 R = TypeVar("R")

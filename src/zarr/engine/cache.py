@@ -27,7 +27,7 @@ from zarr.runtime.locks import NamedLock
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Fresh, Scratch
 from zarr.settings import setting, size_setting
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # What the Python objects of an entry take.
 _ENTRY_BYTES = 600

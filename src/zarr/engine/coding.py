@@ -14,7 +14,7 @@ from zarr.indexing.copying import copy_out, copy_rows
 from zarr.indexing.plan import Batch, Plan
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 def decode_batch(chain: CodecChain, batch: Plan, stored: Stored, per_task: int, scratch: Scratch) -> None:

@@ -34,7 +34,7 @@ from zarr.metadata import ArrayMetadata, ChunkKeyEncoding
 from zarr.metadata.group import node_file
 from zarr.runtime.driver import is_inline, offload, step
 from zarr.storage.path import StorePath
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from zarr.indexing.grid import FixedDimension, iter_grid
 from zarr.indexing.plan import Batch, plan
 from zarr.indexing.region import box
 from zarr.runtime.concurrent import concurrency, for_each_concurrently, map_concurrently
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # Up to this many places are asked for one by one. For more, one listing is cheaper.
 _MOST_PROBES = 2048

@@ -20,7 +20,7 @@ from zarr.registry import get_pipeline_class
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import use_loop
 from zarr.storage.path import StorePath
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 
 def is_foreign(cls: type[CodecPipeline] | None) -> bool:

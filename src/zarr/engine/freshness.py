@@ -29,7 +29,7 @@ from zarr.metadata.group import node_file
 from zarr.runtime.concurrent import beside
 from zarr.settings import MAX_METADATA_BYTES
 from zarr.storage.path import StorePath
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # The regions of a call. They are needed only if the array turns out to have shrunk.
 Regions: TypeAlias = Callable[[], Iterable[Region]]

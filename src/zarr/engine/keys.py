@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from zarr.abc.store import as_folder
 from zarr.metadata import ArrayMetadata, ChunkKeyEncoding, V2ChunkKeyEncoding
 from zarr.storage.path import StorePath
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 _NESTED = V2ChunkKeyEncoding(separator="/")
 

@@ -22,7 +22,7 @@ from zarr.indexing.plan import Plan
 from zarr.metadata import ArrayMetadata
 from zarr.metadata.chunk_keys import ChunkKeyEncoding, DefaultChunkKeyEncoding, V2ChunkKeyEncoding
 from zarr.storage.path import StorePath
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 
 class Layout:

@@ -14,7 +14,7 @@ from zarr.abc.direct import Draft
 from zarr.abc.ranges import Extent
 from zarr.codecs.chain import CodecChain
 from zarr.runtime.scratch import Scratch
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 T = TypeVar("T")
 # The stored form of several chunks, with None for each that is absent.

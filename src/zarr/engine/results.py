@@ -19,7 +19,7 @@ from zarr.engine.small_calls import Box
 from zarr.indexing.region import Region
 from zarr.indexing.selection import Selection, basic_selection, numpy_selection, split_fields
 from zarr.runtime.driver import offload
-from zarr.types import MemoryOrder, Shape
+from zarr.typedefs import MemoryOrder, Shape
 
 Fields: TypeAlias = str | Sequence[str] | None
 

@@ -25,7 +25,7 @@ from zarr.runtime.driver import step
 from zarr.runtime.pace import Pace
 from zarr.runtime.pool import blocked, for_each, pool_size
 from zarr.runtime.scratch import Scratch
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # For fewer chunks, setting NumPy up costs more than looking at each.
 _FEWEST_ADJACENT = 16

@@ -27,7 +27,7 @@ from zarr.runtime.machine import spare_descriptors
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
 from zarr.storage.spool import Spool, open_spool
-from zarr.types import BytesLike, Shape
+from zarr.typedefs import BytesLike, Shape
 
 T = TypeVar("T")
 

@@ -40,7 +40,7 @@ from zarr.runtime import cancel
 from zarr.runtime.driver import is_inline
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
-from zarr.types import MemoryOrder, Shape
+from zarr.typedefs import MemoryOrder, Shape
 
 # The tests turn this off, to compare with the general path.
 enabled = True

@@ -18,7 +18,7 @@ from zarr.indexing.plan import plan
 from zarr.indexing.region import Run
 from zarr.indexing.selection import Selection
 from zarr.runtime.driver import offload
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # An array-like of more than this is read and written in pieces of about this size.
 _STREAM_BYTES = 64 << 20

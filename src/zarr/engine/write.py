@@ -16,7 +16,7 @@ from zarr.engine.rehearsal import Rehearsal
 from zarr.engine.shard import write_shard
 from zarr.indexing.plan import Plan
 from zarr.runtime.scratch import Scratch
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # For fewer chunks, it does not pay to find out whether they are absent, so as to encode them together.
 _FEWEST_ADDED = 4

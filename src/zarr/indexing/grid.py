@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # itertools.product copies its inputs, so longer axes are stepped through instead.
 _LONGEST_COPIED_AXIS = 1 << 12

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from zarr.indexing.copying import Part
 from zarr.indexing.plan import Plan
 from zarr.indexing.spans import Dimension
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # What is wanted at each place: of a chunk its parts, and of a shard the same again for its chunks.
 Wanted: TypeAlias = dict[Shape, Any]

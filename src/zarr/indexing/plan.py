@@ -19,7 +19,7 @@ from zarr.indexing.copying import Part, copy_in, copy_out, copy_picked, copy_row
 from zarr.indexing.grid import FixedDimension
 from zarr.indexing.region import Region, Run
 from zarr.indexing.spans import Dimension, Move, PointSpan, RunSpan, Span
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # Setting up the copies of a whole stack costs as much as copying this many chunks one by one.
 _MOST_ONE_BY_ONE = 8

@@ -10,7 +10,7 @@ import numpy as np
 
 from zarr.indexing.region import Indices, Points, Region, Run
 from zarr.indexing.spans import Dimension, PointSpan, RunSpan
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 
 class ChunkProjection(NamedTuple):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from zarr.errors import ArrayIndexError, BoundsCheckError, NegativeStepError, VindexInvalidSelectionError
 from zarr.indexing.grid import ChunkGrid
 from zarr.indexing.region import Indices, Points, Region, Run
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 _ALL = slice(None)
 

@@ -22,7 +22,7 @@ from zarr.loops.ahead import Job, Jobs, Steps
 from zarr.loops.delivery import Delivery
 from zarr.loops.memory import check_room
 from zarr.settings import parse_size
-from zarr.types import MemoryOrder
+from zarr.typedefs import MemoryOrder
 
 # A larger group would keep no more requests in flight, and its first result would come later.
 _MOST_IN_GROUP = 256

@@ -15,7 +15,7 @@ from zarr.dtype import ZDType, parse_data_type
 from zarr.metadata import tolerance
 from zarr.metadata.documents import plain_json
 from zarr.metadata.fields import parse_attributes, parse_shapelike
-from zarr.types import Shape, ShapeLike, ZarrFormat
+from zarr.typedefs import Shape, ShapeLike, ZarrFormat
 
 if TYPE_CHECKING:
     from zarr.indexing.grid import ChunkGrid

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 from zarr.abc.metadata import Metadata, parse_named_configuration
 from zarr.indexing.grid import ChunkGrid, EdgeLengths, FixedDimension
 from zarr.metadata.fields import parse_lengths
-from zarr.types import Shape, ShapeLike
+from zarr.typedefs import Shape, ShapeLike
 
 
 @dataclasses.dataclass(frozen=True, init=False)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from zarr.abc.metadata import Metadata, parse_named_configuration
 from zarr.registry import get_chunk_key_encoding_class
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 Separator: TypeAlias = Literal[".", "/"]
 

@@ -15,7 +15,7 @@ from zarr.metadata.chunk_grids import (
     RegularChunkGridMetadata,
 )
 from zarr.settings import MAX_CHUNK_BYTES, MAX_CHUNKS_PER_SHARD, setting
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 _SMALLEST_AUTO_CHUNK = 128 << 10
 _LARGEST_AUTO_CHUNK = 64 << 20

@@ -30,7 +30,7 @@ from zarr.metadata.new_codecs import check_codecs_v2, check_codecs_v3
 from zarr.metadata.v2 import ArrayV2Metadata, object_codec_id
 from zarr.metadata.v3 import ArrayV3Metadata
 from zarr.settings import setting
-from zarr.types import MemoryOrder, ShapeLike, ZarrFormat
+from zarr.typedefs import MemoryOrder, ShapeLike, ZarrFormat
 
 
 class DefaultFillValue(enum.Enum):

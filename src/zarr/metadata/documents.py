@@ -14,7 +14,7 @@ from zarr.metadata import tolerance
 from zarr.metadata.chunk_grids import RectilinearChunkGridMetadata, parse_chunk_grid
 from zarr.metadata.fields import parse_shapelike
 from zarr.settings import MAX_METADATA_BYTES, MAX_METADATA_DEPTH, setting
-from zarr.types import BytesLike, ShapeLike
+from zarr.typedefs import BytesLike, ShapeLike
 
 ZARR_JSON = "zarr.json"
 ZARRAY = ".zarray"

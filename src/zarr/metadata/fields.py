@@ -8,7 +8,7 @@ from typing import Any
 
 from zarr.errors import BaseZarrError, MetadataValidationError, NodeTypeValidationError
 from zarr.settings import MAX_DIMENSIONS
-from zarr.types import Shape, ShapeLike
+from zarr.typedefs import Shape, ShapeLike
 
 # Indices are int64 wherever they are computed.
 MAX_LENGTH = 2**63 - 1

@@ -22,7 +22,7 @@ from zarr.metadata.fields import (
 from zarr.metadata.v2 import ArrayV2Metadata
 from zarr.metadata.v3 import ArrayV3Metadata
 from zarr.settings import MAX_METADATA_DEPTH
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 ArrayMetadata: TypeAlias = ArrayV2Metadata | ArrayV3Metadata
 NodeMetadata: TypeAlias = "ArrayV2Metadata | ArrayV3Metadata | GroupMetadata"

@@ -12,7 +12,7 @@ from zarr.codecs.sharding import ShardingCodec
 from zarr.metadata.array import fitting_spec
 from zarr.metadata.v2 import ArrayV2Metadata
 from zarr.metadata.v3 import ArrayV3Metadata
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # The most bytes that each of these formats takes at once.
 _LARGEST_INPUT = {"blosc": 2**31 - 17, "lz4": 0x7E000000}

@@ -21,7 +21,7 @@ from zarr.errors import UnknownCodecError
 from zarr.metadata.fields import is_optional_extension
 from zarr.registry import get_codec_class
 from zarr.settings import MAX_CODEC_DEPTH
-from zarr.types import Shape, ZarrFormat
+from zarr.typedefs import Shape, ZarrFormat
 
 Document = dict[str, Any]
 

@@ -31,7 +31,7 @@ from zarr.metadata.documents import ZARRAY, ZATTRS, dump_document
 from zarr.metadata.fields import Reading, check_kind, parse_attributes, parse_lengths, parse_shapelike
 from zarr.metadata.recent import Lookup, RecentDocuments
 from zarr.registry import import_numcodecs
-from zarr.types import MemoryOrder, Shape, ShapeLike
+from zarr.typedefs import MemoryOrder, Shape, ShapeLike
 
 _OBJECT_CODEC_IDS = ("vlen-utf8", "vlen-bytes", "vlen-array", "json2", "msgpack2", "pickle")
 _KEY_ENCODINGS = {".": V2ChunkKeyEncoding("."), "/": V2ChunkKeyEncoding("/")}

@@ -41,7 +41,7 @@ from zarr.metadata.fields import (
 )
 from zarr.metadata.recent import Lookup, RecentDocuments, nested_codecs
 from zarr.registry import get_chunk_key_encoding_class, get_codec_class
-from zarr.types import Shape, ShapeLike
+from zarr.typedefs import Shape, ShapeLike
 
 _REQUIRED_KEYS = ("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs")
 _KEYS = frozenset(

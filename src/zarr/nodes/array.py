@@ -22,7 +22,7 @@ from zarr.nodes.writer.writer import DEFAULT_MAX_MEM, Writer
 from zarr.runtime import driver
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike
-from zarr.types import Shape, ShapeLike
+from zarr.typedefs import Shape, ShapeLike
 
 if TYPE_CHECKING:
     from zarr.loops.ahead import Blocking

@@ -15,7 +15,7 @@ from zarr.display.info import ArrayInfo
 from zarr.indexing.grid import ChunkGrid, iter_grid
 from zarr.metadata import ArrayV2Metadata
 from zarr.nodes.node_base import NodeBase
-from zarr.types import MemoryOrder, Shape
+from zarr.typedefs import MemoryOrder, Shape
 
 Coordinates = Sequence[int] | None
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from zarr.indexing.selection import Selection, orthogonal_selection, split_fields, vectorized_selection
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 if TYPE_CHECKING:
     from zarr.nodes.async_array import AsyncArray

@@ -25,7 +25,7 @@ from zarr.metadata import ArrayMetadata, ArrayV3Metadata
 from zarr.metadata.documents import dump_document, parse_document, resize_document
 from zarr.nodes.consolidated import update_consolidated
 from zarr.storage.path import StorePath
-from zarr.types import BytesLike, Shape
+from zarr.typedefs import BytesLike, Shape
 
 
 def engine_as_stored(engine: Engine, data: BytesLike | None) -> Engine:

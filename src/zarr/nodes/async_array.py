@@ -35,7 +35,7 @@ from zarr.registry import get_pipeline_class
 from zarr.runtime.driver import offload, take_turns
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
-from zarr.types import Shape, ShapeLike, ZarrFormat
+from zarr.typedefs import Shape, ShapeLike, ZarrFormat
 
 if TYPE_CHECKING:
     from zarr.loops.ahead import Awaited

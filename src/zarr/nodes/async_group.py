@@ -43,7 +43,7 @@ from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.locks import NamedLock
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
-from zarr.types import JSON, MemoryOrder, ShapeLike, ZarrFormat
+from zarr.typedefs import JSON, MemoryOrder, ShapeLike, ZarrFormat
 
 T = TypeVar("T")
 AsyncNode: TypeAlias = "AsyncArray[Any] | AsyncGroup"

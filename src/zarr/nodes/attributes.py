@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, Protocol
 
 from zarr.metadata.group import NodeMetadata
-from zarr.types import JSON
+from zarr.typedefs import JSON
 
 
 class _Node(Protocol):

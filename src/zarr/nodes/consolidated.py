@@ -32,7 +32,7 @@ from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.runtime.driver import is_inline
 from zarr.storage.deferred import Deferred, waiting
 from zarr.storage.path import StorePath
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 _COPY_FILE = {3: ZARR_JSON, 2: ZMETADATA}
 

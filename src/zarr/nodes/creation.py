@@ -20,7 +20,7 @@ from zarr.nodes.stored import Document, Files, change_document, check_format
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.settings import setting
 from zarr.storage.path import StorePath, normalize_path
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 
 async def choose_format(

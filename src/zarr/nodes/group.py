@@ -19,7 +19,7 @@ from zarr.nodes.stored import Document
 from zarr.runtime import driver
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 P = ParamSpec("P")
 T = TypeVar("T")

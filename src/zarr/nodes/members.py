@@ -20,7 +20,7 @@ from zarr.nodes.stored import Files, StoredNode
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import collect
 from zarr.storage.path import StorePath
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 # Gives a member's metadata, or raises the ValueError that says why it cannot be read.
 Loader: TypeAlias = Callable[[], NodeMetadata]

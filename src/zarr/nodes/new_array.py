@@ -18,7 +18,7 @@ from zarr.nodes.sources import as_source, check_castable, description_of, layout
 from zarr.storage.memory import MemoryStore
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
-from zarr.types import MemoryOrder, ShapeLike, ZarrFormat
+from zarr.typedefs import MemoryOrder, ShapeLike, ZarrFormat
 
 # A length for all axes, one for each, or for a rectilinear grid the lengths of all chunks along each.
 ChunksLike: TypeAlias = int | Iterable[int | Iterable[int]] | Literal["auto"]

@@ -27,7 +27,7 @@ from zarr.nodes.new_array import (
 )
 from zarr.nodes.sources import as_source, description_of, layout_of
 from zarr.storage.resolve import StoreLike, make_store_path
-from zarr.types import AccessModeLiteral, MemoryOrder, ShapeLike, ZarrFormat
+from zarr.typedefs import AccessModeLiteral, MemoryOrder, ShapeLike, ZarrFormat
 
 # If the caller gives one of these arguments, those listed with it are not taken over from the other array.
 _DISPLACES = {

@@ -15,7 +15,7 @@ from zarr.metadata import ArrayV3Metadata
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
 from zarr.storage.path import StorePath
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 _VALUES_PER_TRIAL = 1 << 20
 

@@ -36,7 +36,7 @@ from zarr.nodes.paths import NODE_FILES, join, local_folder
 from zarr.runtime.concurrent import for_each_concurrently
 from zarr.runtime.driver import offload
 from zarr.storage.path import StorePath, read_document
-from zarr.types import BytesLike, ZarrFormat
+from zarr.typedefs import BytesLike, ZarrFormat
 
 Document: TypeAlias = dict[str, Any]
 Kind: TypeAlias = Literal["array", "group"]

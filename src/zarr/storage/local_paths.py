@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from zarr.abc.store import Store
 from zarr.storage.local.store import LocalStore
-from zarr.types import AccessModeLiteral
+from zarr.typedefs import AccessModeLiteral
 
 ARCHIVE_SUFFIXES = (".zip", ".ozx")
 

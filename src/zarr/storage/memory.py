@@ -11,7 +11,7 @@ from zarr.abc.store import as_folder
 from zarr.buffer import cpu
 from zarr.storage.direct_store import BlockingStore, children_among
 from zarr.storage.key_tree import KeyTree
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from zarr.abc.store import ByteRequest, Change, Store, SupportsDeleteSync, Suppo
 from zarr.buffer import cpu
 from zarr.runtime import driver
 from zarr.settings import MAX_METADATA_BYTES
-from zarr.types import AccessModeLiteral, BytesLike, ZarrFormat
+from zarr.typedefs import AccessModeLiteral, BytesLike, ZarrFormat
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from zarr.storage.memory import MemoryStore
 from zarr.storage.path import StorePath, normalize_path
 from zarr.storage.remote import forks  # noqa: F401  (It must be watching before the first fork.)
 from zarr.storage.url_pipeline import URLPipeline
-from zarr.types import AccessModeLiteral
+from zarr.typedefs import AccessModeLiteral
 
 # A mapping stands for a dict or an fsspec mapper. A UPath is accepted too.
 StoreLike: TypeAlias = (

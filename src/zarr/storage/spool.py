@@ -12,7 +12,7 @@ from zarr.abc.direct import BytesSnapshot, Draft, Snapshot
 from zarr.abc.store import Store
 from zarr.storage.local.files import PARTIAL_SUFFIX, FileDraft
 from zarr.storage.local.reading import open_file
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # A larger file is mapped, not read, so that the system can drop its pages once they are sent.
 _LARGEST_READ = 8 << 20

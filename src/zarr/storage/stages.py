@@ -14,7 +14,7 @@ from zarr.storage.local.store import LocalStore
 from zarr.storage.path import StorePath
 from zarr.storage.remote.credentials import NoCredentials
 from zarr.storage.url_pipeline import PipelineContext, PipelineSegment, URLPipeline
-from zarr.types import AccessModeLiteral
+from zarr.typedefs import AccessModeLiteral
 
 Stages = tuple[PipelineSegment, ...]
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 from zarr.errors import URLPipelineError
 from zarr.registry import URL_SCHEME
 from zarr.storage.path import StorePath
-from zarr.types import AccessModeLiteral
+from zarr.typedefs import AccessModeLiteral
 
 _MOST_STAGES = 32
 

@@ -18,7 +18,7 @@ from zarr.storage.remote.cloud_options import TRANSLATORS, NeedsFsspec, translat
 from zarr.storage.remote.faults import without_secrets
 from zarr.storage.remote.fsspec_store import FsspecStore
 from zarr.storage.remote.url_stores import UrlStore, WebStore
-from zarr.types import AccessModeLiteral
+from zarr.typedefs import AccessModeLiteral
 
 
 class UnknownScheme(ValueError):

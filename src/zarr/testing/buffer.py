@@ -12,7 +12,7 @@ from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest
 from zarr.buffer import cpu
 from zarr.storage import MemoryStore
-from zarr.types import MemoryOrder, Shape
+from zarr.typedefs import MemoryOrder, Shape
 
 __all__ = ["NDBufferUsingTestNDArrayLike", "StoreExpectingTestBuffer", "TestBuffer", "TestNDArrayLike"]
 

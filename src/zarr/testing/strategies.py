@@ -64,7 +64,7 @@ from zarr.testing.strategies_values import (
     v3_dtypes,
     zdtypes,
 )
-from zarr.types import AccessModeLiteral, Shape, ZarrFormat
+from zarr.typedefs import AccessModeLiteral, Shape, ZarrFormat
 
 __all__ = [
     "array_metadata", "array_names", "array_shapes", "arrays", "attrs", "basic_indices", "block_indices",

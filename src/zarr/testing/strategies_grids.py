@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from zarr.metadata import ChunkGridMetadata, RectilinearChunkGridMetadata, RegularChunkGridMetadata
 from zarr.settings import setting
 from zarr.testing.strategies_values import numpy_arrays
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 _NUMPY_ARRAYS = numpy_arrays()
 

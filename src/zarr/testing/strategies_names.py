@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 _RESERVED = (ZARR_JSON, ZARRAY, ZATTRS, ZGROUP, ZMETADATA)
 _DEEPEST = 5

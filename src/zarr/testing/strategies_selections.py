@@ -10,7 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 
 def is_negative_slice(idx: Any) -> bool:

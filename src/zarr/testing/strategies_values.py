@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as npst
 from numpy.typing import NDArray
 
 from zarr.dtype import VariableLengthBytes, VariableLengthUTF8, ZDType, parse_data_type
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 array_shapes: st.SearchStrategy[Shape] = npst.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from zarr.abc.buffer import Buffer
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 __all__ = ["assert_bytes_equal", "gpu_test", "has_cupy"]
 

@@ -33,7 +33,7 @@ from zarr.tools.sources import ArrayLike, ViewSource
 from zarr.tools.stream import LOADED_TASKS, Runner, Stage, Task
 from zarr.tools.target import same_bytes, same_fill
 from zarr.tools.transfer import Keys, check_block, copy_block, read_block, write_documents
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 _UNLISTED_KEYS_PER_TASK = 256
 

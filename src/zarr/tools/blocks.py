@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from zarr.indexing.grid import ChunkGrid
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # A task holds its block, and at worst as much again of decoded chunks and of encoded ones.
 _COPIES = 3

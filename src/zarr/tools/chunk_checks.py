@@ -23,7 +23,7 @@ from zarr.runtime.scratch import Scratch
 from zarr.storage.path import StorePath
 from zarr.tools.listing import StoredArray
 from zarr.tools.report import Problem
-from zarr.types import BytesLike, Shape
+from zarr.typedefs import BytesLike, Shape
 
 # A shard is read this much at a time.
 WINDOW = 16 << 20

@@ -28,7 +28,7 @@ from zarr.tools.stream import LOADED_TASKS, Stage, Task
 from zarr.tools.target import same_fill
 from zarr.tools.transfer import read_block
 from zarr.tools.variables import variable_of, without_conventions
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 
 def differing_attributes(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:

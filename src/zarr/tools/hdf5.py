@@ -10,7 +10,7 @@ import numpy as np
 
 from zarr.metadata.documents import plain_json
 from zarr.nodes.paths import join
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # The attributes of HDF5's dimension scales, and those in which netCDF-4 keeps its own books.
 _BOOKKEEPING = {

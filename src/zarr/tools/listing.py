@@ -25,7 +25,7 @@ from zarr.runtime.driver import collect
 from zarr.storage.path import StorePath
 from zarr.storage.wrapper import WrapperStore
 from zarr.tools.misplaced import dangling_links
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # What a string or another object is taken to need.
 _OBJECT_BYTES = 128

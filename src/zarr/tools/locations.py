@@ -17,7 +17,7 @@ from zarr.storage.path import StorePath
 from zarr.storage.resolve import make_store_path
 from zarr.storage.wrapper import WrapperStore
 from zarr.tools.hdf5 import refuse_hdf5_file
-from zarr.types import AccessModeLiteral
+from zarr.typedefs import AccessModeLiteral
 
 
 def place_of(

@@ -29,7 +29,7 @@ from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.tools.conversion import convert_array_metadata
 from zarr.tools.listing import StoredArray
 from zarr.tools.locations import place_of, writing_to
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 logger = logging.getLogger(__name__)
 

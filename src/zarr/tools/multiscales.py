@@ -9,7 +9,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # The type of each axis, by name and in order.
 Types: TypeAlias = Mapping[str, str | None]

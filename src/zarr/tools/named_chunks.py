@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # The keys of the other kind of dict that `shards=` takes.
 _SHARD_OPTIONS = {"shape", "index_location"}

@@ -31,7 +31,7 @@ from zarr.tools.sources import ArrayLike, Source, SourceGroup, dimension_names_o
 from zarr.tools.stream import Runner
 from zarr.tools.target import target_metadata
 from zarr.tools.transfer import write_documents
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 # A larger array keeps the cores and the network busy by itself.
 _LARGEST_SMALL_ARRAY = 4 << 20

@@ -35,7 +35,7 @@ from zarr.tools.sources import (
 )
 from zarr.tools.stream import DEFAULT_MAX_MEM, Runner
 from zarr.tools.target import target_metadata
-from zarr.types import Shape
+from zarr.typedefs import Shape
 from zarr.views.view import View
 
 # The side of a chunk, for two spatial axes and for three, if the image has no chunks to keep.

@@ -28,7 +28,7 @@ from zarr.tools.listing import StoredArray, digest, lists_node
 from zarr.tools.locations import address, is_private, node_at
 from zarr.tools.side_by_side import side_by_side
 from zarr.tools.variables import MISSING, Variable
-from zarr.types import Shape
+from zarr.typedefs import Shape
 from zarr.views.view import View
 
 

@@ -20,7 +20,7 @@ from zarr.tools.listing import StoredArray, item_size
 from zarr.tools.named_chunks import by_name, for_array
 from zarr.tools.sources import ArrayLike, as_array, dimension_names_of
 from zarr.tools.variables import DIMENSIONS, variable_of
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 
 def target_metadata(

@@ -24,7 +24,7 @@ from zarr.runtime.pool import for_each
 from zarr.storage.path import StorePath
 from zarr.tools.listing import StoredArray
 from zarr.tools.stream import Stage, runs_of
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 
 class Keys(NamedTuple):

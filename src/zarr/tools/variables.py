@@ -18,7 +18,7 @@ import numpy as np
 
 from zarr.codecs.casts import check_fit
 from zarr.metadata import ArrayMetadata
-from zarr.types import ZarrFormat
+from zarr.typedefs import ZarrFormat
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"
 MISSING = "_FillValue"

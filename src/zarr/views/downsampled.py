@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from zarr.runtime.pool import pool_size
 from zarr.runtime.scratch import Scratch
-from zarr.types import Shape
+from zarr.typedefs import Shape
 from zarr.views.mapping import IndexMap, Line, Piece
 from zarr.views.reduction import reduce_blocks, working_type
 from zarr.views.source import Cuts, Mapped, Source, read_pieces

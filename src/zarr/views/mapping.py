@@ -15,7 +15,7 @@ from zarr.errors import ArrayIndexError, BoundsCheckError
 from zarr.indexing.grid import Dimension
 from zarr.indexing.region import Indices
 from zarr.indexing.selection import items_by_axis
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 
 class Line(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 Values: TypeAlias = NDArray[Any]
 

@@ -14,7 +14,7 @@ from zarr.engine.engine import Engine
 from zarr.indexing.grid import FixedDimension
 from zarr.runtime.pool import for_each
 from zarr.storage.path import StorePath
-from zarr.types import Shape
+from zarr.typedefs import Shape
 from zarr.views.mapping import IndexMap, Line, Piece
 
 Names: TypeAlias = tuple[str | None, ...]

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from zarr.display.view import view_html
 from zarr.engine.values import prepare
 from zarr.runtime import driver
-from zarr.types import Shape
+from zarr.typedefs import Shape
 from zarr.views.cast import Cast
 from zarr.views.downsampled import Downsampled
 from zarr.views.reduction import METHODS

@@ -12,7 +12,7 @@ from zarr.abc.spec import ArraySpec
 from zarr.codecs.extensions.numbers import limits
 from zarr.codecs.host_array import HostFilter, flat_native
 from zarr.codecs.options import Configured, integer
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 if TYPE_CHECKING:
     from zarr.dtype import ZDType

@@ -15,7 +15,7 @@ from zarr.codecs.extensions.numbers import is_integer, parse_scalar, real_type
 from zarr.codecs.host_array import HostFilter, flat_native
 from zarr.codecs.options import Configured, choice, json_number
 from zarr.dtype import parse_data_type
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 if TYPE_CHECKING:
     from zarr.dtype import ZDType

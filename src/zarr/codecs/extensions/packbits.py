@@ -14,7 +14,7 @@ from zarr.codecs.extensions.numbers import is_float, is_integer, limits
 from zarr.codecs.host import check_size
 from zarr.codecs.host_array import HostSerializer, flat_native
 from zarr.codecs.options import Configured, choice, integer
-from zarr.types import BytesLike, Shape
+from zarr.typedefs import BytesLike, Shape
 
 if TYPE_CHECKING:
     from zarr.dtype import ZDType

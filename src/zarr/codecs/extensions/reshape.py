@@ -13,7 +13,7 @@ from zarr.abc.codec import ArrayArrayCodec
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.options import Configured, integer
 from zarr.settings import MAX_DIMENSIONS
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from zarr.abc.spec import ArraySpec
 from zarr.codecs.extensions.numbers import is_integer, is_numpy_own, limits, parse_scalar, real_type
 from zarr.codecs.host_array import HostFilter, flat_native
 from zarr.codecs.options import Configured, json_number
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 if TYPE_CHECKING:
     from zarr.dtype import ZDType

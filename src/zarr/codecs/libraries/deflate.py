@@ -15,7 +15,7 @@ from zarr.codecs.host import HostBytesCodec, check_size
 from zarr.codecs.libraries.native import empty_bytes, load_functions, owned_state, pointer, version_of
 from zarr.codecs.libraries.streams import decode_streams
 from zarr.codecs.options import Configured, integer
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # No deflate stream expands more than this.
 _BEST_RATIO = 1032

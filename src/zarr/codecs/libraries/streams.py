@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 def decode_streams(name: str, new_decompressor: Callable[[], Any], data: BytesLike, limit: int) -> BytesLike:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from zarr.codecs.libraries.native import load_functions, pointer
 from zarr.codecs.libraries.streams import check_limit
 from zarr.registry import require
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # In the order of the library's `zfp_type`, which counts from 1.
 TYPES = tuple(map(np.dtype, ("int32", "int64", "float32", "float64")))

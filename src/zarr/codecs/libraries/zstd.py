@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from zarr.abc.ranges import Adjacent
 from zarr.codecs.libraries.native import load_functions, owned_state, pointer, reported_version
 from zarr.runtime.scratch import Fresh, Scratch
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # Values of ZSTD_cParameter.
 _LEVEL, _CHECKSUM = 100, 201

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 _WINDOW_BITS = 31
 _STREAM_STEP = 1 << 20

@@ -26,7 +26,7 @@ from zarr.codecs.numcodecs.value_types import stated_types
 from zarr.dtype import parse_data_type
 from zarr.registry import get_numcodec
 from zarr.runtime.scratch import Scratch
-from zarr.types import BytesLike, Shape
+from zarr.typedefs import BytesLike, Shape
 
 if TYPE_CHECKING:
     from zarr.dtype import ZDType

@@ -16,7 +16,7 @@ from zarr.codecs.host_array import raw_bytes
 from zarr.codecs.libraries.streams import check_limit, decode_streams
 from zarr.codecs.zlib import ZlibCodec
 from zarr.codecs.zstd import ZstdCodec
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # The bytes that each codec adds, for those whose output size is known in advance.
 OVERHEADS = {"adler32": 4, "crc32": 4, "crc32c": 4, "fletcher32": 4, "jenkins_lookup3": 4, "shuffle": 0}

@@ -25,7 +25,7 @@ from zarr.codecs.numcodecs.value_types import TYPE_OPTIONS, stated_types
 from zarr.codecs.vlen_utf8 import check_count
 from zarr.errors import PickleCodecDisabledError
 from zarr.settings import MAX_CHUNK_BYTES, MAX_DIMENSIONS, decompressed_limit, setting
-from zarr.types import BytesLike, MemoryOrder
+from zarr.typedefs import BytesLike, MemoryOrder
 
 # The types that json2 and msgpack2 write. NumPy's own parser also takes records, whose size can overflow.
 _SIMPLE_TYPE = re.compile(r"[<>|=]?(?:[biuf]\d{1,2}|[SU]\d{1,8}|O|[mM]8(?:\[\d{0,9}[a-zA-Z]{1,2}\])?)")

@@ -13,7 +13,7 @@ import numpy as np
 
 from zarr.abc.numcodec import Numcodec
 from zarr.codecs.numcodecs.compressors import builtin_id
-from zarr.types import MemoryOrder, Shape
+from zarr.typedefs import MemoryOrder, Shape
 
 # The options that hold the types of the decoded and of the encoded values.
 TYPE_OPTIONS = {

@@ -24,7 +24,7 @@ from zarr.indexing.region import Region, box
 from zarr.nodes import array_shape
 from zarr.nodes.writer.background import Background, Job
 from zarr.runtime.driver import offload
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # Thin layers that wait together are stored together up to this size, since each append costs requests.
 _MOST_JOINED = 16 << 20

@@ -27,7 +27,7 @@ from zarr.indexing.region import Region, Run, box, fits
 from zarr.indexing.spans import Dimension
 from zarr.nodes.writer.background import Background, Job
 from zarr.nodes.writer.rows import Handle
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 # Chunks that are written together, as by a frame, share a block of up to this size, and so one copy.
 _MOST_JOINED = 16 << 20

@@ -25,7 +25,7 @@ from zarr.nodes.writer.rows import Handle, Rows, with_length
 from zarr.nodes.writer.tiles import Tiles
 from zarr.runtime import driver, pool
 from zarr.settings import parse_size
-from zarr.types import Shape
+from zarr.typedefs import Shape
 
 DEFAULT_MAX_MEM = "1GiB"
 # A cast to a lower rank drops a part of each value.

@@ -16,7 +16,7 @@ from zarr.storage.local.folders import NewFolders, create_with_folder
 from zarr.storage.local.mounts import Mount
 from zarr.storage.local.reading import FolderReader
 from zarr.storage.path import check_key
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # Locking a folder costs about as much as locking this many files.
 _FEWEST_IN_NEW_FOLDER = 6

@@ -33,7 +33,7 @@ from zarr.storage.local import posix
 from zarr.storage.local.lease import FileLease
 from zarr.storage.local.mounts import Mount
 from zarr.storage.local.reading import FileSnapshot, open_file
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # Added to the name of a draft, for the folder that goes with it. See `local/folders.py`.
 FOLDER_SUFFIX = ".unfinished-folder" + PARTIAL_SUFFIX

@@ -17,7 +17,7 @@ from zarr.runtime.cancel import checkpoint
 from zarr.storage.local import posix
 from zarr.storage.local.files import FOLDER_SUFFIX, PARTIAL_SUFFIX, FileDraft
 from zarr.storage.local.mounts import Mount
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 # How some file systems and sandboxes answer a rename that must not replace.

@@ -16,7 +16,7 @@ from typing import Any
 
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.locks import pauses
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # The tests turn this off to run the fallbacks.
 available = sys.platform != "win32"

@@ -22,7 +22,7 @@ from zarr.runtime.cancel import current
 from zarr.runtime.scratch import Scratch
 from zarr.storage.local import posix
 from zarr.storage.path import check_key
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 BINARY = getattr(os, "O_BINARY", 0)
 READ = os.O_RDONLY | BINARY | getattr(os, "O_NONBLOCK", 0)  # so that a named pipe cannot hang a reader

@@ -26,7 +26,7 @@ from zarr.storage.local.files import (
     remove_if_abandoned,
 )
 from zarr.storage.local.reading import ABSENT
-from zarr.types import AccessModeLiteral
+from zarr.typedefs import AccessModeLiteral
 
 
 class LocalStore(BlockingStore):

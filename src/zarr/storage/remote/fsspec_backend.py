@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused, without_secrets
 from zarr.storage.remote.store import Condition, Page, RemoteStore, Stamp
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 T = TypeVar("T")
 

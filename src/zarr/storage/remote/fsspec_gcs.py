@@ -11,7 +11,7 @@ from zarr.abc.store import ByteRequest
 from zarr.storage.remote.faults import Fault
 from zarr.storage.remote.fsspec_backend import FsspecBackend, fault_of
 from zarr.storage.remote.stamps import WRITES, Condition, Stamp
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 class GcsBackend(FsspecBackend):

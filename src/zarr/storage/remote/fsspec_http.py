@@ -21,7 +21,7 @@ from zarr.settings import setting
 from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused
 from zarr.storage.remote.fsspec_backend import TRANSIENT_STATUSES, FsspecBackend, range_header
 from zarr.storage.remote.store import Condition, Page, Stamp
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
 _LINK = re.compile(r"""<a\s[^>]*?href=["']([^"']+)""", re.IGNORECASE)

@@ -15,7 +15,7 @@ from zarr.storage.remote.fsspec_http import cut_to_range
 from zarr.storage.remote.obstore_calls import part_size
 from zarr.storage.remote.stamps import LARGEST_S3_PUT, WRITES, Condition, Stamp
 from zarr.storage.remote.store import Page
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 def _stamp(response: dict[str, Any], size: int | None) -> Stamp:

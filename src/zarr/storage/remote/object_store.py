@@ -18,7 +18,7 @@ from zarr.storage.remote import forks, obstore_calls, obstore_relay
 from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused, without_secrets
 from zarr.storage.remote.stamps import LARGEST_S3_PUT, WRITES, Condition, Stamp
 from zarr.storage.remote.store import Page, RemoteStore
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 T_Store = TypeVar("T_Store")
 

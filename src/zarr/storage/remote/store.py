@@ -27,7 +27,7 @@ from zarr.storage.remote.lease import is_claim_key
 from zarr.storage.remote.stamps import Condition as Condition
 from zarr.storage.remote.stamps import Stamp as Stamp
 from zarr.storage.remote.window import window_for
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from zarr.storage.lease import PARTIAL_SUFFIX
 from zarr.storage.remote.faults import Fault
 from zarr.storage.remote.lease import RemoteLease
 from zarr.storage.remote.stamps import Condition, Stamp
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 if TYPE_CHECKING:
     from zarr.storage.remote.store import RemoteStore

@@ -19,7 +19,7 @@ from zarr.storage.remote.fsspec_http import HttpBackend
 from zarr.storage.remote.fsspec_store import FsspecStore
 from zarr.storage.remote.object_store import ObjectStore, OddAnswer, WrongRegion
 from zarr.storage.remote.store import Page, Stamp
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 # The codes of the 400 with which S3 turns away requests for a bucket in an opt-in region. A HEAD has none.
 _REGION_CODES = ("", "IllegalLocationConstraintException", "AuthorizationHeaderMalformed")

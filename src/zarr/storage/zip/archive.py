@@ -27,7 +27,7 @@ from zarr.storage.zip import ozx
 from zarr.storage.zip.directory import Directory, read_directory
 from zarr.storage.zip.format import Entry
 from zarr.storage.zip.sources import FileSource, file_identity, unnamed_file
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 _UNKNOWN = object()
 _HEADER_BYTES = 76

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from zarr.storage.zip.sources import Source
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 # An entry may inflate to this size, or to this many times its stored size, whichever is more.

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from zarr.storage.lease import PARTIAL_SUFFIX
 from zarr.storage.local import posix
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 
 class Source(ABC):

@@ -23,7 +23,7 @@ from zarr.storage.zip import format as zip_format
 from zarr.storage.zip import ozx
 from zarr.storage.zip.archive import Archive, is_pending, shared_archive
 from zarr.storage.zip.sources import Replaced, Source
-from zarr.types import BytesLike
+from zarr.typedefs import BytesLike
 
 ZipMode = Literal["r", "w", "a", "x"]
 
