@@ -35,8 +35,8 @@ class Snapshot(ABC):
         """Like `read` for several ranges, which may be put in the memory of `scratch`."""
         return [self.read(start, stop) for start, stop in ranges]
 
-    def read_evenly(self, starts: Sequence[int], length: int, scratch: Scratch) -> BytesLike:
-        """Ranges of one length, joined, perhaps in the memory of `scratch`."""
+    def read_evenly(self, starts: Sequence[int], length: int, into: memoryview) -> BytesLike:
+        """Ranges of one length, joined: perhaps in `into`, which has just the room for them."""
         found = [self.read(start, start + length) for start in starts]
         return found[0] if len(found) == 1 else b"".join(found)
 
@@ -150,6 +150,10 @@ class DirectAccess(ABC):
         Few have more than `typical` bytes. One that has more than `most` may be cut off.
         """
         return [self.read(key) for key in keys]
+
+    def read_if_it_fits(self, key: str, room: memoryview) -> BytesLike | None:
+        """A value, perhaps in `room`. None if it is absent, or may not fit, or anything else is unusual."""
+        return self.read(key)
 
     def version(self, key: str) -> Hashable | None:
         """The `version` that a snapshot of the key would have."""

@@ -51,7 +51,9 @@ class OpenSnapshot(OpenObject):
         return self._pace.run(1, self._snapshot.read_into, start, into)
 
     async def read_evenly(self, starts: Sequence[int], length: int, scratch: Scratch) -> BytesLike:
-        return self._pace.run(len(starts), self._snapshot.read_evenly, starts, length, scratch)
+        return self._pace.run(
+            len(starts), self._snapshot.read_evenly, starts, length, scratch.take(len(starts) * length).data
+        )
 
     def close(self) -> None:
         self._snapshot.close()

@@ -69,14 +69,14 @@ def _decode_one_by_one(chain: CodecChain, batch: Plan, stored: Stored, scratch: 
 
 
 def decode_part(
-    chain: CodecChain, data: BytesLike, inside: Any, target: NDArray[Any], scratch: Scratch
+    chain: CodecChain, data: BytesLike, inside: Any, target: NDArray[Any], memory: memoryview
 ) -> None:
     """Decode one chunk of a plain chain, and copy the slices `inside` to `target`. Raises DamageError."""
     if target.shape == chain.shape and target.flags.c_contiguous and chain.is_stored_form(target):
         chain.decode_one(data, chain.bytes_of(target), None)
     else:
-        chunk = chain.decode_one(data, scratch.take(chain.nbytes).data, _wanted_bytes(chain, (inside,)))
-        copy_rows(chunk[inside], target)
+        wanted = _wanted_bytes(chain, (inside,)) if chain.decodes_in_part else None
+        copy_rows(chain.decode_one(data, memory, wanted)[inside], target)
 
 
 def _wanted_bytes(chain: CodecChain, insides: Sequence[Any]) -> Extent | None:

@@ -73,9 +73,8 @@ class Shard(Chunks):
 
     async def fetch(self, batch: Plan, scratch: Scratch) -> Stored:
         """Neighbours are read together."""
-        if batch.count >= _FEWEST_ADJACENT and (bounds := self._bounds_if_adjacent(batch)) is not None:
-            (data,) = await self._read([(int(bounds[0]), int(bounds[-1]))], scratch)
-            return Adjacent(memoryview(data), (bounds - bounds[0]).tolist())
+        if batch.count >= _FEWEST_ADJACENT and (stored := await self._fetch_in_a_row(batch, scratch)):
+            return stored
         extents = self._extents(batch)
         if self.stored is None or not (ranges := [extent for extent in extents if extent]):
             return [None] * batch.count
@@ -94,20 +93,38 @@ class Shard(Chunks):
     async def _read(self, ranges: Sequence[Extent], scratch: Scratch) -> Sequence[BytesLike]:
         assert self.stored is not None
         found = await self.stored.read(ranges, scratch)
-        for data, (start, stop) in zip(found, ranges):
-            if len(data) != stop - start:
-                raise DamageError(f"the index puts it at bytes {start} to {stop}, past the shard's end")
-        return found
+        return [self._checked(data, *extent) for data, extent in zip(found, ranges, strict=True)]
 
-    def _bounds_if_adjacent(self, batch: Plan) -> Any:
-        """Where each chunk starts, and the last one stops, if each follows the one before."""
+    @staticmethod
+    def _checked(data: BytesLike, start: int, stop: int) -> BytesLike:
+        if len(data) != stop - start:
+            raise DamageError(f"the index puts it at bytes {start} to {stop}, past the shard's end")
+        return data
+
+    async def _fetch_in_a_row(self, batch: Plan, scratch: Scratch) -> Adjacent | None:
+        """The chunks one after the other, if all are there, and that takes no more reads than need be."""
         if self.index is None or self.stored is None:
             return None
         starts, sizes = self.index.take(batch.positions(self.format.strides), 0).T
-        bounds = np.concatenate([starts[:1], starts + sizes])
-        if starts[0] == ABSENT or (bounds[:-1] != starts).any() or sizes.max() > self.chain.max_stored_size:
+        if starts.max() == ABSENT or sizes.max() > self.chain.max_stored_size:
             return None
-        return bounds if bounds[-1] - bounds[0] <= self.stored.most_merged else None
+        bounds, stops = [0, *sizes.cumsum().tolist()], starts + sizes
+        firsts = [0, *(np.flatnonzero(starts[1:] != stops[:-1]) + 1).tolist()]
+        if bounds[-1] > self.stored.most_merged:
+            return None
+        runs = list(zip(starts[firsts].tolist(), firsts, [*firsts[1:], batch.count]))
+        if len(runs) == 1:
+            (data,) = await self._read([(runs[0][0], runs[0][0] + bounds[-1])], scratch)
+            return Adjacent(memoryview(data), bounds)
+        # Where a read costs more than a system call, runs are better merged across their gaps.
+        if not isinstance(self.stored, OpenSnapshot) or self.stored.gap > batching.SYSTEM_CALL_BYTES:
+            return None
+        room = scratch.take(bounds[-1]).data
+        for start, first, after in runs:
+            into = room[bounds[first] : bounds[after]]
+            if (data := await self.stored.read_into(start, into)) is not into:
+                into[:] = self._checked(data, start, start + len(into))
+        return Adjacent(room, bounds)
 
     def damaged(self, batch: Plan, damage: DamageError) -> DamageError:
         return self.format.damage_in(batch.positions(self.format.strides)[damage.position], damage)

@@ -7,13 +7,15 @@ and slices with a step of 1, if it selects nothing, or if it touches more than `
 `read` then gets them in one loop. It steps aside, and the one read gets their `plan`, for these reasons:
 
 - The store must be awaited, or has been slow to answer.
-- The chunk cache is on, or the codecs are more than transposes, `bytes` and compressors.
+- The chunk cache is on, a chunk is larger than a batch, or the codecs are more than transposes,
+  `bytes` and compressors.
 - The metadata or a shard's index has not been seen in its present version.
-- A stored object is absent or damaged.
+- A stored object is absent, damaged, a link, or larger than its decoded chunk.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import time
@@ -38,13 +40,15 @@ from zarr.indexing.listing import Listing
 from zarr.indexing.spans import cut_run
 from zarr.runtime import cancel
 from zarr.runtime.driver import is_inline
-from zarr.runtime.pool import for_each
+from zarr.runtime.pool import for_each, pool_size
 from zarr.runtime.scratch import Scratch
 from zarr.typedefs import MemoryOrder, Shape
 
 # The tests turn this off, to compare with the general path.
 enabled = True
 _ALL = slice(None)
+# What compressors and checksums may add to a chunk that does not shrink.
+_SLACK = 4096
 
 # A chunk's place in the array's grid of chunks, its window in the caller's array, and what is wanted of it.
 _Cell = tuple[Shape, tuple[slice, ...], tuple[slice, ...]]
@@ -143,7 +147,7 @@ class SmallCalls:
         if access is None or guard is None or not chain.plain or cache_room():
             return None
         pace, version = access.paces[0], guard.intact_version
-        if version is None or pace.long_waits or chain.nbytes > batching.REQUEST_BYTES:
+        if version is None or not pace.is_quick or chain.nbytes > batching.BATCH_BYTES:
             return None
         out, began = np.empty(box.aligned_shape, self._dtype, self._order), time.perf_counter()
         shards: dict[Shape, tuple[Snapshot, Index]] = {}
@@ -153,7 +157,9 @@ class SmallCalls:
             if len(cells) == 1 or not self._is_worth_sharing(len(cells), out):
                 self._read_cells(access, shards, out, cells)
             else:
-                for_each(lambda cell: self._read_cells(access, shards, out, (cell,)), cells)
+                # Each thread takes the next cell that is left.
+                work = functools.partial(self._read_cells, access, shards, out)
+                for_each(work, [iter(cells)] * min(len(cells), pool_size()))
         except (_StepAsideError, DamageError):
             return None
         except KeyboardInterrupt:
@@ -192,38 +198,40 @@ class SmallCalls:
     def _read_cells(
         self, access: DirectAccess, shards: dict[Shape, Any], out: NDArray[Any], cells: Iterable[_Cell]
     ) -> None:
-        chain, format = self._chain, self._format
-        for place, window, inside in cells:
-            with Scratch() as scratch:
+        chain, format, key_of = self._chain, self._format, self._layout.key
+        with Scratch() as scratch:
+            memory = scratch.take(2 * chain.nbytes + _SLACK).data
+            decoded, room = memory[: chain.nbytes], memory[chain.nbytes :]
+            for place, window, inside in cells:
+                target = out[window]
                 if format is not None:
                     snapshot, index = shards[tuple(map(operator.floordiv, place, format.counts))]
                     position = sum(map(operator.mul, map(operator.mod, place, format.counts), format.strides))
                     start, size = index[position].tolist()
                     if start == ABSENT:
-                        out[window] = chain.fill.array
+                        target[...] = chain.fill.array
+                    elif chain.raw:
+                        self._read_raw(snapshot, start, size, inside, target, room)
+                    elif size <= len(room):
+                        decode_part(chain, snapshot.read_into(start, room[:size]), inside, target, decoded)
                     else:
-                        self._read_from(snapshot, start, size, inside, out[window], scratch)
-                elif chain.raw and chain.nbytes > batching.SYSTEM_CALL_BYTES:
-                    if (snapshot := access.open(self._layout.key(place))) is None:
+                        raise _StepAsideError
+                elif chain.raw and chain.nbytes > batching.BY_RANGES_BYTES:
+                    if (snapshot := access.open(key_of(place))) is None:
                         raise _StepAsideError
                     with snapshot:
-                        self._read_from(snapshot, 0, snapshot.size, inside, out[window], scratch)
+                        self._read_raw(snapshot, 0, snapshot.size, inside, target, room)
+                elif (data := access.read_if_it_fits(key_of(place), room)) is not None:
+                    decode_part(chain, data, inside, target, decoded)
                 else:
-                    (data,) = access.read_chunks(
-                        (self._layout.key(place),), chain.nbytes, chain.max_stored_size, scratch
-                    )
-                    if data is None:
-                        raise _StepAsideError
-                    decode_part(chain, data, inside, out[window], scratch)
+                    raise _StepAsideError
 
-    def _read_from(
-        self, snapshot: Snapshot, start: int, size: int, inside: Any, target: NDArray[Any], scratch: Scratch
+    def _read_raw(
+        self, snapshot: Snapshot, start: int, size: int, inside: Any, target: NDArray[Any], room: memoryview
     ) -> None:
         chain = self._chain
-        if size > chain.max_stored_size or (chain.raw and size != chain.nbytes):
+        if size != chain.nbytes:
             raise _StepAsideError
-        if not chain.raw:
-            return decode_part(chain, snapshot.read_evenly((start,), size, scratch), inside, target, scratch)
         ranges = ranges_of(chain, inside, batching.SYSTEM_CALL_BYTES)
-        data = snapshot.read_evenly(ranges.starts(start), ranges.length, scratch)
-        return copy_rows(np.ndarray(ranges.shape, chain.dtype, data, 0, ranges.strides), target)
+        data = snapshot.read_evenly(ranges.starts(start), ranges.length, room[: ranges.nbytes])
+        copy_rows(np.ndarray(ranges.shape, chain.dtype, data, 0, ranges.strides), target)

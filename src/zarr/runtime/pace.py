@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import time
 from collections.abc import Callable
@@ -16,7 +17,8 @@ T = TypeVar("T")
 
 # The page cache answers in microseconds, a cold SSD in about this long, a network mount in longer.
 _LONG_WAIT_SECONDS = 250e-6
-_SLOW = 2
+# A thread also waits for the GIL, but seldom this many times in a row: enough to doubt, and to be sure.
+_DOUBTFUL, _CERTAIN = 3, 10
 
 
 def _preemptions() -> int:
@@ -27,42 +29,42 @@ def _preemptions() -> int:
 class Pace:
     """How one kind of operation has been going. A slow one lends its thread's place while it runs.
 
-    Two long waits in a row make it slow, since one can be the scheduler's doing. A quick answer undoes it.
+    It is slow once the whole process has stood still for it, or once it has waited many times in a row.
+    One quick answer undoes that.
     """
 
-    __slots__ = ("long_waits",)
+    __slots__ = ("is_slow", "long_waits")
 
     def __init__(self) -> None:
-        # Until it has been seen to be quick, it is under suspicion.
-        self.long_waits = 1
+        self.is_slow, self.long_waits = False, _DOUBTFUL
 
     @property
-    def is_slow(self) -> bool:
-        """Whether it pays to have many of these operations in flight."""
-        return self.long_waits >= _SLOW
+    def is_quick(self) -> bool:
+        """Whether it has been seen not to wait, as a rule."""
+        return self.long_waits < _DOUBTFUL
 
     def note(self, waited: float, count: int) -> None:
-        """Note that `count` operations may have waited this long. The next is then timed more closely."""
-        if waited > count * _LONG_WAIT_SECONDS and not self.long_waits:
-            self.long_waits = 1
+        """Note that `count` operations have waited for this long at most."""
+        self.long_waits = self.long_waits + 1 if waited > count * _LONG_WAIT_SECONDS else 0
 
     def run(self, count: int, function: Callable[..., T], *args: Any) -> T:
         """Call a function that does `count` of these operations."""
         start = time.perf_counter()
-        if not self.long_waits:
+        if not (self.long_waits or self.is_slow):
             result = function(*args)
             self.note(time.perf_counter() - start, count)
             return result
         # Threads that were let in for others' waits queue for the GIL, which must not let in yet more.
-        alone, cpu_start, preempted = not pool.anyone_waits(), time.thread_time(), _preemptions()
-        if self.is_slow:
-            with pool.blocked():
-                result = function(*args)
-        else:
+        alone, preempted = not pool.anyone_waits(), _preemptions()
+        thread_start, process_start = time.thread_time(), time.process_time()
+        with pool.blocked() if self.is_slow else contextlib.nullcontext():
             result = function(*args)
-        computed = time.thread_time() - cpu_start
-        if time.perf_counter() - start - computed < max(count * _LONG_WAIT_SECONDS, computed):
-            self.long_waits = 0
+        computed, taken = time.thread_time() - thread_start, time.perf_counter() - start
+        long = max(count * _LONG_WAIT_SECONDS, computed)
+        if taken - computed < long:
+            self.is_slow, self.long_waits = False, 0
         elif alone and _preemptions() == preempted:
-            self.long_waits = _SLOW
+            self.long_waits += 1
+            if self.long_waits >= _CERTAIN or taken - (time.process_time() - process_start) > long:
+                self.is_slow, self.long_waits = True, _CERTAIN
         return result

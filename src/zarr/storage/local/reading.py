@@ -99,18 +99,16 @@ class FileSnapshot(Snapshot):
         room, at = scratch.take(total).data, 0
         return [self.read_into(start, room[at : (at := at + stop - start)]) for start, stop in ranges]
 
-    def read_evenly(self, starts: Sequence[int], length: int, scratch: Scratch) -> BytesLike:
-        total = len(starts) * length
-        if total <= _LARGEST_ALLOCATED and posix.available:
+    def read_evenly(self, starts: Sequence[int], length: int, into: memoryview) -> BytesLike:
+        if len(starts) > 1 and len(into) <= _LARGEST_ALLOCATED and posix.available:
             data = b"".join(
                 map(os.pread, itertools.repeat(self.descriptor), itertools.repeat(length), starts)
             )
-            if len(data) == total:
+            if len(data) == len(into):
                 return data
-        room = scratch.take(total).data
-        for at, start in zip(range(0, total, length or 1), starts):
-            self.read_into(start, room[at : at + length])
-        return room
+        for at, start in zip(range(0, len(into), length), starts):
+            self.read_into(start, into[at : at + length])
+        return into
 
     def close(self) -> None:
         self.descriptor = -1
@@ -184,6 +182,18 @@ class FolderReader(DirectAccess):
             return None
         with snapshot:
             return snapshot.read(0, snapshot.size)
+
+    def read_if_it_fits(self, key: str, room: memoryview) -> BytesLike | None:
+        opened: list[int] = []
+        closing = map(os.close, opened)
+        try:
+            opened.extend(map(os.open, (self._start + check_key(key),), _READ_NO_LINK))
+            size = posix.read_into(opened[0], 0, room)
+        except OSError:
+            return None
+        finally:
+            any(closing)
+        return room[:size] if size < len(room) else None
 
     def read_chunks(
         self, keys: Sequence[str], typical: int, most: int, scratch: Scratch
