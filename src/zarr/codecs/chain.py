@@ -127,9 +127,6 @@ class CodecChain:
     is a view of the decompressed bytes. Any other chain goes through its codecs one chunk at a time.
     """
 
-    # Chunks up to this size are better decoded as a stack, which some codecs do in one call.
-    LARGEST_JOINED = _BLOCK_BYTES
-
     def __init__(self, codecs: Sequence[Codec], spec: ArraySpec) -> None:
         filters, serializer, compressors = split_codecs(codecs)
         self.spec, self.shape = spec, spec.shape

@@ -37,10 +37,15 @@ REQUESTS_PER_BATCH = 32
 MOST_OPEN = 4
 # A shard of which this share is wanted is fetched in one request, without waiting for its index.
 NEARLY_ALL = 0.9
+# Chunks up to this size are decoded and copied as a stack, in a few calls. A listing copies them one by one
+# anyway, and so gains only for a quarter of that.
+LARGEST_STACKED = 128 << 10
 # Memory is slow to fill in pieces of up to this size, each far from the last.
 _SHORT_ROW_BYTES = 512
 # A listing costs more for each chunk than a batch of spans does, which it makes up for up to this many.
 MOST_LISTED = 32
+# The cache looks at each chunk anyway, so there only the listing's memory sets a bound.
+MOST_LISTED_IF_CACHED = 4096
 
 
 def encode_seconds(chain: CodecChain) -> float:

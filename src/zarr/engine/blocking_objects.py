@@ -71,12 +71,16 @@ def _at_pace(pace: Pace, items: Sequence[T], do: Callable[[Sequence[T], bool], S
     if not pace.is_slow:
         results.append(pace.run(len(items) - done, do, items[done:], True))
     else:
-        results += [()] * (len(items) - done)
+        # Each hand-over between so many threads is dear, so one takes a few items if there are plenty.
+        length = min(len(items) // 32 + 1, 4)
+        starts = range(done, len(items), length)
+        results += [()] * len(starts)
 
-        def do_one(at: int) -> None:
-            results[at] = pace.run(1, do, items[at : at + 1], False)
+        def do_some(start: int) -> None:
+            some = items[start : start + length]
+            results[done + (start - done) // length] = pace.run(len(some), do, some, False)
 
-        for_each(do_one, range(done, len(items)))
+        for_each(do_some, starts)
     return [*itertools.chain.from_iterable(results)]
 
 

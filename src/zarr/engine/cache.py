@@ -11,7 +11,7 @@ import os
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -27,7 +27,7 @@ from zarr.runtime.locks import NamedLock
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Fresh, Scratch
 from zarr.settings import setting, size_setting
-from zarr.typedefs import BytesLike
+from zarr.typedefs import BytesLike, Shape
 
 # What the Python objects of an entry take.
 _ENTRY_BYTES = 600
@@ -163,6 +163,30 @@ def note_write() -> None:
     if _cache.confirmed or setting("cache", "max_age_seconds"):
         # Another dict, so that a read which began before the change notes nothing in this one.
         _cache.confirmed = {}
+
+
+def copy_if_cached(
+    array: Hashable, cells: Iterable[Any], look: Callable[[Shape], tuple[str, Hashable]], out: NDArray[Any]
+) -> bool:
+    """Copy parts of chunks to `out`, and return True, if the cache has them all.
+
+    Args:
+        array: See `CachedRead`.
+        cells: For each chunk, the place of its stored object, its own place, its window, and its part.
+        look: Gives the key and the present version of the stored object at a place.
+        out: Where the windows are.
+    """
+    objects: dict[Shape, tuple[str, Hashable]] = {}
+    names, reused, new = [], _cache.reused.entries.get, _cache.new.entries.get
+    for stored, place, window, inside in cells:
+        key, version = objects.get(stored) or objects.setdefault(stored, look(stored))
+        entry = reused(name := (array, key, place)) or new(name)
+        if entry is None or version is None or entry.version != version:
+            return False
+        out[window] = entry.values[inside]
+        names.append(name)
+    _cache.note_hits(names, cache_room())
+    return True
 
 
 class CachedRead:

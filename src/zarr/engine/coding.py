@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from zarr.abc.ranges import Extent
 from zarr.codecs.chain import CodecChain, DamageError
+from zarr.engine import batching
 from zarr.engine.objects import Stored
 from zarr.indexing.copying import copy_out, copy_rows
 from zarr.indexing.plan import Batch, Plan
@@ -47,8 +48,9 @@ def _decode_on_pool(chain: CodecChain, batch: Plan, stored: Stored, per_task: in
 
 def _suits_one_by_one(chain: CodecChain, batch: Plan) -> bool:
     """Whether the chunks are so large that a stack of them would fall out of the cache for no gain."""
-    is_row = isinstance(batch, Batch) and batch.whole and batch.is_row
-    return not is_row and (chain.nbytes > chain.LARGEST_JOINED or not chain.plain)
+    if not isinstance(batch, Batch):
+        return chain.nbytes > batching.LARGEST_STACKED // 4 or not chain.plain
+    return not (batch.whole and batch.is_row) and (chain.nbytes > batching.LARGEST_STACKED or not chain.plain)
 
 
 def _decode_one_by_one(chain: CodecChain, batch: Plan, stored: Stored, scratch: Scratch) -> None:

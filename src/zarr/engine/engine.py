@@ -29,7 +29,7 @@ from zarr.engine.write import Write
 from zarr.errors import ChunkNotFoundError
 from zarr.indexing import listing
 from zarr.indexing.plan import Plan, plan
-from zarr.indexing.region import Region
+from zarr.indexing.region import Region, Run
 from zarr.metadata import ArrayMetadata, ChunkKeyEncoding
 from zarr.metadata.group import node_file
 from zarr.runtime.driver import is_inline, offload, step
@@ -217,7 +217,14 @@ class Engine:
 def _merged(layout: Layout, targets: Sequence[tuple[Region, NDArray[Any]]]) -> Plan:
     """One plan for several regions, which names each chunk once."""
     wanted: listing.Wanted = {}
+    counts = layout.shard_format(None).counts if layout.sharded and layout.is_regular else None
     for region, out in targets:
+        runs = [
+            (part.start, part.size, part.at) for part in region if isinstance(part, Run) and part.step == 1
+        ]
+        if layout.is_regular and runs and len(runs) == len(region):
+            listing.add_box(wanted, listing.Cells.of(runs, layout.chain(None).shape), out, counts)
+            continue
         objects = plan(region, layout.dimensions, out)
         if not layout.sharded:
             listing.add(wanted, objects)

@@ -99,10 +99,10 @@ class Layout:
         if chain.dtype.hasobject or chain.nbytes > room:
             return None
         count = wanted.chunks_inside(chain.shape) if self.sharded else wanted.count
-        return CachedRead(self._identity, self._token, room, count * chain.nbytes)
+        return CachedRead(self.identity, self._token, room, count * chain.nbytes)
 
     @functools.cached_property
-    def _identity(self) -> Hashable:
+    def identity(self) -> Hashable:
         """Equal for layouts whose keys hold the same chunks, and decode them alike."""
         document = {k: v for k, v in self.metadata.to_dict().items() if k not in ("shape", "attributes")}
         # What another class of store reaches, and what it does to the bytes, cannot be told from outside.

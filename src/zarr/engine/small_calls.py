@@ -7,8 +7,8 @@ and slices with a step of 1, if it selects nothing, or if it touches more than `
 `read` then gets them in one loop. It steps aside, and the one read gets their `plan`, for these reasons:
 
 - The store must be awaited, or has been slow to answer.
-- The chunk cache is on, a chunk is larger than a batch, or the codecs are more than transposes,
-  `bytes` and compressors.
+- A chunk is larger than a batch, or the codecs are more than transposes, `bytes` and compressors.
+- The chunk cache is on, and lacks one of the chunks.
 - The metadata or a shard's index has not been seen in its present version.
 - A stored object is absent, damaged, a link, or larger than its decoded chunk.
 """
@@ -16,7 +16,6 @@ and slices with a step of 1, if it selects nothing, or if it touches more than `
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 import time
 from collections.abc import Iterable
@@ -29,15 +28,14 @@ from zarr.abc.direct import DirectAccess, Snapshot
 from zarr.codecs.chain import DamageError
 from zarr.codecs.shard_format import ABSENT, Index
 from zarr.engine import batching
-from zarr.engine.cache import cache_room
+from zarr.engine.cache import cache_room, copy_if_cached
 from zarr.engine.coding import decode_part
 from zarr.engine.freshness import Guard
 from zarr.engine.index_cache import indexes
 from zarr.engine.layout import Layout
 from zarr.engine.raw import ranges_of
 from zarr.indexing.copying import copy_rows
-from zarr.indexing.listing import Listing
-from zarr.indexing.spans import cut_run
+from zarr.indexing.listing import Cells, Listing, Wanted, add_box
 from zarr.runtime import cancel
 from zarr.runtime.driver import is_inline
 from zarr.runtime.pool import for_each, pool_size
@@ -57,10 +55,19 @@ _Cell = tuple[Shape, tuple[slice, ...], tuple[slice, ...]]
 class Box(NamedTuple):
     """The elements at a key."""
 
-    cells: list[_Cell]
+    # The one cell, if there is only one. Otherwise `cut` has them.
+    cell: _Cell | None
+    cut: Any
+    chunks: int
     # The shape of the caller's array, and the same with a 1 for each axis that the key gives an integer for.
     shape: Shape
     aligned_shape: Shape
+
+
+def _cut(box: Box) -> Cells:
+    cell: Any = box.cell
+    cut: Cells = box.cut or Cells(*[[[item] for item in items] for items in cell])
+    return cut
 
 
 class _StepAsideError(Exception):
@@ -105,51 +112,58 @@ class SmallCalls:
             windows.append(slice(0, wanted))
             insides.append(slice(first, first + wanted, 1))
             aligned.append(wanted)
-        if count > batching.MOST_LISTED:
+        if count == 1:
+            cell = tuple(firsts), tuple(windows), tuple(insides)
+            return tuple.__new__(Box, (cell, None, 1, tuple(shape), tuple(aligned)))
+        if count > batching.MOST_LISTED and (count > batching.MOST_LISTED_IF_CACHED or not cache_room()):
             return None
-        cells = (
-            [(tuple(firsts), tuple(windows), tuple(insides))] if count == 1 else self._cells(firsts, insides)
-        )
-        return tuple.__new__(Box, (cells, tuple(shape), tuple(aligned)))
-
-    def _cells(self, firsts: list[int], reaches: list[slice]) -> list[_Cell]:
-        places, windows, insides = [], [], []
-        for first, reach, size in zip(firsts, reaches, self._chain.shape):
-            count = (reach.stop - 1) // size + 1
-            places.append(range(first, first + count))
-            in_array, in_chunks = cut_run(reach.start, 1, reach.stop - reach.start, 0, range(count), size)
-            windows.append(in_array)
-            insides.append(in_chunks)
-        return list(zip(itertools.product(*places), itertools.product(*windows), itertools.product(*insides)))
+        sides = self._chain.shape
+        runs = [
+            (first * side + part.start, size, 0)
+            for first, side, part, size in zip(firsts, sides, insides, aligned)
+        ]
+        return tuple.__new__(Box, (None, Cells.of(runs, sides), count, tuple(shape), tuple(aligned)))
 
     def plan(self, box: Box, array: Any) -> Listing:
         """The plan of a box, for an array of its `aligned_shape`."""
-        objects = Listing([], [])
-        shards: dict[Shape, Listing] = {}
-        for place, window, inside in box.cells:
-            parts = ((array, window, inside, True),)
-            if self._format is None:
-                objects.append(place, parts)
-                continue
-            shard, place = zip(*map(divmod, place, self._format.counts))
-            if shard not in shards:
-                objects.append(shard, shards.setdefault(shard, Listing([], [])))
-            shards[shard].append(place, parts)
-        return objects
+        if box.cell is not None and self._format is None:
+            return Listing([box.cell[0]], [((array, *box.cell[1:], True),)])
+        wanted: Wanted = {}
+        add_box(wanted, _cut(box), array, None if self._format is None else self._format.counts)
+        return Listing.of(wanted)
 
     def is_brief(self, box: Box) -> bool:
         """Whether reading a box takes no longer than handing it to another thread would."""
-        return not batching.is_worth_sharing(len(box.cells), self._chain.seconds)
+        return not batching.is_worth_sharing(box.chunks, self._chain.seconds)
 
     def read(self, box: Box) -> NDArray[Any] | None:
         """The values in a box, or None to step aside. It blocks."""
-        access, guard, chain, cells = self._layout.store.traits.blocking, self._guard, self._chain, box.cells
-        if access is None or guard is None or not chain.plain or cache_room():
+        access, guard, chain = self._layout.store.traits.blocking, self._guard, self._chain
+        if access is None or guard is None or not chain.plain or chain.nbytes > batching.BATCH_BYTES:
             return None
         pace, version = access.paces[0], guard.intact_version
-        if version is None or not pace.is_quick or chain.nbytes > batching.BATCH_BYTES:
+        if version is None or not pace.is_quick:
             return None
         out, began = np.empty(box.aligned_shape, self._dtype, self._order), time.perf_counter()
+        if not (self._copy_cached if cache_room() else self._read_stored)(access, box, out):
+            return None
+        pace.note(time.perf_counter() - began - 2 * box.chunks * chain.seconds, box.chunks)
+        if access.version(guard.key) != version:
+            return None
+        return out if box.shape == box.aligned_shape else out.reshape(box.shape, order=self._order)
+
+    def _copy_cached(self, access: DirectAccess, box: Box, out: NDArray[Any]) -> bool:
+        key_of, cut = self._layout.key, _cut(box)
+        if self._format is None:
+            cells: Iterable[Any] = [(place, place, window, inside) for place, window, inside in cut.each()]
+        else:
+            cells = cut.each_in_shards(self._format.counts)
+        return copy_if_cached(
+            self._layout.identity, cells, lambda place: (key := key_of(place), access.version(key)), out
+        )
+
+    def _read_stored(self, access: DirectAccess, box: Box, out: NDArray[Any]) -> bool:
+        cells = [box.cell] if box.cell else list(box.cut.each())
         shards: dict[Shape, tuple[Snapshot, Index]] = {}
         try:
             if self._format is not None:
@@ -161,7 +175,7 @@ class SmallCalls:
                 work = functools.partial(self._read_cells, access, shards, out)
                 for_each(work, [iter(cells)] * min(len(cells), pool_size()))
         except (_StepAsideError, DamageError):
-            return None
+            return False
         except KeyboardInterrupt:
             if not is_inline():
                 cancel.release_locks()
@@ -169,10 +183,7 @@ class SmallCalls:
         finally:
             for snapshot, _ in shards.values():
                 snapshot.close()
-        pace.note(time.perf_counter() - began - 2 * len(cells) * chain.seconds, len(cells))
-        if access.version(guard.key) != version:
-            return None
-        return out if box.shape == box.aligned_shape else out.reshape(box.shape, order=self._order)
+        return True
 
     def _is_worth_sharing(self, count: int, out: NDArray[Any]) -> bool:
         chain = self._chain

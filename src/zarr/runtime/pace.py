@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import time
 from collections.abc import Callable
@@ -54,11 +53,18 @@ class Pace:
             result = function(*args)
             self.note(time.perf_counter() - start, count)
             return result
+        if self.is_slow:
+            computed = -time.thread_time()
+            with pool.blocked():
+                result = function(*args)
+            computed += time.thread_time()
+            if time.perf_counter() - start - computed < max(count * _LONG_WAIT_SECONDS, computed):
+                self.is_slow, self.long_waits = False, 0
+            return result
         # Threads that were let in for others' waits queue for the GIL, which must not let in yet more.
         alone, preempted = not pool.anyone_waits(), _preemptions()
         thread_start, process_start = time.thread_time(), time.process_time()
-        with pool.blocked() if self.is_slow else contextlib.nullcontext():
-            result = function(*args)
+        result = function(*args)
         computed, taken = time.thread_time() - thread_start, time.perf_counter() - start
         long = max(count * _LONG_WAIT_SECONDS, computed)
         if taken - computed < long:

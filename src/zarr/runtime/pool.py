@@ -104,9 +104,9 @@ class _Pool:
             with contextlib.suppress(IndexError):
                 return self.submitted[0] if len(self.busy & self.workers) < pool_size() else None
         if self.jobs and len(self.busy) < pool_size() and (not self.waiting or self.may_wait_more()):
-            for job in self.jobs[:]:
-                if job.open and len(job.helpers) + 1 < job.most:
-                    return job
+            # The job with the fewest helpers, since those of one job may queue for one folder.
+            wanting = [job for job in self.jobs[:] if job.open and len(job.helpers) + 1 < job.most]
+            return min(wanting, key=lambda job: len(job.helpers), default=None)
         return None
 
     def may_wait_more(self) -> bool:
