@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import subprocess
 import sys
 import threading
@@ -18,6 +19,7 @@ from zarr.codecs import BytesCodec, ShardingCodec, TransposeCodec
 from zarr.errors import CorruptChunkError, StaleArrayError, ZarrUserWarning
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 from zarr.storage.local import posix
+from zarr.storage.local.files import FileDraft
 
 VOLUME = np.arange(1, 1 + 13 * 10 * 14, dtype="i4").reshape(13, 10, 14)
 CHUNKED = {"chunks": (4, 4, 4)}
@@ -178,6 +180,34 @@ def test_shards_stream_to_a_folder_that_needs_leases(tmp_path, monkeypatch):
         writer.append(VOLUME[3:])
     assert not leftovers(tmp_path)
     same(read(tmp_path), VOLUME)
+
+
+def test_a_streamed_shard_is_stored_again_after_a_lost_lease(tmp_path, monkeypatch):
+    monkeypatch.setattr(posix, "available", False)
+    a, commit, broken = empty(tmp_path, len(VOLUME), **SHARDED), FileDraft.commit, []
+
+    def break_the_first_lease(draft):
+        if not broken:
+            broken.append(draft.partial)
+            os.unlink(draft.partial)
+        commit(draft)
+
+    monkeypatch.setattr(FileDraft, "commit", break_the_first_lease)
+    with a.writer(max_mem=STREAMING) as writer:
+        writer[:6] = VOLUME[:6]
+    assert broken
+    same(a[:6], VOLUME[:6])
+
+
+def test_the_last_row_is_the_last_appended_while_that_is_being_stored(tmp_path, monkeypatch):
+    a, shapes = zarr.create_array(tmp_path, data=np.array([1]), chunks=1), []
+    with a.writer() as writer:
+        writer.append([])
+        handle = type(writer._state._array)
+        adopt = handle._adopt
+        monkeypatch.setattr(handle, "_adopt", lambda *args: shapes.append(writer.shape) or adopt(*args))
+        writer.append(2)
+    assert shapes == [(2,)]
 
 
 def test_threads_share_a_writer(tmp_path):

@@ -10,19 +10,17 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from zarr.abc.atomic import Update
-from zarr.abc.buffer import Buffer
-from zarr.abc.direct import BytesSnapshot, Draft, Snapshot
+from zarr.abc.direct import Draft, Snapshot
 from zarr.codecs.chain import DamageError
 from zarr.codecs.shard_format import ABSENT, Index, ShardBuilder
 from zarr.engine import batching, cache
 from zarr.engine.coding import encode_batch, replaces_whole
 from zarr.engine.engine import Engine
 from zarr.engine.layout import Layout
+from zarr.engine.objects import Objects
 from zarr.indexing.listing import Listing
 from zarr.indexing.plan import Plan, plan
 from zarr.indexing.region import box
-from zarr.runtime.driver import offload
 from zarr.runtime.machine import spare_descriptors
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
@@ -105,33 +103,26 @@ class ShardStream:
             self._is_finished = True
         return self._spool
 
-    async def store(self) -> None:
-        """Store the shard, with all else that the stored one has. Blocks if the store has direct access."""
-        store = self._layout.store
-        try:
-            with self._layout.naming(self.key):
-                if (access := store.traits.blocking) is None:
-                    return await store.update(self.key, self._change, self._layout.prototype)
-                with access.edit(self.key) as draft:
-                    if self._stands_alone(draft.old):
-                        self._finished().store_in(draft)
-                    elif not self._merge(draft.old, draft, must_keep=False):
+    async def store(self, objects: Objects) -> None:
+        """Store the shard, with all else that the stored one has."""
+
+        def edit(draft: Draft, must_keep: bool) -> None:
+            if self._stands_alone(draft.old):
+                self._finished().store_in(draft)
+            elif objects.blocks:
+                if not self._merge(draft.old, draft, must_keep=must_keep):
+                    draft.remove()
+            else:  # This draft would gather the shard in memory.
+                with contextlib.closing(Spool()) as merged:
+                    if self._merge(draft.old, merged, must_keep=must_keep):
+                        merged.store_in(draft)
+                    else:
                         draft.remove()
+
+        try:
+            await objects.update(self.key, edit, reads_old=not self._replaces_all())
         except DamageError as damage:
             raise self._layout.corrupt([self.key], damage) from damage.__cause__
-
-    async def _change(self, old: Buffer | None, turn: Update) -> Buffer | None:
-        def next_value() -> BytesLike | None:
-            stored = None if old is None else BytesSnapshot(old.as_buffer_like())
-            if self._stands_alone(stored):
-                return self._finished().value()
-            with contextlib.closing(Spool()) as merged:
-                # A delete that is not conditional could remove what another writer has just added.
-                must_keep = old is not None and not turn.can_delete
-                return merged.value() if self._merge(stored, merged, must_keep=must_keep) else None
-
-        value = await offload(next_value)
-        return None if value is None else self._layout.prototype.buffer.from_bytes(value)
 
     def _stands_alone(self, old: Snapshot | None) -> bool:
         """Whether the spool, as it is, is the shard's next version."""
@@ -196,7 +187,11 @@ def in_batches(layout: Layout, work: Sequence[tuple[T, Plan]], add: Callable[[T,
 async def store_streams(engine: Engine, streams: Iterable[ShardStream]) -> None:
     """Store the shards, several at a time."""
     nbytes = engine.layout().shard_format(None).nbytes
+
+    async def store_all(objects: Objects) -> None:
+        await objects.each(lambda stream: stream.store(objects), streams, nbytes, nests=True)
+
     try:
-        await engine.on_objects(lambda objects: objects.each(ShardStream.store, streams, nbytes, nests=True))
+        await engine.on_objects(store_all)
     finally:
         cache.note_write()

@@ -7,8 +7,9 @@ import mmap
 import os
 import tempfile
 from collections.abc import Sequence
+from typing import cast
 
-from zarr.abc.direct import BytesSnapshot, Draft, Snapshot
+from zarr.abc.direct import BytesDraft, BytesSnapshot, Draft, Snapshot
 from zarr.abc.store import Store
 from zarr.storage.local.files import PARTIAL_SUFFIX, FileDraft
 from zarr.storage.local.reading import open_file
@@ -55,6 +56,10 @@ class Spool(Draft):
 
     def store_in(self, draft: Draft) -> None:
         """Make this the value of the key whose lock `draft` holds."""
+        if isinstance(draft, BytesDraft):
+            # Its `commit` would copy a mapped file into memory. A store takes a view just as well.
+            draft.finished, draft.value = True, cast("bytes", self.value())
+            return
         with self.snapshot() as snapshot:
             draft.append_from(snapshot, 0, snapshot.size)
         draft.commit()

@@ -258,13 +258,14 @@ class Rows:
                 await grown.write(box(starts, stops), values, cpu.buffer_prototype)
 
     def _note(self, count: int, grown: Engine) -> None:
-        self.stored, self.end = self.stored + count, grown.metadata.shape[self.axis]
-        self._others = self.end - self.stored
+        end = grown.metadata.shape[self.axis]
+        self._others = end - self.stored - count
         # The handle may have been used meanwhile, to append or to change attributes.
         if (seen := self._array._engine.metadata).shape < grown.metadata.shape:
-            self._array._adopt(
-                Engine(grown.metadata.update_attributes(seen.attributes), grown.store_path, grown.config)
-            )
+            metadata = grown.metadata.update_attributes(seen.attributes)
+            self._array._adopt(Engine(metadata, grown.store_path, grown.config, grown.pipeline_class))
+        # Last, since producers go by the handle's shape as soon as all their rows count as stored.
+        self.stored, self.end = self.stored + count, end
 
     def close(self) -> None:
         """Drop the layer that is under way."""

@@ -49,10 +49,10 @@ class _State:
 
     @property
     def shape(self) -> Shape:
-        shape, rows = self._array._engine.metadata.shape, self._rows
-        if rows is None or rows.stored == rows.given:
-            return shape
-        return with_length(shape, rows.axis, rows.length)
+        # In this order: the handle has its new shape before the rows count as stored.
+        if (rows := self._rows) is None or rows.stored == rows.given:
+            return self._array._engine.metadata.shape
+        return with_length(self._array._engine.metadata.shape, rows.axis, rows.length)
 
     def call(self, method: Callable[..., None], *args: Any) -> None:
         """Call one of the methods below, when it is this thread's turn."""
