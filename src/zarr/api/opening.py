@@ -314,12 +314,22 @@ async def create_hierarchy(
 
 
 async def consolidate_metadata(
-    store: StoreLike, path: str | None = None, zarr_format: ZarrFormat | None = None
+    store: StoreLike,
+    path: str | None = None,
+    zarr_format: ZarrFormat | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> AsyncGroup:
     """Copy the metadata of all that is in a group into one document, so that one request opens it all.
 
     Returns the group. Later changes through this library keep the copy up to date. Format 3
     gives a ZarrUserWarning.
+
+    Args:
+        store: A store, a path or a URL.
+        path: Where the group is in the store.
+        zarr_format: The group's format. By default, the one that is found.
+        storage_options: For a URL, the options of its file system.
 
     Raises:
         GroupNotFoundError: There is no group at `path`.
@@ -333,7 +343,7 @@ async def consolidate_metadata(
         >>> list(zarr.open_consolidated("survey.zarr", mode="r"))
         ['depth']
     """
-    place = await make_store_path(store, path=path)
+    place = await make_store_path(store, path=path, storage_options=storage_options)
     place.store._check_writable()
     zarr_format = await consolidate(place, zarr_format)
     if zarr_format == 3:
