@@ -1,6 +1,7 @@
 """Writes to services as they really answer. Two stores stand for two machines, as they share no lock."""
 
 import asyncio
+import contextvars
 import copy
 import itertools
 import os
@@ -84,6 +85,9 @@ def values(store):
 
 
 def test_a_whole_chunk_costs_one_request_and_an_update_two(cloud, store):
+    put(store, "key", b"0")
+    assert len(cloud.requests) == 1 + 4  # The probe.
+    cloud.requests.clear()
     put(store, "key", b"1")
     assert len(cloud.requests) == 1
     append(store, "key", b"2")
@@ -174,6 +178,31 @@ def test_a_service_without_conditions_loses_nothing(cloud, store, hook):
     assert not any({"if-match", "if-none-match"} & {*r.headers} for r in cloud.requests if r.key == "key")
 
 
+@pytest.mark.parametrize("whole", [b"whole", None], ids=["put", "delete"])
+async def test_without_conditions_an_update_does_not_undo_a_whole_value(cloud, store, whole):
+    cloud.hook, cloud.objects["key"], others = without("if-"), Stored(b"old", {}), []
+
+    def listings():
+        return sum("list-type" in request.query for request in cloud.requests)
+
+    async def change(old, _):
+        before = listings()
+        write = store.delete("key") if whole is None else store.set("key", cpu.Buffer.from_bytes(whole))
+        others.append(asyncio.create_task(write, context=contextvars.Context()))
+        await asyncio.to_thread(eventually, lambda: others[0].done() or listings() > before)
+        return cpu.Buffer.from_bytes(old.to_bytes() + b"+")
+
+    await store.update("key", change)
+    await others[0]
+    assert [stored.data for stored in cloud.objects.values()] == ([] if whole is None else [whole])
+
+
+def test_consolidating_takes_storage_options(cloud):
+    zarr.create_group(cloud.url, zarr_format=2, storage_options=cloud.options).create_group("a")
+    assert list(zarr.consolidate_metadata(cloud.url, storage_options=cloud.options)) == ["a"]
+    assert b"a/.zgroup" in cloud.objects[".zmetadata"].data
+
+
 @pytest.mark.parametrize("listing", ["refused", "empty"])
 def test_an_update_is_refused_where_nothing_keeps_writers_apart(cloud, store, listing):
     def hook(request, answer):
@@ -182,8 +211,8 @@ def test_an_update_is_refused_where_nothing_keeps_writers_apart(cloud, store, li
             return refusal(403, "AccessDenied") if listing == "refused" else answer()
         return without("if-")(request, answer)
 
-    put(store, "key", b"old")
     cloud.hook = hook
+    put(store, "key", b"old")
     with pytest.raises(OSError, match="'key'.*no condition.*list"):
         append(store, "key", b"+")
     assert {key: stored.data for key, stored in cloud.objects.items()} == {"key": b"old"}

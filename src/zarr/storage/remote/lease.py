@@ -34,6 +34,10 @@ def is_claim_key(key: str) -> bool:
     return PARTIAL_SUFFIX in key and key.rpartition("/")[0].endswith(PARTIAL_SUFFIX)
 
 
+class NoLease(Fault):
+    """The service cannot hold a lease."""
+
+
 def _clocks() -> tuple[float, float]:
     # The first stands still while the machine sleeps, and the second can be set back.
     return time.monotonic(), time.time()
@@ -54,7 +58,7 @@ class RemoteLease:
         self._renewing: asyncio.Future[None] | None = None
 
     async def take(self) -> None:
-        """Wait for the lease. Raises a Fault if the service cannot hold one."""
+        """Wait for the lease. Raises NoLease if the service cannot hold one."""
         self._update.cleanup.push_async_callback(lambda: uninterrupted(self._release()))
         waits, unlisted = pauses(0.01, min(0.5, self._seconds / 10)), 0
         while True:
@@ -135,8 +139,8 @@ class RemoteLease:
             await self._store._unless_absent(self._store._remove, [self._folder + name])
 
 
-def _no_way(fault: str, kind: type[Exception] = OSError) -> Fault:
-    return Fault(
+def _no_way(fault: str, kind: type[Exception] = OSError) -> NoLease:
+    return NoLease(
         f"this change needs a lease, since no condition can protect it here, and the service {fault}. "
         "So nothing could keep other writers from undoing it. Allow listing, or write elsewhere and upload "
         "the files",

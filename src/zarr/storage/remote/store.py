@@ -16,7 +16,7 @@ from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.ranges import resolve_range
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest, as_folder
 from zarr.abc.traits import Traits, overrides
-from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
+from zarr.runtime.concurrent import concurrency, for_each_concurrently, map_concurrently
 from zarr.runtime.locks import pauses
 from zarr.settings import setting
 from zarr.storage.lease import PARTIAL_SUFFIX
@@ -237,9 +237,15 @@ class RemoteStore(Store):
 
     async def delete(self, key: str) -> None:
         self._check_writable()
+        with explained("delete", check_key(key), self._url):
+            takes_turns = await updates.must_take_turns(self, key)
         # A request that is late could delete what the lease's next holder has written, so send none in vain.
-        if not under_lease() or await self.exists(key):
-            await self._delete_batch([key])
+        if (takes_turns or under_lease()) and not await self.exists(key):
+            return None
+        if not takes_turns:
+            return await self._delete_batch([key])
+        with explained("delete", key, self._url):
+            return await updates.in_turn(self, key, lambda: self._delete_batch([key]))
 
     async def _delete_batch(self, keys: Sequence[str]) -> None:
         async def remove() -> None:
@@ -251,11 +257,12 @@ class RemoteStore(Store):
 
     async def delete_many(self, keys: Iterable[str]) -> None:
         self._check_writable()
-        if self._batch == 1 or overrides(self, {"delete"}):
+        if overrides(self, {"delete"}) or (self._batch == 1 and under_lease()):
             return await super().delete_many(keys)
         keys = [*keys]
         batches = (keys[start : start + self._batch] for start in range(0, len(keys), self._batch))
-        return await for_each_concurrently(self._delete_batch, batches, limit=_DELETES_AT_ONCE, writes=True)
+        limit = concurrency() if self._batch == 1 else _DELETES_AT_ONCE
+        return await for_each_concurrently(self._delete_batch, batches, limit=limit, writes=True)
 
     async def delete_dir(self, prefix: str) -> None:
         self._check_writable()

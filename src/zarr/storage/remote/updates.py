@@ -7,17 +7,18 @@ stores an id, followed by those of the puts before it, and a writer whose put is
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections.abc import Awaitable, Callable, Hashable
 from typing import TYPE_CHECKING
 
-from zarr.abc.atomic import LeaseLostError, Update, check_leases, current_update, under_lease
+from zarr.abc.atomic import LeaseLostError, Update, check_leases, current_update, fenced_by, under_lease
 from zarr.errors import WriteConflictError
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently, uninterrupted
 from zarr.runtime.locks import NamedLock
 from zarr.storage.lease import PARTIAL_SUFFIX
 from zarr.storage.remote.faults import Fault
-from zarr.storage.remote.lease import RemoteLease
+from zarr.storage.remote.lease import NoLease, RemoteLease
 from zarr.storage.remote.stamps import Condition, Stamp
 from zarr.typedefs import BytesLike
 
@@ -28,12 +29,15 @@ _Found = tuple[BytesLike, Stamp] | None
 
 # S3 allows 2 KB of user metadata.
 _IDS_KEPT = 32
+_MOST_LEASES_LOST = 3
 _NO_SUCH_VERSION = Stamp(etag=f'"{"0" * 32}"')
 
 # Whether each service that has been probed obeys conditions.
 _obeys: dict[Hashable, bool] = {}
 # The services that compare If-Match with an ETag without its quotes, as some versions of Ceph do.
 _wants_bare_etags: set[Hashable] = set()
+# The URLs at which a lease could not be taken.
+_without_leases: set[str] = set()
 
 
 class _Claim:
@@ -148,8 +152,39 @@ async def write(store: RemoteStore, key: str, data: memoryview) -> None:
         over = None
         while not await _put_over(store, key, data, over):
             over = await store._unless_absent(store._stat, key)
+    elif await must_take_turns(store, key):
+        await in_turn(store, key, lambda: _put_over_anything(store, key, data, settle=True))
     else:
         await _put_over_anything(store, key, data, settle=claim is not None)
+
+
+async def must_take_turns(store: RemoteStore, key: str) -> bool:
+    """Whether a plain put or delete needs `in_turn`, as no condition would stop an update from undoing it."""
+    update = current_update()
+    if under_lease() or (update is not None and (store._url, key) in update.claims):
+        return False
+    if not (store._shared and store.supports_listing) or store._url in _without_leases:
+        return False
+    for probe in _probe_if_needed(store, key):
+        await probe()
+    return not _may_obey(store)
+
+
+async def in_turn(store: RemoteStore, key: str, request: Callable[[], Awaitable[None]]) -> None:
+    """Make a request under the key's lease. Where there are none, updates are refused, so it needs none."""
+    for lost in itertools.count():
+        turn = Update(leases_lost=lost)
+        try:
+            async with turn.cleanup:
+                await RemoteLease(store, key, turn).take()
+                with fenced_by(turn):
+                    return await request()
+        except NoLease:
+            _without_leases.add(store._url)
+            return await request()
+        except LeaseLostError:
+            if lost == _MOST_LEASES_LOST:
+                raise
 
 
 async def _put_over_anything(store: RemoteStore, key: str, data: memoryview, *, settle: bool) -> None:
