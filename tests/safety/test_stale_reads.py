@@ -4,6 +4,7 @@ import asyncio
 import json
 import pickle
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -130,3 +131,21 @@ def test_a_whole_chunk_goes_to_a_bucket_without_waiting_for_the_metadata(s3, mon
     monkeypatch.setattr(array.store, "set", put_and_tell)
     array[:2] = 0, 5
     assert order == ["put", "look"]
+
+
+def test_opening_stands_for_the_first_check_until_it_is_old(http, monkeypatch):
+    zarr.create_group(http.root).create_array("g/a", data=VALUES)
+    zarr.consolidate_metadata(http.root)
+    monkeypatch.setattr(freshness, "FRESH_SECONDS", 1000)
+    root, direct = zarr.open_group(http.url, mode="r"), zarr.open_array(f"{http.url}/g/a", mode="r")
+
+    def requests(array):
+        http.take_requests()
+        assert (array[:] == VALUES).all()
+        return len(http.take_requests())
+
+    assert requests(direct) == requests(root["g"]["a"]) == 1
+    assert requests(pickle.loads(pickle.dumps(direct))) == 2
+    root, later = zarr.open_group(http.url, mode="r"), time.time() + 1001
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert requests(root["g"]["a"]) == 2

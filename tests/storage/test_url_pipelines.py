@@ -133,7 +133,7 @@ def test_a_remote_archive_is_read_by_ranges(http, monkeypatch):
     ranges = [r.range.removeprefix("bytes=").split("-") for r in http.take_requests() if r.method == "GET"]
     assert sum(int(last) - int(first) for first, last in ranges) < VALUES.nbytes / 4
     assert (plain[1] == VALUES[1, :8]).all() and (sharded[41] == VALUES[41]).all()
-    assert [request.query for request in http.take_requests()] == ["sig=1"] * 3  # with a look at the metadata
+    assert [request.query for request in http.take_requests()] == ["sig=1"] * 2
     assert (pickle.loads(pickle.dumps(sharded))[:] == VALUES).all()
     assert group.store == pickle.loads(pickle.dumps(group.store))
 

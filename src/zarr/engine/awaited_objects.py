@@ -9,7 +9,14 @@ from typing import Any, TypeVar
 from zarr.abc.atomic import Update, VersionWatch, watch_version
 from zarr.abc.buffer import Buffer
 from zarr.abc.direct import BytesDraft, BytesSnapshot
-from zarr.abc.ranges import ByteRequest, Extent, RangeByteRequest, SuffixByteRequest, resolve_range
+from zarr.abc.ranges import (
+    ByteRequest,
+    Extent,
+    OffsetByteRequest,
+    RangeByteRequest,
+    SuffixByteRequest,
+    resolve_range,
+)
 from zarr.abc.traits import overrides
 from zarr.codecs.chain import CodecChain
 from zarr.engine import batching
@@ -175,6 +182,10 @@ class _Requested(OpenObject):
 
     async def read_all(self, most: int) -> BytesLike:
         return await self._get(None)
+
+    async def has_size(self, size: int) -> bool:
+        # Some stores refuse a range that reaches past the end, so this one is left open.
+        return len(await self._get(OffsetByteRequest(size - 1))) == 1
 
     def assume(self, version: Hashable) -> bool:
         if self._assumes and self._answer is None and self.version is None:

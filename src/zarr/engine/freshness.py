@@ -114,17 +114,14 @@ class Guard:
         place: Where the array is.
         opened_after: `last_change()` when the handle was opened, or -1 if it is known to have been removed.
         was_stored: False if the handle's metadata need not be in the store.
+        read_at: The `time.time()` at which the handle's metadata came from the store, or 0.
     """
 
     def __init__(
-        self, metadata: ArrayMetadata, place: StorePath, opened_after: int, was_stored: bool
+        self, metadata: ArrayMetadata, place: StorePath, opened_after: int, was_stored: bool, read_at: float
     ) -> None:
-        self._metadata, self._place, self._opened_after, self._was_stored = (
-            metadata,
-            place,
-            opened_after,
-            was_stored,
-        )
+        self._metadata, self._place, self._opened_after = metadata, place, opened_after
+        self._was_stored, self._read_at = was_stored, read_at
         self.key = (place / node_file(metadata)).path
         # As of the last look: the stored shape, or None if the metadata was absent.
         self.shape: Shape | None = metadata.shape
@@ -144,6 +141,11 @@ class Guard:
         return is_recent and self._holds_all
 
     @property
+    def _was_just_opened(self) -> bool:
+        """Whether the opening can stand for the first look. That will do for a read, which harms nothing."""
+        return self._opened_after == _last_change and 0 <= time.time() - self._read_at < FRESH_SECONDS
+
+    @property
     def _holds_all(self) -> bool:
         return self.shape is not None and all(map(int.__ge__, self.shape, self._metadata.shape))
 
@@ -155,7 +157,7 @@ class Guard:
                 await read.run(wanted)
                 # A mount may answer a `stat` from its cache, but not an `open`.
                 must_look = read.absent or self._may_have_changed(objects)
-            elif self.is_sparse or not self.is_fresh:
+            elif self.is_sparse or not (self.is_fresh or self._was_just_opened):
                 await beside(read.run(wanted), self._look_if_allowed(objects))
                 must_look = read.absent and not self.is_fresh
             else:
@@ -205,6 +207,7 @@ class Guard:
     async def look(self, objects: Objects) -> None:
         """Read the stored metadata. Raises StaleArrayError if it is that of another array."""
         began, change, document, version = time.monotonic(), _last_change, None, None
+        self._read_at = 0.0
         if (stored := objects.open(self.key)) is not None:
             try:
                 with contextlib.suppress(AbsentError):

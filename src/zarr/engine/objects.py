@@ -55,6 +55,10 @@ class OpenObject(ABC):
     async def read_all(self, most: int) -> BytesLike:
         """All the bytes. If there are more than `most`, some may be left out."""
 
+    async def has_size(self, size: int) -> bool:
+        """Whether there are exactly `size` bytes, for when `self.size` is not known."""
+        return self.size == size
+
     async def read_into(self, start: int, into: memoryview) -> BytesLike:
         """The bytes at `start`: in `into` if that saves a copy."""
         return (await self.read([(start, start + len(into))], Scratch()))[0]

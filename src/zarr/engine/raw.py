@@ -134,12 +134,8 @@ async def _check_sizes(chain: CodecChain, chunks: Sequence[Located], position: i
     for number, (stored, start, stop) in enumerate(chunks, position):
         stop = stored.size if stop is None else stop
         if stop is None:
-            # The store does not tell the size, so ask for the last byte and for the one after it.
-            (end,) = await stored.read([(chain.nbytes - 1, chain.nbytes + 1)], Scratch())
-            if len(end) != 1:
-                raise DamageError(
-                    f"expected {chain.nbytes} bytes, found {'more' if len(end) else 'fewer'}", number
-                )
+            if not await stored.has_size(chain.nbytes):
+                raise DamageError(f"expected {chain.nbytes} bytes, found another number", number)
         elif stop - start != chain.nbytes:
             raise DamageError(f"expected {chain.nbytes} bytes, found {stop - start}", number)
 

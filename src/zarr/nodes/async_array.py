@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias
 
@@ -72,12 +73,12 @@ class AsyncArray(ArrayBase, Generic[M]):
         self.metadata, self.store_path, self.config = parsed, store_path, parse_array_config(config)
         self._was_stored, self._pipeline_class = True, get_pipeline_class()
         self._cached_engine: Engine | None = None
-        self._opened_after = freshness.last_change()
+        self._opened_after, self._read_at = freshness.last_change(), 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process does not know what this one has removed.
         removed = freshness.was_removed_since(self.store_path, self._opened_after)
-        return {**vars(self), "_cached_engine": None, "_opened_after": -removed}
+        return {**vars(self), "_cached_engine": None, "_opened_after": -removed, "_read_at": 0.0}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _opened_after=state["_opened_after"] or freshness.last_change())
@@ -89,7 +90,9 @@ class AsyncArray(ArrayBase, Generic[M]):
         """The array at the root of `store`. Raises ArrayNotFoundError if there is none."""
         store_path = await make_store_path(store)
         metadata: Any = await read_array_metadata(store_path, zarr_format)
-        return cls(metadata, store_path, config)
+        array = cls(metadata, store_path, config)
+        array._read_at = time.time()
+        return array
 
     @classmethod
     def from_dict(cls, store_path: StorePath, data: dict[str, Any]) -> Self:
@@ -103,7 +106,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         changes = config.to_dict() if isinstance(config, ArrayConfig) else config
         array = type(self)(self.metadata, self.store_path, {**self.config.to_dict(), **changes})
         array._was_stored, array._pipeline_class = self._was_stored, self._pipeline_class
-        array._opened_after = self._opened_after
+        array._opened_after, array._read_at = self._opened_after, self._read_at
         return array
 
     @property
@@ -114,7 +117,9 @@ class AsyncArray(ArrayBase, Generic[M]):
     def _engine(self) -> Engine:
         engine = self._cached_engine
         if engine is None or engine.metadata is not self.metadata or engine.config is not self.config:
-            guard = freshness.Guard(self.metadata, self.store_path, self._opened_after, self._was_stored)
+            guard = freshness.Guard(
+                self.metadata, self.store_path, self._opened_after, self._was_stored, self._read_at
+            )
             engine = Engine(self.metadata, self.store_path, self.config, self._pipeline_class, guard)
             self._cached_engine = engine
         return engine

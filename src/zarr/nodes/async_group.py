@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -22,7 +23,7 @@ from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.caller_warnings import warn
 from zarr.nodes.consolidated import forget_consolidated, restore_consolidated, update_consolidated
 from zarr.nodes.creation import choose_format, create_nodes, parse_hierarchy
-from zarr.nodes.members import Loader, find_member, find_members, has_members, trusted_copy
+from zarr.nodes.members import Loader, find_member, find_members, has_members, pass_on_read_time, trusted_copy
 from zarr.nodes.moving import move_node
 from zarr.nodes.new_array import (
     ChunksLike,
@@ -49,11 +50,18 @@ T = TypeVar("T")
 AsyncNode: TypeAlias = "AsyncArray[Any] | AsyncGroup"
 
 
-def make_node(metadata: NodeMetadata, place: StorePath, config: ArrayConfigLike | None = None) -> AsyncNode:
-    """The handle for a node whose metadata is known."""
+def make_node(
+    metadata: NodeMetadata,
+    place: StorePath,
+    config: ArrayConfigLike | None = None,
+    read_at: float | None = None,
+) -> AsyncNode:
+    """The handle for a node whose metadata was in the store just now, or else at the time `read_at`."""
     if isinstance(metadata, GroupMetadata):
         return AsyncGroup(metadata, place)
-    return AsyncArray(metadata, place, config)
+    array: AsyncArray[Any] = AsyncArray(metadata, place, config)
+    array._read_at = time.time() if read_at is None else read_at
+    return array
 
 
 async def new_group(
@@ -162,7 +170,10 @@ class AsyncGroup(NodeBase):
             return self
         load = _found or await find_member(self.store_path, self.metadata, path)
         if load is not None:
-            return make_node(load(), self.store_path / path)
+            metadata = load()
+            return make_node(
+                metadata, self.store_path / path, None, pass_on_read_time(self.metadata, metadata)
+            )
         if trusted_copy(self.store_path, self.metadata) is None:
             raise KeyError(key)
         raise KeyError(

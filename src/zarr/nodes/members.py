@@ -81,6 +81,16 @@ def trusted_copy(place: StorePath, group: GroupMetadata) -> ConsolidatedMetadata
     return None if is_outdated and place.store.supports_listing else consolidated
 
 
+def pass_on_read_time(group: GroupMetadata, member: NodeMetadata) -> float | None:
+    """When a group's consolidated copy was read, if it has one. A member's own copy is dated the same."""
+    if group.consolidated_metadata is None:
+        return None
+    read_at: float = vars(group.consolidated_metadata).get("_read_at", 1)
+    if isinstance(member, GroupMetadata) and member.consolidated_metadata is not None:
+        vars(member.consolidated_metadata)["_read_at"] = read_at
+    return read_at
+
+
 def distrust_copies(group: StorePath, paths: Iterable[str]) -> None:
     """Note that nodes below a group have changed, so that open handles stop answering from their copies."""
     top, now = address(group), time.time()
