@@ -5,12 +5,21 @@ import collections
 import contextlib
 import resource
 import time
+import types
 
 import numpy as np
+import pytest
 from support.stores import in_forks
 
 import zarr
 from zarr.storage.remote import window
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """For the window, time passes only where a request says so, however busy the machine is."""
+    clock = types.SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(window, "time", clock)
 
 
 async def most_at_once(gate, seconds, count):
@@ -21,13 +30,14 @@ async def most_at_once(gate, seconds, count):
         running += 1
         most = max(most, running)
         await asyncio.sleep(seconds)
+        window.time.now += seconds
         running -= 1
 
     await asyncio.gather(*[gate.send(request) for _ in range(count)])
     return most
 
 
-async def test_a_near_service_gets_few_and_a_far_one_many(monkeypatch):
+async def test_a_near_service_gets_few_and_a_far_one_many(clock, monkeypatch):
     monkeypatch.setattr(window, "_SILENCE_SECONDS", 100)
     near, far = window.Window(), window.Window()
     await most_at_once(near, 0, 50)
@@ -35,7 +45,7 @@ async def test_a_near_service_gets_few_and_a_far_one_many(monkeypatch):
     assert (await most_at_once(near, 0, 100), await most_at_once(far, 0.02, 100)) == (4, 100)
 
 
-async def test_silence_makes_room_and_overload_takes_it_away():
+async def test_silence_makes_room_and_overload_takes_it_away(clock):
     gate, started, everyone = window.Window(), [], asyncio.Event()
     await most_at_once(gate, 0, 50)
 
@@ -50,7 +60,7 @@ async def test_silence_makes_room_and_overload_takes_it_away():
     assert await most_at_once(gate, 0, 16) <= 11
 
 
-async def test_a_connection_that_fails_at_once_does_not_make_a_service_near():
+async def test_a_connection_that_fails_at_once_does_not_make_a_service_near(clock):
     async def reset():
         raise ConnectionResetError
 
@@ -60,7 +70,8 @@ async def test_a_connection_that_fails_at_once_does_not_make_a_service_near():
     assert await most_at_once(gate, 0.02, 100) == 100
 
 
-async def test_a_cancelled_request_gives_its_turn_back():
+async def test_a_cancelled_request_gives_its_turn_back(clock, monkeypatch):
+    monkeypatch.setattr(window, "_SILENCE_SECONDS", 100)
     gate = window.Window()
     await most_at_once(gate, 0, 50)
     tasks = [asyncio.ensure_future(gate.send(asyncio.sleep, 100)) for _ in range(10)]
