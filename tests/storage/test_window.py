@@ -41,7 +41,7 @@ async def test_a_near_service_gets_few_and_a_far_one_many(clock, monkeypatch):
     monkeypatch.setattr(window, "_SILENCE_SECONDS", 100)
     near, far = window.Window(), window.Window()
     await most_at_once(near, 0, 50)
-    await most_at_once(far, 0.02, 1)
+    await most_at_once(far, 0.02, 20)
     assert (await most_at_once(near, 0, 100), await most_at_once(far, 0.02, 100)) == (4, 100)
 
 
@@ -67,7 +67,17 @@ async def test_a_connection_that_fails_at_once_does_not_make_a_service_near(cloc
     gate = window.Window()
     with contextlib.suppress(ConnectionResetError):
         await gate.send(reset)
+    await most_at_once(gate, 0.02, 20)
     assert await most_at_once(gate, 0.02, 100) == 100
+
+
+async def test_a_slow_start_does_not_make_a_service_far(clock, monkeypatch):
+    monkeypatch.setattr(window, "_SILENCE_SECONDS", 100)
+    near, very_far = window.Window(), window.Window()
+    await most_at_once(near, 0.03, 1)
+    await most_at_once(very_far, 0.2, 1)
+    assert await most_at_once(near, 0, 100) <= 6
+    assert await most_at_once(very_far, 0.02, 100) == 100
 
 
 async def test_a_cancelled_request_gives_its_turn_back(clock, monkeypatch):

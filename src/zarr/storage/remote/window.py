@@ -21,6 +21,9 @@ T = TypeVar("T")
 _NEAR_SECONDS, _FEWEST = 3e-3, 4
 # Beyond that, one more request is in flight for each such time that an answer takes.
 _SECONDS_PER_REQUEST = 60e-6
+# The first answers also wait for our own start-up, and make a near service seem far. So only a few requests
+# are in flight until there have been enough to judge by, unless even the quickest took this long.
+_AT_FIRST, _FIRST_ANSWERS, _SURELY_FAR_SECONDS = 6, 16, 0.1
 # If no answer comes for this long, there is room for twice as many.
 _SILENCE_SECONDS = 0.05
 # An answer that took this long, while many others came, points to a dropped connection.
@@ -38,7 +41,8 @@ class Window:
         self._running = self._answers = 0
         self._next_look = 0.0
         # What the time to an answer calls for, what the service can bear, and what this process can.
-        self._wanted = self._borne = float("inf")
+        self._wanted: float = _AT_FIRST
+        self._borne = self._quickest_at_first = float("inf")
         self._most = spare_descriptors() // 2 + 1
 
     def _has_room(self) -> bool:
@@ -70,10 +74,14 @@ class Window:
     def _learn(self, seconds: float, overtaken_by: int) -> None:
         self._answers += 1
         self._borne += 1 / _ANSWERS_PER_STEP
-        # The quickest answer counts, since a slower one may have queued behind our own requests. But it is
-        # forgotten bit by bit: it may have come from a cache.
-        called_for = _FEWEST + max(seconds - _NEAR_SECONDS, 0) / _SECONDS_PER_REQUEST
-        self._wanted = min(self._wanted + 1 / _ANSWERS_PER_STEP, called_for)
+        if self._answers <= _FIRST_ANSWERS:
+            quickest = self._quickest_at_first = min(self._quickest_at_first, seconds)
+            is_known = self._answers == _FIRST_ANSWERS or quickest > _SURELY_FAR_SECONDS
+            self._wanted = _called_for(quickest) if is_known else min(_AT_FIRST, _called_for(quickest))
+        else:
+            # The quickest answer counts, since a slower one may have queued behind our own requests. But it
+            # is forgotten bit by bit: it may have come from a cache.
+            self._wanted = min(self._wanted + 1 / _ANSWERS_PER_STEP, _called_for(seconds))
         if seconds > _STALL_SECONDS and overtaken_by > 4 * (self._running + _FEWEST) and self._waiting:
             self.back_off()
 
@@ -119,6 +127,11 @@ class Window:
                     self._wanted = max(self._wanted, 2 * self._running)
                     self._admit()
                 self._look_later()
+
+
+def _called_for(seconds: float) -> float:
+    """How many requests in flight hide answers that take this long."""
+    return _FEWEST + max(seconds - _NEAR_SECONDS, 0) / _SECONDS_PER_REQUEST
 
 
 def _wake(turn: asyncio.Future[None]) -> None:
