@@ -18,6 +18,7 @@ from support.watched import files_in
 import zarr
 from zarr.runtime import cancel, locks
 from zarr.storage import LocalStore, MemoryStore
+from zarr.storage.local import posix
 
 LAYOUTS = {"chunks": {}, "shards": {"shards": (8,)}}
 
@@ -155,3 +156,18 @@ def test_ctrl_c_at_any_moment_leaves_no_lock_held(tmp_path, place):
             assert (locks._holders, leftovers(tmp_path), cancel.current.scope) == ({}, [], None), turn
 
     assert in_forks(child) == [None]
+
+
+def test_ctrl_c_just_after_a_file_is_locked_leaves_nothing(tmp_path, monkeypatch):
+    array = zarr.create_array(tmp_path, data=np.arange(1, 5), chunks=2)
+    try_lock = posix.try_lock
+
+    def interrupted(file):
+        monkeypatch.undo()
+        try_lock(file)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(posix, "try_lock", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        array[0] = 9
+    assert leftovers(tmp_path) == [] and array[0] == 1

@@ -116,6 +116,11 @@ class FileDraft(Draft):
                 return None
         except posix.NoLocksError:
             self._file, self._mount.has_flock = file, False
+        except BaseException:
+            # After Ctrl-C the traceback would keep it locked, and so it would not be seen as abandoned.
+            if self._file is not file:
+                file.close()
+            raise
         self._give_up()
         return self._try_lease()
 
