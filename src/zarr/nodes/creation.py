@@ -76,7 +76,10 @@ class Creation:
         self._new_parents = self._parents & covered
         # None stands for the folders above the store's root.
         above = [None] if self._group is None else []
-        await for_each_concurrently(self._check_path, [*above, *sorted(set(paths) - covered)])
+        # The refusal furthest up is the cause, whichever answer comes first.
+        for refusal in await map_concurrently(self._refusal_at, [*above, *sorted(set(paths) - covered)]):
+            if refusal is not None:
+                raise refusal
 
     def would_remove(self, place: StorePath) -> bool:
         """Whether writing, after `check`, removes something at a place."""
@@ -86,6 +89,13 @@ class Creation:
     def removes_anything(self) -> bool:
         """Whether `check` found a node that will be replaced."""
         return bool(self._in_the_way)
+
+    async def _refusal_at(self, path: str | None) -> Exception | None:
+        try:
+            await self._check_path(path)
+        except (FileExistsError, ValueError) as error:
+            return error
+        return None
 
     async def _check_path(self, path: str | None) -> None:
         place = StorePath(self._store, path or "")
