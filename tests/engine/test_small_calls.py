@@ -145,7 +145,7 @@ def test_its_own_loop_reads_what_the_one_read_does(
 ):
     monkeypatch.setattr("zarr.storage.local.reading._SETTLED_NS", -1)
     monkeypatch.setattr("zarr.storage.local.reading._SETTLED_ELSEWHERE_NS", -1)
-    monkeypatch.setattr("zarr.runtime.pace._LONG_WAIT_SECONDS", 100)
+    monkeypatch.setattr("zarr.runtime.pace.LONG_WAIT_SECONDS", 100)
     model = np.arange(1, 1 + 128 * 300, dtype="f8").reshape(128, 300)
     options = {"chunks": (32, 96), "shards": shards, "compressors": compressors, "filters": filters}
     array = zarr.create_array(tmp_path, data=model, **options)

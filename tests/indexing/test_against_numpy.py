@@ -10,9 +10,17 @@ from support.layouts import arrays, quick
 from zarr.engine import batching
 
 
-@pytest.fixture(autouse=True, params=[1, 3, 1000], ids=["single", "few", "all"])
+@pytest.fixture(autouse=True, params=[1, 3, 1000, 0], ids=["single", "few", "all", "cells"])
 def batch_length(request, monkeypatch):
     """These arrays are tiny, so shrink the batches to reach every way of cutting them."""
+    monkeypatch.setattr(batching, "suits_cells", lambda *_: not request.param)
+    if not request.param:
+        monkeypatch.setattr(batching, "cells_at_a_time", lambda _: 7)
+        monkeypatch.setattr(batching, "threads_for_cells", lambda *_: 2)
+        monkeypatch.setattr(batching, "reads_by_ranges", lambda chain, _, wanted: wanted % 2)
+        monkeypatch.setattr(batching, "SYSTEM_CALL_BYTES", 4)
+        monkeypatch.setattr("zarr.indexing.copying._LEAST_PICK_BYTES", 16)
+        return
     monkeypatch.setattr(batching, "chunks_per_task", lambda *_, **__: request.param)
     monkeypatch.setattr(batching, "HANDOVER_SECONDS", 1e-6 * request.param)
     if request.param < 1000:

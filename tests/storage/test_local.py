@@ -236,7 +236,7 @@ def test_fsync_covers_every_file_of_an_array_or_none(tmp_path, steps, layout, fs
         array[1] = 5
         array.append([1, 2, 3])
     renames = [number for number, step in enumerate(steps) if step == "rename"]
-    assert len(renames) >= 6
+    assert len(renames) >= (6 if fsync else 5)  # A new folder is stored by another call.
     if fsync:
         assert all(".zarr-partial" in steps[n - 1] and steps[n + 1].endswith("/") for n in renames)
     else:

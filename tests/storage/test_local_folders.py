@@ -28,7 +28,7 @@ DATA = np.arange(1, 6 * 43 + 1, dtype="i4").reshape(6, 43)
 @pytest.fixture(autouse=True)
 def in_order(monkeypatch):
     """With more threads, a chunk at the edge may get there first, and make the folder."""
-    monkeypatch.setattr("zarr.runtime.pace._LONG_WAIT_SECONDS", 100)
+    monkeypatch.setattr("zarr.runtime.pace.LONG_WAIT_SECONDS", 100)
     with zarr.config.set({"threading.max_workers": 1}):
         yield
 
@@ -53,6 +53,22 @@ def test_the_same_files_are_stored_as_one_by_one(tmp_path, monkeypatch):
     assert not leftovers(tmp_path)
     for name in ("c/0", "c/0/0"):
         assert (tmp_path / "fast" / name).stat().st_mode == (tmp_path / "general" / name).stat().st_mode
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "folders"),
+    [((2, 3, 5), (1, 2, 3), ["0", "1"]), ((1, 400), (1, 2), ["0"]), ((1, 7 << 16), (1, 1 << 16), ["0"])],
+    ids=["folders within", "a long row", "large chunks"],
+)
+def test_one_rename_stores_all_below_a_folder(tmp_path, monkeypatch, shape, chunks, folders):
+    renamed, data = [], np.arange(1, np.prod(shape) + 1, dtype="i4").reshape(shape)
+    before_renaming_a_folder(monkeypatch, lambda _, folder: renamed.append(os.path.basename(folder)))
+    with zarr.config.set({"threading.max_workers": 1 if len(folders) > 1 else 2}):
+        for store in tmp_path / "fast", LocalStore(tmp_path / "general", fsync=True):
+            zarr.create_array(store, shape=shape, dtype="i4", chunks=chunks, compressors=None)[...] = data
+    assert sorted(renamed) == folders
+    assert files_in(tmp_path / "fast") == files_in(tmp_path / "general")
+    assert not leftovers(tmp_path)
 
 
 def test_a_writer_that_gets_in_between_keeps_its_values(tmp_path, monkeypatch):
@@ -142,7 +158,7 @@ def test_what_a_killed_writer_left_is_hidden_and_then_removed(tmp_path, remedy):
         import os, zarr
         zarr.storage.local.posix.rename_to_new = lambda *_: os.kill(os.getpid(), 9)
         zarr.config.set({"threading.max_workers": 1})
-        zarr.runtime.pace._LONG_WAIT_SECONDS = 100
+        zarr.runtime.pace.LONG_WAIT_SECONDS = 100
         zarr.open(".")[:2, :40] = 5
     """
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL

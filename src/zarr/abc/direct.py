@@ -31,6 +31,10 @@ class Snapshot(ABC):
         """The `len(into)` bytes at `start`: in `into`, unless they are in memory already."""
         return self.read(start, start + len(into))
 
+    def fill(self, start: int, into: memoryview) -> None:
+        """Like `read_into`, but the bytes always end up in `into`."""
+        into[:] = self.read(start, start + len(into))
+
     def read_ranges(self, ranges: Sequence[Extent], scratch: Scratch) -> list[BytesLike]:
         """Like `read` for several ranges, which may be put in the memory of `scratch`."""
         return [self.read(start, stop) for start, stop in ranges]
@@ -130,6 +134,11 @@ class DirectAccess(ABC):
         """
         return Pace(), Pace()
 
+    @property
+    def is_near(self) -> bool:
+        """Whether a write is known to wait for no server and no disk."""
+        return not self.paces[0].is_slow
+
     @abstractmethod
     def read(self, key: str) -> BytesLike | None:
         """The value, or None if the key is absent. It must not be changed."""
@@ -151,9 +160,12 @@ class DirectAccess(ABC):
         """
         return [self.read(key) for key in keys]
 
-    def read_if_it_fits(self, key: str, room: memoryview) -> BytesLike | None:
-        """A value, perhaps in `room`. None if it is absent, or may not fit, or anything else is unusual."""
-        return self.read(key)
+    def read_if_it_fits(self, key: str, room: memoryview) -> int | None:
+        """Put a value in `room`, and return its size. None if it is absent, may not fit, or is unusual."""
+        if (data := self.read(key)) is None or len(data) > len(room):
+            return None
+        room[: len(data)] = data
+        return len(data)
 
     def version(self, key: str) -> Hashable | None:
         """The `version` that a snapshot of the key would have."""
@@ -174,6 +186,10 @@ class DirectAccess(ABC):
     def open_chunk(self, key: str) -> Snapshot | None:
         """Like `open`, for a key at which nothing but a value belongs. Raises OSError for anything else."""
         return self.open(key)
+
+    def starts_folder(self, key: str) -> bool:
+        """Whether the values that differ from this key in the last part alone are best stored in one call."""
+        return False
 
     def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
         """Store values, or delete for None, each while no `edit` of its key is under way."""

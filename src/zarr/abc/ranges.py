@@ -41,6 +41,11 @@ class Adjacent(Sequence[Any]):
     def __init__(self, joined: memoryview, bounds: Sequence[int]) -> None:
         self.joined, self.bounds = joined, bounds
 
+    @classmethod
+    def of(cls, items: Sequence[Any]) -> Adjacent:
+        """A copy of some items."""
+        return cls(memoryview(b"".join(items)), list(itertools.accumulate(map(len, items), initial=0)))
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
 

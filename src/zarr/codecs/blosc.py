@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,11 +14,12 @@ import numpy as np
 
 from zarr.abc.ranges import Adjacent
 from zarr.abc.spec import ArraySpec
-from zarr.codecs.host import HostBytesCodec
-from zarr.codecs.libraries.native import empty_bytes, load_functions, pointer, reported_version
+from zarr.codecs.host import BoundDecoder, HostBytesCodec, lengths_of
+from zarr.codecs.libraries.native import empty_bytes, for_work_of, load_functions, reported_version
 from zarr.codecs.libraries.streams import check_limit
 from zarr.codecs.options import SHUFFLES, Configured, choice, integer
 from zarr.registry import import_numcodecs, require
+from zarr.runtime.addresses import pointer
 from zarr.runtime.scratch import Fresh, Scratch
 from zarr.typedefs import BytesLike
 
@@ -27,9 +27,9 @@ _CNAMES = ("lz4", "lz4hc", "blosclz", "snappy", "zlib", "zstd")
 
 # Flags, decoded size and stored size, after the two version bytes. The type and block sizes are skipped.
 _HEADER = struct.Struct("<2xBxI4xI")
-# The header of a frame with one block: versions and flags, three sizes, and where the block starts.
-_ONE_BLOCK = struct.Struct("<4s4I")
-_LARGEST_JOINED = 64 << 10
+_LARGEST_JOINED = 256 << 10
+# Going block by block costs a copy, so it is done for this share of a chunk at most.
+_MOST_BY_BLOCKS = 0.6
 _STORED_AS_IS = 2
 _SNAPPY_FORMAT = 2
 _LARGEST_INPUT = 2**31 - 1 - _HEADER.size
@@ -166,6 +166,11 @@ class BloscCodec(Configured, HostBytesCodec):
             encoded = compress(data, cname, self.clevel, shuffle, self.blocksize, self.typesize)
         return encoded
 
+    def encode_into(self, data: memoryview, room: memoryview) -> BytesLike:
+        if not (library := _library()) or self.cname == "snappy":
+            return self.encode_bytes(data)
+        return room[: self._compress_at(library, pointer(data), len(data), 1, pointer(room))[1]]
+
     def encode_joined(self, data: memoryview, size: int, scratch: Scratch) -> Sequence[BytesLike]:
         library = _library()
         if not library or self.cname == "snappy" or size > _LARGEST_INPUT:
@@ -176,19 +181,26 @@ class BloscCodec(Configured, HostBytesCodec):
         self, library: SimpleNamespace, data: BytesLike, size: int, scratch: Scratch
     ) -> Sequence[BytesLike]:
         """Each `size` bytes of `data` as a frame, one after the other in the same memory."""
-        count, most = len(data) // size if size else 1, size + _HEADER.size
-        room = scratch.take(count * most).data
-        source, target, used = np.frombuffer(data, np.uint8).ctypes.data, pointer(room), 0
-        compress = functools.partial(
-            library.blosc_compress_ctx, self.clevel, SHUFFLES.index(self.shuffle), self.typesize, size
-        )
-        cname, bounds = self.cname.encode(), [0]
-        for position in range(count):
-            length = compress(source + position * size, target + used, most, cname, self.blocksize, 1)
+        count = len(data) // size if size else 1
+        room = scratch.take(count * (size + _HEADER.size)).data
+        bounds = self._compress_at(library, pointer(memoryview(data)), size, count, pointer(room))
+        return Adjacent(room[: bounds[-1]], bounds)
+
+    def _compress_at(
+        self, library: SimpleNamespace, source: int, size: int, count: int, target: int
+    ) -> list[int]:
+        """The same between two addresses. Returns where each frame starts, and the last one stops."""
+        compress, level, shuffle = library.blosc_compress_ctx, self.clevel, SHUFFLES.index(self.shuffle)
+        cname, most, bounds, used = self.cname.encode(), size + _HEADER.size, [0], 0
+        for _ in range(count):
+            length = compress(
+                level, shuffle, self.typesize, size, source, target + used, most, cname, self.blocksize, 1
+            )
             if length <= 0:
                 raise RuntimeError(f"blosc failed to compress with {self.cname} (code {length}).")
+            source += size
             bounds.append(used := used + length)
-        return Adjacent(room[:used], bounds)
+        return bounds
 
     def decode_bytes(self, data: BytesLike, limit: int) -> BytesLike:
         size = _read_header(data)[1]
@@ -213,17 +225,35 @@ class BloscCodec(Configured, HostBytesCodec):
                 raise ValueError("the blosc data is damaged") from error
         return into
 
+    def bind_decoder(self, room: memoryview, size: int) -> BoundDecoder | None:
+        if (library := _library()) is None:
+            return None
+        source, read_header = pointer(room), _HEADER.unpack_from
+        decompress = for_work_of(size * self._seconds_per_byte, library.blosc_decompress_ctx)
+
+        def decode(at: int, length: int, target: int) -> bool:
+            if length < _HEADER.size:
+                return False
+            flags, stated, stored = read_header(room, at)
+            is_usual = stated == size and _HEADER.size <= stored <= length and flags >> 5 != _SNAPPY_FORMAT
+            return bool(is_usual and decompress(source + at, target, size, 1) == size)
+
+        return decode
+
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
-        joined = _as_one_frame(items, size) if size <= _LARGEST_JOINED else None
-        if joined is None:
-            super().decode_joined(items, size, into)
-        else:
+        if size <= _LARGEST_JOINED and (joined := _as_one_frame(items, size)) is not None:
             self.decode_exact(joined, into)
+        else:
+            super().decode_joined(items, size, into)
+
+    def can_skip(self, data: BytesLike, size: int) -> bool:
+        return int.from_bytes(data[8:12], "little") <= _MOST_BY_BLOCKS * size
 
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
-        # Going block by block costs a copy, so it must leave most of them out.
         block_size = int.from_bytes(data[8:12], "little")
-        if stop - start + block_size > 0.6 * len(into) or not _decode_blocks(data, into, start, stop):
+        if stop - start + block_size > _MOST_BY_BLOCKS * len(into) or not _decode_blocks(
+            data, into, start, stop
+        ):
             self.decode_exact(data, into)
 
 
@@ -248,13 +278,18 @@ def _as_one_frame(items: Sequence[BytesLike], size: int) -> bytes | None:
     kind, prologue = bytes(items[0][:4]), _HEADER.size + 4
     if len(kind) < 4 or kind[2] & _STORED_AS_IS:
         return None
-    lengths = list(map(len, items))
-    pack = _ONE_BLOCK.pack
-    if [data[:prologue] for data in items] != [pack(kind, size, size, n, prologue) for n in lengths]:
+    items = items if isinstance(items, Adjacent) else Adjacent.of(items)
+    lengths, bounds = lengths_of(items), np.array(items.bounds)
+    if lengths.min() < prologue:
         return None
-    *starts, end = itertools.accumulate(lengths, initial=_HEADER.size + 4 * len(items) + prologue)
-    header = struct.pack(f"<4s3I{len(items)}I", kind, size * len(items), size, end - prologue, *starts)
-    return b"".join([header, *items])
+    # Each starts with its versions and flags, its decoded, block and stored size, and where its block starts.
+    heads = np.frombuffer(items.joined, np.uint8)[bounds[:-1, np.newaxis] + np.arange(prologue)].view("<u4")
+    heads[:, 3] -= lengths.astype("u4")
+    if (heads != (int.from_bytes(kind, "little"), size, size, 0, prologue)).any():
+        return None
+    bounds += _HEADER.size + 4 * len(items)
+    header = struct.pack("<4s3I", kind, size * len(items), size, bounds[-1])
+    return b"".join([header, (bounds[:-1] + prologue).astype("<u4").data, items.joined])
 
 
 def _read_header(data: BytesLike) -> tuple[int, int]:

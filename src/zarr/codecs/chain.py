@@ -16,7 +16,7 @@ from zarr.abc.ranges import Adjacent, Extent
 from zarr.abc.spec import ArraySpec
 from zarr.codecs.bytes import BytesCodec, has_spare_bits
 from zarr.codecs.fill import FillValue
-from zarr.codecs.host import HostBytesCodec, check_size, lengths_of
+from zarr.codecs.host import BoundDecoder, HostBytesCodec, check_size, lengths_of
 from zarr.codecs.transpose import TransposeCodec
 from zarr.errors import PickleCodecDisabledError
 from zarr.registry import get_codec_class
@@ -26,7 +26,7 @@ from zarr.settings import MAX_CHUNK_BYTES, decompressed_limit
 from zarr.typedefs import BytesLike, Shape
 
 # Codecs work in blocks of about this size, so no part of a smaller chunk can be skipped.
-_BLOCK_BYTES = 128 << 10
+BLOCK_BYTES = 128 << 10
 # What it takes to copy a byte, to handle a chunk at all, and to take one through codecs of any kind.
 _COPY_SECONDS, _CHUNK_SECONDS, _GENERAL_SECONDS = 0.1e-9, 1e-6, 2e-9
 # These say nothing about the stored bytes.
@@ -150,9 +150,10 @@ class CodecChain:
             and not has_spare_bits(self.spec.dtype)
             and all(is_stock(codec, TransposeCodec) for codec in filters)
         )
-        # Whether a chunk is so large that decoding only a part of it can pay.
-        self.decodes_in_part = (
-            self.plain and len(compressors) == 1 and self.nbytes > _BLOCK_BYTES and bool(self.shape)
+        # `HostBytesCodec.can_skip`, if a chunk is so large that decoding only a part of it can pay.
+        is_large = self.plain and len(compressors) == 1 and self.nbytes > BLOCK_BYTES and bool(self.shape)
+        self.can_skip: Callable[[BytesLike, int], bool] | None = (
+            self._compressors[0].can_skip if is_large else None
         )
         self.raw = self.plain and not compressors
         per_byte = sum(codec._seconds_per_byte for codec in self._compressors) + _GENERAL_SECONDS * (
@@ -168,6 +169,7 @@ class CodecChain:
                 self.order = tuple(self.order[axis] for axis in transpose.order)  # type: ignore[attr-defined]
         self._stored_shape = tuple(self.shape[axis] for axis in self.order)
         self._transposed = self.order != tuple(range(len(self.shape)))
+        self._first_long_axis = next((axis for axis, n in enumerate(self.shape) if n > 1), len(self.shape))
         self._unpermute = (0, *[self.order.index(axis) + 1 for axis in range(len(self.shape))])
         itemsize, stored = self.dtype.itemsize, self._stored_shape
         self.strides = [math.prod(stored[place:]) * itemsize for place in self._unpermute[1:]]
@@ -196,6 +198,19 @@ class CodecChain:
     def is_stored_form(self, stack: NDArray[Any] | None) -> bool:
         """Whether a C-contiguous stack has exactly the bytes that the compressors work on."""
         return stack is not None and self.plain and not self._transposed and stack.dtype == self.dtype
+
+    def lies_in(self, array: NDArray[Any]) -> bool:
+        """Whether any window of an array that has a chunk's shape has just the bytes of the stored form."""
+        if array.dtype != self.dtype or not array.flags.c_contiguous or self._transposed:
+            return False
+        return array.shape[self._first_long_axis + 1 :] == self.shape[self._first_long_axis + 1 :]
+
+    def bind_decoder(self, room: memoryview) -> BoundDecoder:
+        """For a plain chain, see `HostBytesCodec.bind_decoder`. A raw chunk is left where it is."""
+        if self.raw:
+            return lambda _, length, __: length == self.nbytes
+        decode = self._compressors[0].bind_decoder(room, self.nbytes) if len(self._compressors) == 1 else None
+        return decode or (lambda *_: False)
 
     def view(self, data: Any, count: int) -> NDArray[Any]:
         """For a plain chain, the stack whose decompressed bytes are `data`."""
@@ -371,6 +386,18 @@ class CodecChain:
         for codec in remaining:
             items = [None if data is None else codec.encode_bytes(data) for data in items]
         return items
+
+    def encode_one(self, memory: memoryview, room: memoryview) -> BytesLike | None:
+        """For a plain chain, `encode` for the decompressed bytes of one chunk. It may use `room`."""
+        spec = self.spec
+        if not (spec.config.write_empty_chunks or spec.fill_value is None) and self.fill.is_all(memory):
+            return None
+        if self.raw:
+            return memory
+        data: BytesLike = self._compressors[0].encode_into(memory, room)
+        for codec in self._compressors[1:]:
+            data = codec.encode_bytes(data)
+        return data
 
     def _encode_chunk(self, values: NDArray[Any]) -> BytesLike | None:
         chunk: Any = self.spec.prototype.nd_buffer.from_numpy_array(values)

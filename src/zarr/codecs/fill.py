@@ -36,6 +36,10 @@ class FillValue:
             suspects = [i for i in range(len(stack)) if memory[i * size : i * size + len(fill)] == fill]
         return {i for i in suspects if self._fills_memory(memory[i * size : (i + 1) * size])}
 
+    def is_all(self, memory: memoryview) -> bool:
+        """Whether the values in `memory` are all the fill value."""
+        return memory[: len(self._bytes)] == self._bytes and self._fills_memory(memory)
+
     def fills(self, values: NDArray[Any]) -> bool:
         """Whether an array of this type holds only the fill value."""
         if not values.dtype.hasobject:

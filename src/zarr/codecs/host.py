@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +14,18 @@ from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec
 from zarr.abc.ranges import Adjacent
 from zarr.abc.spec import ArraySpec
+from zarr.runtime.addresses import pointer
 from zarr.runtime.scratch import Scratch
 from zarr.settings import decompressed_limit
 from zarr.typedefs import BytesLike
+
+# Takes the start and the length of some stored bytes, and an address. Says whether it has decoded them to it.
+BoundDecoder: TypeAlias = Callable[[int, int, int], bool]
+
+
+def most_encoded(size: int) -> int:
+    """Room for what compressors and checksums make of `size` bytes that do not shrink."""
+    return size + (size >> 8) + 4096
 
 
 def lengths_of(items: Sequence[Any]) -> NDArray[np.int64]:
@@ -48,6 +58,17 @@ class HostBytesCodec(BytesBytesCodec):
         """Decode `data`, which must give exactly `len(into)` bytes: in `into` if that saves an allocation."""
         return check_size(self.decode_bytes(data, len(into)), len(into))
 
+    def bind_decoder(self, room: memoryview, size: int) -> BoundDecoder | None:
+        """A function that decodes a range of `room` to `size` bytes by one C call, if there is such.
+
+        One thread uses it at a time. What it declines, such as damaged data, is left to `decode_exact`.
+        """
+        return None
+
+    def can_skip(self, data: BytesLike, size: int) -> bool:
+        """Whether `decode_part` may do less than `decode_exact`, for data that decodes to `size` bytes."""
+        return False
+
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
         """Like `decode_exact`, always into `into`, of which only the bytes from `start` to `stop` matter."""
         decoded = self.decode_exact(data, into)
@@ -56,11 +77,24 @@ class HostBytesCodec(BytesBytesCodec):
 
     def decode_joined(self, items: Sequence[BytesLike], size: int, into: memoryview) -> None:
         """Decode several items of exactly `size` bytes each, one after the other, into `into`."""
+        if isinstance(items, Adjacent) and self._decode_in_a_row(items, size, into):
+            return
         for position, data in enumerate(items):
             target = into[position * size : (position + 1) * size]
             decoded = self.decode_exact(data, target)
             if decoded is not target:
                 target[:] = decoded
+
+    def _decode_in_a_row(self, items: Adjacent, size: int, into: memoryview) -> bool:
+        if not 0 < size * len(items) == len(into) or not (decode := self.bind_decoder(items.joined, size)):
+            return False
+        starts, address = items.bounds, pointer(into)
+        lengths = map(operator.sub, starts[1:], starts)
+        return all(map(decode, starts, lengths, range(address, address + len(into), size)))
+
+    def encode_into(self, data: memoryview, room: memoryview) -> BytesLike:
+        """Like `encode_bytes`, but perhaps into `room`, whose size is `most_encoded`."""
+        return self.encode_bytes(data)
 
     def encode_joined(self, data: memoryview, size: int, scratch: Scratch) -> Sequence[BytesLike]:
         """Encode each `size` bytes of `data` on their own, perhaps into the memory of `scratch`."""

@@ -16,9 +16,11 @@ import numpy as np
 
 from zarr.abc.metadata import parse_named_configuration
 from zarr.abc.ranges import Adjacent
-from zarr.codecs.host import HostBytesCodec, check_size, lengths_of
+from zarr.codecs.host import BoundDecoder, HostBytesCodec, check_size, lengths_of
 from zarr.codecs.libraries import zstd as zstd_library
+from zarr.codecs.libraries.native import for_work_of
 from zarr.codecs.libraries.zstd_bindings import new_bindings
+from zarr.runtime.addresses import pointer
 from zarr.runtime.scratch import Scratch
 from zarr.typedefs import BytesLike
 
@@ -26,7 +28,7 @@ _MAGIC = 0xFD2FB528
 _MAGIC_BYTES = _MAGIC.to_bytes(4, "little")
 _SKIPPABLE_MAGIC = 0x184D2A5
 _RUN_LENGTH_BLOCK = 1
-_HAS_DICTIONARY, _HAS_CHECKSUM = 3, 4
+_HAS_CHECKSUM = 4
 # The bit in a block's header that tells a compressed block from one that is stored as it is.
 _COMPRESSED = 0b100
 # For fewer frames, setting NumPy up costs more than walking through each.
@@ -40,7 +42,8 @@ class _Contexts(threading.local):
     """Setting up a context costs more than a small chunk does, and one cannot be shared by threads."""
 
     def __init__(self) -> None:
-        self.coder = (library := zstd_library.functions()) and zstd_library.Coder(library)
+        library = zstd_library.functions()
+        self.coder = zstd_library.Coder(library) if library else None
         self.bindings = new_bindings()
 
 
@@ -87,6 +90,11 @@ class ZstdCodec(HostBytesCodec):
             return coder.encode(data, self.level, self.checksum)
         return _contexts().bindings.encode(data, self.level, self.checksum)
 
+    def encode_into(self, data: memoryview, room: memoryview) -> BytesLike:
+        if len(data) > _SMALL_CHUNK and (coder := _contexts().coder):
+            return room[: coder.encode_into(data, room, self.level, self.checksum)]
+        return _contexts().bindings.encode(data, self.level, self.checksum)
+
     def encode_joined(self, data: memoryview, size: int, scratch: Scratch) -> Sequence[BytesLike]:
         if size > _SMALL_CHUNK and (coder := _contexts().coder):
             return coder.encode_each(data, size, self.level, self.checksum, scratch)
@@ -119,12 +127,28 @@ class ZstdCodec(HostBytesCodec):
             return check_size(self.decode_bytes(data, len(into)), len(into))
         return into
 
+    def bind_decoder(self, room: memoryview, size: int) -> BoundDecoder | None:
+        if (library := zstd_library.functions()) is None:
+            return None
+        contexts: Any = _contexts()
+        decompress, source = (
+            for_work_of(size * self._seconds_per_byte, library.ZSTD_decompressDCtx),
+            pointer(room),
+        )
+        return lambda at, length, target: (
+            room[at : at + 4] == _MAGIC_BYTES
+            and decompress(contexts.coder.decoder, target, size, source + at, length) == size
+        )
+
+    def can_skip(self, data: BytesLike, size: int) -> bool:
+        # What did not shrink is only copied, and decoding a part takes a second copy.
+        return size > _BLOCK and 5 < len(data) < size and not data[4] & _HAS_CHECKSUM
+
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:
-        blocks, coder = -(-stop // _BLOCK), _contexts().coder
-        if not (coder and blocks * _BLOCK < len(into) and (head := _first_blocks(data, len(into), blocks))):
+        size, coder = len(into), _contexts().coder
+        if not (coder and self.can_skip(data, size) and size - stop >= _BLOCK // 2):
             return super().decode_part(data, into, start, stop)
-        # Blocks are full as a rule, but need not be.
-        if coder.decode_up_to(head, into) < stop:
+        if _measure(data, 0) != (len(data), size) or not coder.decode_start(data, into[:stop]):
             coder.decode(data, into)
         return None
 
@@ -135,23 +159,6 @@ class ZstdCodec(HostBytesCodec):
                 coder.decode(joined, into)
                 return
         super().decode_joined(items, size, into)
-
-
-def _first_blocks(data: BytesLike, size: int, count: int) -> bytearray | None:
-    """A frame of the first blocks of a frame of `size` bytes. None if that would skip a checksum."""
-    if _measure(data, 0) != (len(data), size) or data[4] & (_HAS_CHECKSUM | _HAS_DICTIONARY):
-        return None
-    first = last = stop = _header_size(data[4])
-    for _ in range(count):
-        last, header = stop, int.from_bytes(data[stop : stop + 3], "little")
-        stop += 4 if header >> 1 & 3 == _RUN_LENGTH_BLOCK else 3 + (header >> 3)
-        if header & 1:
-            return None
-    # It states no size, and a window that holds all of the content.
-    head = bytearray(_MAGIC_BYTES + bytes([0, min(size.bit_length(), 31) - 10 << 3]))
-    head += memoryview(data)[first:stop]
-    head[last - first + 6] |= 1
-    return head
 
 
 def _all_plain(items: Sequence[BytesLike], joined: BytesLike, size: int) -> bool:

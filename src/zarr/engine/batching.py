@@ -11,18 +11,23 @@ from collections.abc import Iterator
 
 from zarr.codecs.chain import CodecChain
 from zarr.indexing.plan import Batch, Plan
+from zarr.runtime.machine import spare_descriptors
 from zarr.runtime.pool import pool_size
 
 # Waking another thread and waiting for it takes about this long, so no task is given less to do.
 HANDOVER_SECONDS = 100e-6
 # Threads that each hand the GIL over more often than this spend more time on that than they save.
-LEAST_SHARED_SECONDS = 25e-6
+LEAST_SHARED_SECONDS = 20e-6
 # Encoding takes about this many times as long as decoding, and making a file this long.
 _ENCODING_FACTOR, NEW_FILE_SECONDS = 3, 50e-6
+# Locking and replacing a file takes this long.
+_UPDATE_SECONDS = 150e-6
 # Reading this many unwanted bytes from the page cache takes as long as one more system call does.
-SYSTEM_CALL_BYTES = 16 << 10
+SYSTEM_CALL_BYTES = 8 << 10
 # The Python steps for reading a chunk by ranges take as long as reading this many bytes does.
 BY_RANGES_BYTES = 64 << 10
+# As a rule, the ranges that hold some elements are no more than this many times their size.
+_SPARSE = 16
 # This much stays in a core's cache between being decoded, or read, and being copied.
 CACHE_BYTES = 512 << 10
 # A batch is at most this large, and all threads' together at most `_BYTES_IN_ALL`.
@@ -46,6 +51,15 @@ _SHORT_ROW_BYTES = 512
 MOST_LISTED = 32
 # The cache looks at each chunk anyway, so there only the listing's memory sets a bound.
 MOST_LISTED_IF_CACHED = 4096
+# Cells are listed this many at a time at most, and as many as a thread reads in this time, which is how long
+# a cancellation may have to wait.
+_MOST_CELLS, _CELLS_SECONDS = 4096, 0.05
+# So many whole chunks are encoded as a stack, and may be stored with their folder.
+FEWEST_WRITTEN_TOGETHER = 6
+# A call holds up to this many shards open while it reads their cells, and leaves room for so many callers.
+_MOST_OPEN_SHARDS, _CALLERS = 32, 32
+# The Python steps for a cell take this long, and those for a batch of chunks that is decoded as a stack.
+CELL_SECONDS, _STACK_SECONDS = 10e-6, 200e-6
 
 
 def encode_seconds(chain: CodecChain) -> float:
@@ -56,6 +70,53 @@ def encode_seconds(chain: CodecChain) -> float:
 def is_worth_sharing(count: int, seconds_each: float) -> bool:
     """Whether two threads do these chunks sooner than one."""
     return count * seconds_each > 2 * HANDOVER_SECONDS
+
+
+def shards_at_a_time() -> int:
+    """How many shards a call may hold open."""
+    return max(min(spare_descriptors() // _CALLERS, _MOST_OPEN_SHARDS), MOST_OPEN)
+
+
+def cells_at_a_time(chain: CodecChain) -> int:
+    """How many cells to list, and then to share out."""
+    return min(max(int(_CELLS_SECONDS / chain.seconds), 8) * pool_size(), _MOST_CELLS)
+
+
+def reads_by_ranges(chain: CodecChain, sharded: bool, wanted: int) -> bool:
+    """Whether to read only the bytes of `wanted` elements. A file of its own must then be measured first."""
+    if not chain.raw or chain.nbytes <= BY_RANGES_BYTES * (1 if sharded else 3):
+        return False
+    return chain.nbytes > CACHE_BYTES or _SPARSE * wanted < chain.size
+
+
+def threads_for_cells(chain: CodecChain, sharded: bool, count: int, each: int) -> int:
+    """How many threads should read `count` cells of about `each` elements."""
+    seconds = chain.seconds
+    if chain.raw and reads_by_ranges(chain, sharded, each):
+        seconds *= min(_SPARSE * each / chain.size, 1)
+    if seconds < LEAST_SHARED_SECONDS or count * seconds < 2 * HANDOVER_SECONDS:
+        return 1
+    # More than this would mostly queue for the GIL.
+    return min(count, pool_size(), int(seconds / CELL_SECONDS) + 1)
+
+
+def threads_for_updates(chain: CodecChain, count: int) -> int:
+    """How many threads should change `count` chunks. Each change is worth a hand-over."""
+    return min(count, pool_size(), int((encode_seconds(chain) + _UPDATE_SECONDS) / (4 * CELL_SECONDS)))
+
+
+def suits_cells(chain: CodecChain, objects: Batch, sharded: bool) -> bool:
+    """Whether a plan of stored objects is read sooner cell by cell than in stacks."""
+    count = objects.chunks_inside(chain.shape) if sharded else objects.count
+    if reads_by_ranges(chain, sharded, each := objects.size // count) and _SPARSE * each < chain.size:
+        return True
+    if not sharded and row_length(objects, chain) > 1:
+        return False
+    in_a_stack = chunks_per_task(count, chain, chain.seconds, files=not sharded)
+    if not sharded:
+        return in_a_stack * CELL_SECONDS <= _STACK_SECONDS
+    # Each shard is planned by itself, which takes as long again.
+    return min(in_a_stack, count / objects.count / 2) * CELL_SECONDS <= _STACK_SECONDS
 
 
 def chunks_per_task(count: int, chain: CodecChain, seconds_each: float, files: bool = False) -> int:
@@ -79,6 +140,14 @@ def row_length(wanted: Plan, chain: CodecChain) -> int:
     fits = CACHE_BYTES < across * chain.nbytes <= min(REQUEST_BYTES, _BYTES_IN_ALL // threads)
     short = chain.shape[-1] * chain.strides[-1] <= _SHORT_ROW_BYTES
     return across if fits and short and 4 * threads * across <= wanted.count else 1
+
+
+def row_to_store(wanted: Plan, chain: CodecChain) -> int:
+    """How many chunks lie side by side, and so in one folder. 1 if they are too many for one batch."""
+    across = len(wanted.spans[-1].chunks) if isinstance(wanted, Batch) and wanted.runs else 1
+    rows_at_once = min(wanted.count // across, pool_size())
+    fits = across * chain.nbytes <= min(REQUEST_BYTES, _BYTES_IN_ALL // (2 * rows_at_once))
+    return across if fits and FEWEST_WRITTEN_TOGETHER <= across <= _MOST_CELLS else 1
 
 
 def spread(wanted: Plan, length: int) -> Iterator[Plan]:

@@ -137,6 +137,9 @@ class BlockingObjects(Objects):
 
         self._store(keys, encode, replace_many)
 
+    def starts_folder(self, key: str) -> bool:
+        return self.access.starts_folder(key)
+
     def seems_absent(self, key: str) -> bool:
         if (stored := self.open(key)) is not None:
             stored.close()

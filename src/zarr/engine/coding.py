@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import NDArray
-
 from zarr.abc.ranges import Extent
-from zarr.codecs.chain import CodecChain, DamageError
+from zarr.codecs.chain import BLOCK_BYTES, CodecChain, DamageError
 from zarr.engine import batching
 from zarr.engine.objects import Stored
-from zarr.indexing.copying import copy_out, copy_rows
+from zarr.engine.ranges import span_of
+from zarr.indexing.copying import copy_out
 from zarr.indexing.plan import Batch, Plan
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
-from zarr.typedefs import BytesLike
 
 
 def decode_batch(chain: CodecChain, batch: Plan, stored: Stored, per_task: int, scratch: Scratch) -> None:
@@ -62,7 +60,9 @@ def _decode_one_by_one(chain: CodecChain, batch: Plan, stored: Stored, scratch: 
                 chunk = chain.decode([data], scratch)[0, ...]
             else:
                 memory = memory or chain.room_for(data, scratch)
-                chunk = chain.decode_one(data, memory, _wanted_bytes(chain, [part[2] for part in parts]))
+                skips = chain.can_skip and chain.can_skip(data, chain.nbytes)
+                wanted = wanted_bytes(chain, [part[2] for part in parts]) if skips else None
+                chunk = chain.decode_one(data, memory, wanted)
         except DamageError as damage:
             damage.position = position
             raise
@@ -70,29 +70,13 @@ def _decode_one_by_one(chain: CodecChain, batch: Plan, stored: Stored, scratch: 
             copy_out(chunk, part)
 
 
-def decode_part(
-    chain: CodecChain, data: BytesLike, inside: Any, target: NDArray[Any], memory: memoryview
-) -> None:
-    """Decode one chunk of a plain chain, and copy the slices `inside` to `target`. Raises DamageError."""
-    if target.shape == chain.shape and target.flags.c_contiguous and chain.is_stored_form(target):
-        chain.decode_one(data, chain.bytes_of(target), None)
-    else:
-        wanted = _wanted_bytes(chain, (inside,)) if chain.decodes_in_part else None
-        copy_rows(chain.decode_one(data, memory, wanted)[inside], target)
-
-
-def _wanted_bytes(chain: CodecChain, insides: Sequence[Any]) -> Extent | None:
-    """The range of a chunk's decompressed bytes that holds all of these, if the rest may be skipped."""
-    if not chain.decodes_in_part:
-        return None
-    start, stop = chain.nbytes, 0
-    for inside in insides:
-        low, high = 0, chain.dtype.itemsize
-        for item, stride in zip(inside, chain.strides):
-            first, last = (item.start, item.stop - 1) if type(item) is slice else (item.min(), item.max())
-            low, high = low + int(first) * stride, high + int(last) * stride
+def wanted_bytes(chain: CodecChain, insides: Sequence[Any]) -> Extent | None:
+    """The range of a chunk's decompressed bytes that holds all of these, if it leaves enough out."""
+    start, stop = span_of(chain, insides[0])
+    for inside in insides[1:]:
+        low, high = span_of(chain, inside)
         start, stop = min(start, low), max(stop, high)
-    return start, stop
+    return (start, stop) if stop - start <= chain.nbytes - BLOCK_BYTES // 2 else None
 
 
 def replaces_whole(chain: CodecChain, batch: Plan) -> bool:

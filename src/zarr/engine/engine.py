@@ -15,9 +15,11 @@ from zarr.abc.buffer import BufferPrototype
 from zarr.abc.codec import CodecPipeline
 from zarr.abc.spec import ArrayConfig
 from zarr.buffer import cpu
-from zarr.engine import cache, foreign_pipeline
+from zarr.engine import cache, foreign_pipeline, small_calls
 from zarr.engine.awaited_objects import AwaitedObjects
 from zarr.engine.blocking_objects import BlockingObjects
+from zarr.engine.cell_reader import CellReader
+from zarr.engine.cell_writer import CellWriter
 from zarr.engine.freshness import Guard, Regions
 from zarr.engine.gpu import Staging
 from zarr.engine.keys import ChunkKeys
@@ -28,6 +30,7 @@ from zarr.engine.small_calls import SmallCalls
 from zarr.engine.write import Write
 from zarr.errors import ChunkNotFoundError
 from zarr.indexing import listing
+from zarr.indexing.cells import Cells
 from zarr.indexing.plan import Plan, plan
 from zarr.indexing.region import Region, Run
 from zarr.metadata import ArrayMetadata, ChunkKeyEncoding
@@ -63,6 +66,7 @@ class Engine:
         self.dtype: np.dtype[Any] = metadata.dtype.to_native_dtype()
         self.keys = ChunkKeys(metadata, store_path)
         self._layouts: dict[tuple[BufferPrototype, int], Layout] = {}
+        self._cell_readers: dict[Layout, CellReader | None] = {}
         self._blocking: BlockingObjects | None = None
 
     def with_config(self, **changes: Any) -> Engine:
@@ -77,7 +81,10 @@ class Engine:
     @functools.cached_property
     def small_calls(self) -> SmallCalls:
         """The prepared path from a key to a plan."""
-        return SmallCalls(self.layout(), self.guard, getattr(self.metadata, "order", self.config.order))
+        layout, order = self.layout(), getattr(self.metadata, "order", self.config.order)
+        reader = self._cell_reader(layout)
+        is_writable = reader is not None and not layout.sharded and len(self.keys.candidates) == 1
+        return SmallCalls(layout, reader, CellWriter(layout) if is_writable else None, self.guard, order)
 
     @functools.cached_property
     def document_path(self) -> StorePath:
@@ -95,6 +102,11 @@ class Engine:
             )
             self._layouts[prototype, id(encoding)] = layout
         return layout
+
+    def _cell_reader(self, layout: Layout) -> CellReader | None:
+        if layout not in self._cell_readers:
+            self._cell_readers[layout] = CellReader(layout) if CellReader.can_read(layout) else None
+        return self._cell_readers[layout] if small_calls.enabled else None
 
     def objects(self, layout: Layout) -> Objects:
         """The store, in the form that it allows, for one call."""
@@ -146,7 +158,7 @@ class Engine:
         for encoding in candidates:
             layout = self.layout(prototype, encoding)
             objects = self.objects(layout)
-            read = Read(layout, objects, layout.cached_read(wanted), staging)
+            read = Read(layout, objects, layout.cached_read(wanted), staging, self._cell_reader(layout))
             try:
                 reading = read.run(wanted) if self.guard is None else self.guard.read(read, wanted, regions)
                 if is_inline() or not objects.blocks:
@@ -158,7 +170,9 @@ class Engine:
                 if read.found or encoding is candidates[-1]:
                     raise
             if read.found:
-                self.keys.candidates = (encoding,)
+                if len(candidates) > 1:
+                    self.keys.candidates = (encoding,)
+                    await self.settle_keys()
                 return
 
     # Writing
@@ -181,7 +195,7 @@ class Engine:
     async def write_plan(self, wanted: Plan, regions: Regions, prototype: BufferPrototype) -> None:
         """Write a plan of stored objects. Raises StaleArrayError or CorruptChunkError."""
         if len(self.keys.candidates) > 1:
-            await self.keys.settle()
+            await self.settle_keys()
         layout, guard = self.layout(prototype), self.guard
         objects = self.objects(layout)
         write = Write(layout, objects, self._stored_shape)
@@ -208,6 +222,7 @@ class Engine:
     async def settle_keys(self) -> None:
         """Find out how the keys are spelled, if the metadata leaves that open."""
         await self.keys.settle()
+        vars(self).pop("small_calls", None)
 
     def stored_objects(self) -> AsyncIterator[tuple[Shape, str]]:
         """The place and the key of each stored object, from one listing. Some may lie outside the array."""
@@ -223,7 +238,7 @@ def _merged(layout: Layout, targets: Sequence[tuple[Region, NDArray[Any]]]) -> P
             (part.start, part.size, part.at) for part in region if isinstance(part, Run) and part.step == 1
         ]
         if layout.is_regular and runs and len(runs) == len(region):
-            listing.add_box(wanted, listing.Cells.of(runs, layout.chain(None).shape), out, counts)
+            listing.add_box(wanted, Cells.of(runs, layout.chain(None).shape), out, counts)
             continue
         objects = plan(region, layout.dimensions, out)
         if not layout.sharded:

@@ -133,6 +133,10 @@ class Objects(ABC):
     async def replace(self, keys: Sequence[str], encode: Encode) -> None:
         """Store what `encode` gives, whatever is there. None removes a key."""
 
+    def starts_folder(self, key: str) -> bool:
+        """See `DirectAccess.starts_folder`."""
+        return False
+
     def seems_absent(self, key: str) -> bool:
         """Whether an object is absent, if that is cheap to find out, and `add` is worth trying."""
         return False

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,53 +12,10 @@ from zarr.codecs.chain import CodecChain, DamageError
 from zarr.engine import batching
 from zarr.engine.chunks import Located
 from zarr.engine.objects import Objects
+from zarr.engine.ranges import Ranges, ranges_of
 from zarr.indexing.copying import Part, copy_out, copy_rows, fields_of
 from zarr.indexing.plan import Batch, Plan
 from zarr.runtime.scratch import Scratch
-
-
-class Ranges(NamedTuple):
-    """Ranges of one `length` in a chunk. Joined, they hold a box of `shape` with these `strides`."""
-
-    first: int
-    # For each axis that is stepped through, from the innermost: the distance and the number of steps.
-    steps: list[tuple[int, int]]
-    length: int
-    nbytes: int
-    shape: list[int]
-    strides: list[int]
-
-    def starts(self, offset: int) -> Sequence[int]:
-        """Where each range starts, in a chunk that starts at `offset`."""
-        starts: Sequence[int] = (offset + self.first,)
-        for distance, count in reversed(self.steps):
-            runs = [range(start, start + distance * count, distance) for start in starts]
-            starts = runs[0] if len(runs) == 1 else [*itertools.chain.from_iterable(runs)]
-        return starts
-
-
-def ranges_of(chain: CodecChain, inside: Sequence[Any], gap: int) -> Ranges:
-    """The ranges that hold `chunk[inside]`, with no more than `gap` unwanted bytes in a row.
-
-    For an index array, they hold all from its lowest index to its highest.
-    """
-    steps: list[tuple[int, int]] = []
-    first, shape, strides = 0, [1] * len(inside), [0] * len(inside)
-    length = nbytes = chain.dtype.itemsize
-    for axis in reversed(chain.order):
-        item, stride = inside[axis], chain.strides[axis]
-        if type(item) is not slice:
-            item = slice(int(item.min()), int(item.max()) + 1, 1)
-        first += item.start * stride
-        if (count := (item.stop - item.start - 1) // item.step + 1) > 1:
-            shape[axis], distance = count, item.step * stride
-            if steps or distance - length > gap:
-                steps.append((distance, count))
-                strides[axis], nbytes = nbytes, nbytes * count
-            else:
-                strides[axis] = distance
-                length = nbytes = length + (count - 1) * distance
-    return tuple.__new__(Ranges, (first, steps, length, nbytes, shape, strides))
 
 
 async def read_raw(

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 
 from zarr.codecs.chain import DamageError
 from zarr.engine import batching
+from zarr.engine.blocking_objects import BlockingObjects
 from zarr.engine.cache import CachedRead
+from zarr.engine.cell_reader import CellReader
 from zarr.engine.chunks import Chunks, KeyedChunks, OpenChunks
 from zarr.engine.coding import decode_batch
 from zarr.engine.gpu import Staging
@@ -16,7 +19,8 @@ from zarr.engine.objects import AbsentError, Objects, OpenObject, ReplacedError
 from zarr.engine.raw import read_raw
 from zarr.engine.read_cuts import Cut, cut_chunks, may_suit_one_request, suits_one_request
 from zarr.engine.shard import Shard
-from zarr.indexing.plan import Plan
+from zarr.engine.workspace import StepAsideError
+from zarr.indexing.plan import Batch, Plan
 from zarr.runtime.scratch import Scratch
 
 # After this many versions of an object have gone by, it is fetched in one request, which cannot mix two.
@@ -29,12 +33,37 @@ class Read:
     found = absent = False
 
     def __init__(
-        self, layout: Layout, objects: Objects, cache: CachedRead | None, staging: Staging | None
+        self,
+        layout: Layout,
+        objects: Objects,
+        cache: CachedRead | None,
+        staging: Staging | None,
+        cells: CellReader | None,
     ) -> None:
+        self._cells = cells if cache is None and staging is None else None
         self.layout, self.objects, self.cache, self.staging = layout, objects, cache, staging
 
     async def run(self, wanted: Plan) -> None:
         """Read a plan of stored objects. Raises CorruptChunkError or ChunkNotFoundError."""
+        cells, objects = self._cells, self.objects
+        if not (
+            cells
+            and isinstance(objects, BlockingObjects)
+            and isinstance(wanted, Batch)
+            and cells.suits(wanted)
+        ):
+            return await self._read_in_batches(wanted)
+        for some in wanted.cut(batching.shards_at_a_time()) if self.layout.sharded else [wanted]:
+            absent = None
+            with contextlib.suppress(StepAsideError, DamageError):
+                absent = cells.read_plan(objects.access, some)
+            if absent is None:
+                await self._read_in_batches(some)
+            else:
+                self._note_absent(absent, some.count)
+        return None
+
+    async def _read_in_batches(self, wanted: Plan) -> None:
         layout, objects = self.layout, self.objects
         chain = layout.chain(wanted)
         cut = None if layout.sharded else cut_chunks(wanted, chain, objects, False, self.cache is not None)
@@ -136,7 +165,10 @@ class Read:
 
     def _note(self, keys: Sequence[str], stored: Sequence[object]) -> None:
         absent = [key for key, data in zip(keys, stored) if data is None] if type(stored) is list else ()
-        self.found = self.found or len(absent) < len(keys)
+        self._note_absent(absent, len(keys))
+
+    def _note_absent(self, absent: Sequence[str], count: int) -> None:
+        self.found = self.found or len(absent) < count
         if absent:
             self.absent = True
             self.layout.note_absent(absent[0])

@@ -10,7 +10,7 @@ from zarr.codecs.shard_format import ShardFormat
 from zarr.engine import batching
 from zarr.engine.layout import Layout
 from zarr.engine.objects import Objects
-from zarr.engine.raw import ranges_of
+from zarr.engine.ranges import ranges_of
 from zarr.indexing.plan import Batch, Plan
 
 

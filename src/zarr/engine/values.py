@@ -27,7 +27,10 @@ _NUMBERS = "biufc"
 
 async def write_box(engine: Engine, key: Any, box: Box, value: NDArray[Any]) -> None:
     """Store an array of the box's shape and the array's type."""
-    wanted = engine.small_calls.plan(box, value.reshape(box.aligned_shape))
+    small_calls = engine.small_calls
+    if small_calls.may_write(value) and await offload(small_calls.write, box, value):
+        return
+    wanted = small_calls.plan(box, value.reshape(box.aligned_shape))
     await engine.write_plan(wanted, regions_of(engine, key), cpu.buffer_prototype)
 
 

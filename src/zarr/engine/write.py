@@ -11,10 +11,11 @@ from zarr.codecs.chain import DamageError
 from zarr.engine import batching
 from zarr.engine.coding import encode_batch, replaces_whole, takes_all_fields
 from zarr.engine.layout import Layout
-from zarr.engine.objects import Objects
+from zarr.engine.objects import Objects, Stored
 from zarr.engine.rehearsal import Rehearsal
 from zarr.engine.shard import write_shard
 from zarr.indexing.plan import Plan
+from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
 from zarr.typedefs import Shape
 
@@ -24,6 +25,9 @@ _FEWEST_ADDED = 4
 
 class Write:
     """One call. `stored_shape` gives the array's shape in the store, which may differ from the handle's."""
+
+    # How many chunks of a batch one thread encodes, if not all.
+    _per_task = 0
 
     def __init__(self, layout: Layout, objects: Objects, stored_shape: Callable[[], Shape]) -> None:
         self.layout, self.objects, self._stored_shape = layout, objects, stored_shape
@@ -40,6 +44,9 @@ class Write:
         count = wanted.chunks_inside(chain.shape) if layout.sharded else wanted.count
         if objects.blocks and layout.is_regular and not layout.sharded:
             length = batching.chunks_per_task(count, chain, seconds, files=True)
+            row = batching.row_to_store(wanted, chain)
+            if row > length and objects.starts_folder(layout.key(wanted.first())):
+                self._per_task, length = length, row
         nbytes = length * layout.largest_nbytes
         shared = layout.sharded or batching.is_worth_sharing(count, seconds)
         await objects.each(
@@ -52,20 +59,31 @@ class Write:
             return await self._update(batch)
         chain, keys = layout.chain(batch), layout.keys(batch)
         if replaces_whole(chain, batch):
-            return await objects.replace(keys, functools.partial(encode_batch, chain, batch, None, False))
+            return await objects.replace(keys, functools.partial(self._encode, batch, False))
         if batch.count == 1:
             return await self._update(batch)
         pieces: Iterable[Plan]
         if batch.count >= _FEWEST_ADDED and objects.seems_absent(keys[0]):
             # Most likely this is a new array, whose ragged edges have no old values to keep.
-            present = await objects.add(
-                keys, functools.partial(encode_batch, chain, batch, [None] * len(keys), False)
-            )
+            present = await objects.add(keys, functools.partial(self._encode, batch, True))
             pieces = [piece for key, piece in zip(keys, batch.cut(1)) if key in present] if present else ()
         else:
             sorts = batch.edges_apart(chain.size)
             pieces = [p for sort in sorts for p in ([sort] if replaces_whole(chain, sort) else sort.cut(1))]
         return await objects.each(self._write_batch, pieces, chain.nbytes, shared=False, nests=True)
+
+    def _encode(self, batch: Plan, over_fill: bool, scratch: Scratch) -> Stored:
+        """The stored form of chunks that are replaced whole, or else written over fill values."""
+        chain = self.layout.chain(batch)
+        if not 0 < self._per_task < batch.count:
+            return encode_batch(chain, batch, [None] * batch.count if over_fill else None, False, scratch)
+        tasks, encoded = list(batch.cut(self._per_task)), {}
+
+        def encode(some: Plan) -> None:
+            encoded[some] = self._encode(some, over_fill and not replaces_whole(chain, some), scratch)
+
+        for_each(encode, tasks)
+        return [data for some in tasks for data in encoded[some]]
 
     async def _update(self, piece: Plan) -> None:
         """Change one stored object, starting from what is stored."""

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 # (array, window, inside, is_box): `array[window]` corresponds to `chunk[inside]`. Both keys have an item for
 # each axis. In a box they are all slices; otherwise there are index arrays among them.
 Part: TypeAlias = tuple[Any, tuple[Any, ...], tuple[Any, ...], bool]
 
-_LEAST_ROWS = 256
+LEAST_ROWS = 256
 _LONGEST_ROW = 1024
+_LEAST_PICK_BYTES = 24 << 10
 
 
 def copy_rows(source: NDArray[Any], destination: NDArray[Any]) -> None:
@@ -21,7 +25,7 @@ def copy_rows(source: NDArray[Any], destination: NDArray[Any]) -> None:
     """
     if (
         source.ndim > 1
-        and source.size >= _LEAST_ROWS * source.shape[-1]
+        and source.size >= LEAST_ROWS * source.shape[-1]
         and (row := _row_type(source, destination))
     ):
         source, destination = source.view(row), destination.view(row)
@@ -32,12 +36,34 @@ def copy_picked(
     source: NDArray[Any], picks: tuple[Any, ...], destination: NDArray[Any], places: tuple[Any, ...]
 ) -> None:
     """`destination[places] = source[picks]`, for keys with index arrays. Rows are copied as single items."""
+    if source.nbytes >= _LEAST_PICK_BYTES and (count := _few_large_picks(source, picks, places)):
+        for pick, place in zip(_one_by_one(picks, count), _one_by_one(places, count)):
+            copy_rows(source[pick], destination[place])
+        return
     if type(picks[-1]) is slice and type(places[-1]) is slice:
         source, destination = source[..., picks[-1]], destination[..., places[-1]]
         picks, places = picks[:-1], places[:-1]
         if (row := _row_type(source, destination)) is not None:
             source, destination = source.view(row)[..., 0], destination.view(row)[..., 0]
     destination[places] = source[picks]
+
+
+def _few_large_picks(source: NDArray[Any], picks: tuple[Any, ...], places: tuple[Any, ...]) -> int | None:
+    """How many picks there are, if each is so large that NumPy's second copy costs more than a loop does."""
+    nbytes, shapes = source.itemsize, {item.shape for item in places if type(item) is np.ndarray}
+    for item, length in zip(picks, source.shape):
+        if type(item) is slice:
+            nbytes *= len(range(length)[item])
+        elif type(item) is np.ndarray:
+            shapes.add(item.shape)
+    if nbytes < _LEAST_PICK_BYTES or len(shapes) != 1 or slice not in map(type, picks):
+        return None
+    return math.prod(shapes.pop())
+
+
+def _one_by_one(key: tuple[Any, ...], count: int) -> Iterator[tuple[Any, ...]]:
+    """A key with integers for each place in its index arrays."""
+    return zip(*[item.ravel().tolist() if type(item) is np.ndarray else [item] * count for item in key])
 
 
 def _row_type(source: NDArray[Any], destination: NDArray[Any]) -> str | None:

@@ -5,45 +5,16 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
+from zarr.indexing.cells import Cells
 from zarr.indexing.copying import Part
 from zarr.indexing.plan import Plan
-from zarr.indexing.spans import Dimension, cut_run
+from zarr.indexing.spans import Dimension
 from zarr.typedefs import Shape
 
 # What is wanted at each place: of a chunk its parts, and of a shard the same again for its chunks.
 Wanted: TypeAlias = dict[Shape, Any]
-
-
-class Cells(NamedTuple):
-    """A box cut into chunks. For each axis: the chunks, their windows, and what is wanted inside each."""
-
-    chunks: Sequence[Sequence[int]]
-    windows: Sequence[Sequence[slice]]
-    insides: Sequence[Sequence[slice]]
-
-    @classmethod
-    def of(cls, runs: Iterable[tuple[int, int, int]], chunk_shape: Shape) -> Cells:
-        """The cells of a box that has, for each axis, a start, a size, and a place in the caller's array."""
-        chunks, windows, insides = [], [], []
-        for (start, size, at), length in zip(runs, chunk_shape):
-            chunks.append(range(start // length, (start + size - 1) // length + 1))
-            in_array, in_chunks = cut_run(start, 1, size, at, chunks[-1], length)
-            windows.append(in_array)
-            insides.append(in_chunks)
-        return tuple.__new__(cls, (chunks, windows, insides))
-
-    def each(self) -> Iterator[tuple[Any, Any, Any]]:
-        """The place, the window and the inside of each chunk, in C order."""
-        return zip(product(*self.chunks), product(*self.windows), product(*self.insides))
-
-    def each_in_shards(self, counts: Shape) -> Iterator[tuple[Any, Any, Any, Any]]:
-        """Like `each`, but with the place of the shard, and then that of the chunk within it."""
-        shards = [[chunk // count for chunk in chunks] for chunks, count in zip(self.chunks, counts)]
-        places = [[chunk % count for chunk in chunks] for chunks, count in zip(self.chunks, counts)]
-        return zip(product(*shards), product(*places), product(*self.windows), product(*self.insides))
 
 
 class Listing(Plan):

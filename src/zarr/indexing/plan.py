@@ -156,7 +156,7 @@ class Batch(Plan):
         return max(touched, self.count)
 
     def first_part(self) -> Part:
-        ((part,),) = next(self.cut(1)).parts()
+        ((part,),) = Batch([span.first() for span in self.spans], self.dimensions, self.array).parts()
         return part
 
     @property
@@ -223,7 +223,7 @@ class Batch(Plan):
         return positions
 
     def inside(self, dimensions: Sequence[Dimension]) -> Batch:
-        return plan(tuple([span.local() for span in self.spans]), dimensions, self.array)
+        return Batch([span.inner(dimensions) for span in self.spans], dimensions, self.array)
 
     def parts(self) -> Iterable[Sequence[Part]]:
         array = self.array
@@ -236,7 +236,7 @@ class Batch(Plan):
         axes = [axis for span in self.spans for axis in _axes(span)]
         order = sorted(range(len(axes)), key=axes.__getitem__)
         by_span = [
-            span.cells(self._spread(span))
+            span.cells(self.spread(span))
             if isinstance(span, PointSpan)
             else [((window,), (inside,)) for window, inside in zip(*span.cells())]
             for span in self.spans
@@ -247,7 +247,7 @@ class Batch(Plan):
             for window, inside in keys
         ]
 
-    def _spread(self, span: PointSpan) -> Shape:
+    def spread(self, span: PointSpan) -> Shape:
         """The shape in which a span's index arrays form an outer product with those of the others."""
         return tuple([-1 if other is span else 1 for other in self.spans if type(other) is PointSpan])
 
@@ -316,7 +316,7 @@ class Batch(Plan):
             if isinstance(span, RunSpan):
                 choices[span.part.axis] = span.moves()
                 continue
-            for axis, move in zip(span.part.axes, span.moves(array.shape, self._spread(span))):
+            for axis, move in zip(span.part.axes, span.moves(array.shape, self.spread(span))):
                 choices[axis] = [move]
         chunks = stack.reshape(*counts, *stack.shape[1:]).transpose(_interleaved(ndim))
         for moves in itertools.product(*choices):

@@ -18,6 +18,7 @@ from zarr.indexing.region import Indices, Points, Run
 
 Dimension: TypeAlias = FixedDimension | VaryingDimension
 _ALL = slice(None)
+_MOST_CUTS_KEPT, _MOST_POINTS_KEPT = 16, 4096
 
 
 class Move(NamedTuple):
@@ -48,7 +49,7 @@ def cut_run(
 class RunSpan:
     """The chunks that a run touches. Many batches share a span, so what they ask of it is kept."""
 
-    __slots__ = ("_moves", "chunks", "dimension", "inside", "part", "whole", "window")
+    __slots__ = ("_cuts", "_inner", "_moves", "chunks", "dimension", "inside", "part", "whole", "window")
 
     def __init__(self, run: Run, dimension: Dimension, chunks: Sequence[int] | None = None) -> None:
         _, start, step, size, at = run
@@ -67,6 +68,8 @@ class RunSpan:
         start -= dimension.chunk_offset(chunks[0])
         self.inside = slice(start, start + (size - 1) * step + 1, step)
         self._moves: list[Move] | None = None
+        self._inner: RunSpan | None = None
+        self._cuts: dict[int, list[RunSpan]] = {}
 
     def _within(self, first: int, last: int) -> Run:
         axis, start, step, size, at = self.part
@@ -83,7 +86,21 @@ class RunSpan:
         chunks = self.chunks
         if len(chunks) <= most:
             return (self,)
-        return (self._of(chunks[first : first + most]) for first in range(0, len(chunks), most))
+        spans = (self._of(chunks[first : first + most]) for first in range(0, len(chunks), most))
+        if len(chunks) > _MOST_CUTS_KEPT * most:
+            return spans
+        return self._cuts.get(most) or self._cuts.setdefault(most, list(spans))
+
+    def first(self) -> RunSpan:
+        """The span of the first chunk."""
+        return self if len(self.chunks) == 1 else self._of(self.chunks[:1])
+
+    def inner(self, dimensions: Sequence[Dimension]) -> RunSpan:
+        """For one shard, the span of its chunks."""
+        inner, dimension = self._inner, dimensions[self.part.axis]
+        if inner is None or inner.dimension is not dimension:
+            inner = self._inner = RunSpan(self.local(), dimension)
+        return inner
 
     def ends_apart(self) -> list[RunSpan]:
         """This span, with a chunk at either end on its own if only part of it is wanted."""
@@ -145,7 +162,7 @@ class RunSpan:
 class PointSpan:
     """The chunks that points touch. The points are kept sorted by chunk, and otherwise in their order."""
 
-    __slots__ = ("bounds", "chunks", "dimensions", "part")
+    __slots__ = ("_inner", "_moves", "bounds", "chunks", "dimensions", "part")
     whole = False
 
     def __init__(self, points: Points, dimensions: Sequence[Dimension]) -> None:
@@ -162,12 +179,18 @@ class PointSpan:
         picked = firsts if order is _ALL else order[firsts]
         self.chunks: Indices = np.stack([chunks[picked] for chunks in located], axis=1)
         self.bounds: Indices = np.append(firsts, len(keys))
+        self._inner: tuple[Sequence[Dimension], PointSpan] | None = None
+        self._moves: list[Move] | None = None
 
     def cut(self, most: int) -> Iterator[PointSpan]:
         """Spans of at most `most` chunks, lazily."""
+        if len(self.chunks) <= most:
+            yield self
+            return
         axes, coordinates, at = self.part
         for first in range(0, len(self.chunks), most):
             span = object.__new__(PointSpan)
+            span._inner = span._moves = None
             span.dimensions, span.chunks = self.dimensions, self.chunks[first : first + most]
             bounds = self.bounds[first : first + most + 1]
             wanted = slice(bounds[0], bounds[-1])
@@ -175,10 +198,25 @@ class PointSpan:
             span.part = Points(axes, tuple(values[wanted] for values in coordinates), at[wanted])
             yield span
 
+    def first(self) -> PointSpan:
+        """The span of the first chunk."""
+        return next(self.cut(1))
+
+    def inner(self, dimensions: Sequence[Dimension]) -> PointSpan:
+        """For one shard, the span of its chunks."""
+        if (kept := self._inner) is None or kept[0] is not dimensions:
+            kept = dimensions, PointSpan(self.local(), dimensions)
+            self._inner = kept if self._is_shared(len(dimensions)) else None
+        return kept[1]
+
+    def _is_shared(self, ndim: int) -> bool:
+        """Whether several batches may have this span, so that what they ask of it is worth keeping."""
+        return len(self.dimensions) < ndim and self.part.size <= _MOST_POINTS_KEPT
+
     def local(self) -> Points:
         """The points, each counted from the corner of its chunk."""
         axes, coordinates, at = self.part
-        counts = np.diff(self.bounds)
+        counts = self.bounds[1:] - self.bounds[:-1]
         inside = tuple(
             values - np.repeat(_offsets(dimension, chunks), counts)
             for dimension, values, chunks in zip(self.dimensions, coordinates, self.chunks.T)
@@ -200,13 +238,17 @@ class PointSpan:
 
     def moves(self, array_shape: Sequence[int], spread: tuple[int, ...]) -> list[Move]:
         """One move for each of the axes, to be made together. Index arrays get the shape `spread`."""
+        if self._moves is not None:
+            return self._moves
         axes, inside, at = self.local()
-        slots = np.repeat(np.arange(len(self.chunks)), np.diff(self.bounds)).reshape(spread)
+        slots = np.repeat(np.arange(len(self.chunks)), self.bounds[1:] - self.bounds[:-1]).reshape(spread)
         length = array_shape[axes[0]]
-        return [
+        moves = [
             Move(_ALL, (1, length), (0, at.reshape(spread)), (slots, inside[0].reshape(spread))),
             *(Move(_ALL, (1, 1), (0, 0), (0, values.reshape(spread))) for values in inside[1:]),
         ]
+        self._moves = moves if self._is_shared(len(array_shape)) else None
+        return moves
 
 
 Span: TypeAlias = RunSpan | PointSpan

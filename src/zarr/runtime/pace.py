@@ -15,7 +15,7 @@ if sys.platform == "linux":
 T = TypeVar("T")
 
 # The page cache answers in microseconds, a cold SSD in about this long, a network mount in longer.
-_LONG_WAIT_SECONDS = 250e-6
+LONG_WAIT_SECONDS = 250e-6
 # A thread also waits for the GIL, but seldom this many times in a row: enough to doubt, and to be sure.
 _DOUBTFUL, _CERTAIN = 3, 10
 
@@ -44,7 +44,12 @@ class Pace:
 
     def note(self, waited: float, count: int) -> None:
         """Note that `count` operations have waited for this long at most."""
-        self.long_waits = self.long_waits + 1 if waited > count * _LONG_WAIT_SECONDS else 0
+        self.long_waits = self.long_waits + 1 if waited > count * LONG_WAIT_SECONDS else 0
+
+    def note_long_wait(self) -> bool:
+        """Note that one operation has waited, and return `is_quick`."""
+        self.long_waits += 1
+        return self.long_waits < _DOUBTFUL
 
     def run(self, count: int, function: Callable[..., T], *args: Any) -> T:
         """Call a function that does `count` of these operations."""
@@ -58,7 +63,7 @@ class Pace:
             with pool.blocked():
                 result = function(*args)
             computed += time.thread_time()
-            if time.perf_counter() - start - computed < max(count * _LONG_WAIT_SECONDS, computed):
+            if time.perf_counter() - start - computed < max(count * LONG_WAIT_SECONDS, computed):
                 self.is_slow, self.long_waits = False, 0
             return result
         # Threads that were let in for others' waits queue for the GIL, which must not let in yet more.
@@ -66,7 +71,7 @@ class Pace:
         thread_start, process_start = time.thread_time(), time.process_time()
         result = function(*args)
         computed, taken = time.thread_time() - thread_start, time.perf_counter() - start
-        long = max(count * _LONG_WAIT_SECONDS, computed)
+        long = max(count * LONG_WAIT_SECONDS, computed)
         if taken - computed < long:
             self.is_slow, self.long_waits = False, 0
         elif alone and _preemptions() == preempted:

@@ -26,6 +26,7 @@ from zarr.runtime.machine import CORES, spare_descriptors
 from zarr.settings import setting
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _END: Any = object()
 # Beyond this many, threads that wait for a file system mostly queue for the GIL.
@@ -244,18 +245,36 @@ def for_each(function: Callable[[T], object], items: Iterable[T], most: int = 1 
     cancel.checkpoint()
 
 
+def share_out(work: Callable[[Iterable[T]], list[R]], items: list[T], threads: int) -> list[R]:
+    """Let some threads each call `work` once, and take items from the same list. Their results are joined.
+
+    That takes no Python step for an item. The first error, or Ctrl-C, stops the others.
+    """
+    if threads == 1:
+        return work(items)
+    results: list[R] = []
+    left = deque([*items, *[_END] * threads])
+
+    def take_part(_: int) -> None:
+        try:
+            results.extend(work(iter(left.popleft, _END)))
+        except BaseException:
+            left.extendleft([_END] * threads)
+            raise
+
+    for_each(take_part, range(threads))
+    return results
+
+
 def submit(task: Callable[[], None]) -> None:
     """Run `task`, which must not raise, on a worker, and return at once."""
     _pool.submitted.append(task)
     _pool.wake_one()
 
 
-def submit_if_idle(task: Callable[[], None]) -> bool:
-    """Like `submit`, but only if a core is free besides the caller's. Returns whether it was."""
-    idle = not _pool.submitted and len(_pool.busy | {threading.get_ident()}) < pool_size()
-    if idle:
-        submit(task)
-    return idle
+def has_idle_core() -> bool:
+    """Whether a core is free besides the caller's."""
+    return not _pool.submitted and len(_pool.busy | {threading.get_ident()}) < pool_size()
 
 
 def anyone_waits() -> bool:

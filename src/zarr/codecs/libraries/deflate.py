@@ -9,12 +9,13 @@ import threading
 import zlib
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from zarr.codecs.host import HostBytesCodec, check_size
-from zarr.codecs.libraries.native import empty_bytes, load_functions, owned_state, pointer, version_of
+from zarr.codecs.host import BoundDecoder, HostBytesCodec, check_size
+from zarr.codecs.libraries.native import empty_bytes, load_functions, owned_state, version_of
 from zarr.codecs.libraries.streams import decode_streams
 from zarr.codecs.options import Configured, integer
+from zarr.runtime.addresses import pointer
 from zarr.typedefs import BytesLike
 
 # No deflate stream expands more than this.
@@ -53,10 +54,9 @@ class _Decompressor:
         self._read, self._written = ctypes.c_size_t(), ctypes.c_size_t()
         self._counts = ctypes.byref(self._read), ctypes.byref(self._written)
 
-    def decode(self, wrapper: str, data: BytesLike, into: memoryview) -> int | None:
-        function = self._functions[wrapper]
-        failed = function(self._state, pointer(data), len(data), pointer(into), len(into), *self._counts)
-        return None if failed or self._read.value != len(data) else self._written.value
+    def decode(self, wrapper: str, source: Any, length: int, target: Any, room: int) -> int | None:
+        failed = self._functions[wrapper](self._state, source, length, target, room, *self._counts)
+        return None if failed or self._read.value != length else self._written.value
 
 
 _per_thread = threading.local()
@@ -89,6 +89,12 @@ class DeflateCodec(Configured, HostBytesCodec):
             return into
         return check_size(self._decode_any(data, len(into)), len(into))
 
+    def bind_decoder(self, room: memoryview, size: int) -> BoundDecoder | None:
+        if (library := _library()) is None:
+            return None
+        decode, wrapper, source = _Decompressor(library).decode, self._wrapper, pointer(room)
+        return lambda at, length, target: decode(wrapper, source + at, length, target, size) == size
+
     def _guess_size(self, data: BytesLike) -> int:
         """Room that probably suffices for the decoded data."""
         return 16 * len(data) + (1 << 16)
@@ -101,7 +107,7 @@ class DeflateCodec(Configured, HostBytesCodec):
             if (library := _library()) is None:
                 return None
             decompressor = _per_thread.decompressor = _Decompressor(library)
-        return decompressor.decode(self._wrapper, data, into)
+        return decompressor.decode(self._wrapper, pointer(data), len(data), pointer(into), len(into))
 
     def _decode_any(self, data: BytesLike, limit: int) -> BytesLike:
         return decode_streams(self._wrapper, lambda: zlib.decompressobj(self._window_bits), data, limit)

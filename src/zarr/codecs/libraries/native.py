@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+_BRIEF_SECONDS = 10e-6
 _TYPES: dict[str, Any] = {
     "d": ctypes.c_double,
     "i": ctypes.c_int,
@@ -55,6 +56,16 @@ def load_functions(
     return SimpleNamespace(**functions)
 
 
+def for_work_of(seconds: float, function: Any) -> Any:
+    """A C function as it is, or its twin that keeps the GIL, if getting that back may take longer than it."""
+    if seconds > _BRIEF_SECONDS:
+        return function
+    if not hasattr(function, "keeping_gil"):
+        address = ctypes.cast(function, ctypes.c_void_p).value
+        function.keeping_gil = ctypes.PYFUNCTYPE(function.restype, *function.argtypes)(address or 0)
+    return function.keeping_gil
+
+
 def version_of(text: str) -> tuple[int, ...]:
     """The major and the minor number of a version such as "1.21.6"."""
     return tuple(map(int, text.split(".")[:2]))
@@ -72,16 +83,6 @@ def owned_state(owner: object, state: int | None, free: Callable[[int], object])
     # Not at exit, when a daemon thread may still be using it.
     weakref.finalize(owner, free, state).atexit = False
     return state
-
-
-def pointer(data: Any) -> Any:
-    """What ctypes takes as the address of a contiguous buffer. The caller keeps `data` alive."""
-    if type(data) is bytes:
-        return data
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(data))
-    except (TypeError, ValueError):  # Read-only or empty. NumPy takes those too, but more slowly.
-        return np.frombuffer(data, np.uint8).ctypes.data
 
 
 def empty_bytes(size: int) -> memoryview:

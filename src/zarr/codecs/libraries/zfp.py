@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.codecs.libraries.native import load_functions, pointer
+from zarr.codecs.libraries.native import load_functions
 from zarr.codecs.libraries.streams import check_limit
 from zarr.registry import require
+from zarr.runtime.addresses import pointer
 from zarr.typedefs import BytesLike
 
 # In the order of the library's `zfp_type`, which counts from 1.

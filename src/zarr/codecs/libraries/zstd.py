@@ -6,17 +6,22 @@ chunks a little faster too.
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Sequence
 from types import SimpleNamespace
 
 from zarr.abc.ranges import Adjacent
-from zarr.codecs.libraries.native import load_functions, owned_state, pointer, reported_version
+from zarr.codecs.libraries.native import load_functions, owned_state, reported_version
+from zarr.runtime.addresses import pointer
 from zarr.runtime.scratch import Fresh, Scratch
 from zarr.typedefs import BytesLike
 
 # Values of ZSTD_cParameter.
 _LEVEL, _CHECKSUM = 100, 201
+_RESET_SESSION = 1
+# ZSTD_inBuffer and ZSTD_outBuffer.
+_Stream = ctypes.c_size_t * 3
 
 
 @functools.cache
@@ -26,10 +31,12 @@ def functions() -> SimpleNamespace | None:
         "numcodecs.zstd",
         lambda library: (1, 4) <= reported_version(library, "ZSTD_versionString") < (2,),
         ZSTD_CCtx_setParameter="npii",
+        ZSTD_DCtx_reset="npi",
         ZSTD_compress2="nppnpn",
         ZSTD_createCCtx="p",
         ZSTD_createDCtx="p",
         ZSTD_decompressDCtx="nppnpn",
+        ZSTD_decompressStream="nppp",
         ZSTD_freeCCtx="np",
         ZSTD_freeDCtx="np",
         ZSTD_getErrorName="sn",
@@ -44,7 +51,7 @@ class Coder:
         self._library = library
         self._options: tuple[int, bool] | None = None
         self._encoder = owned_state(self, library.ZSTD_createCCtx(), library.ZSTD_freeCCtx)
-        self._decoder = owned_state(self, library.ZSTD_createDCtx(), library.ZSTD_freeDCtx)
+        self.decoder = owned_state(self, library.ZSTD_createDCtx(), library.ZSTD_freeDCtx)
 
     def encode(self, data: BytesLike, level: int, checksum: bool) -> BytesLike:
         """One frame that states its size."""
@@ -56,35 +63,41 @@ class Coder:
         self, data: BytesLike, size: int, level: int, checksum: bool, scratch: Scratch
     ) -> Sequence[BytesLike]:
         """A frame for each `size` bytes, one after the other in the memory of `scratch`."""
-        library, state, data = self._library, self._encoder, memoryview(data)
+        # No less than ZSTD_COMPRESSBOUND.
+        data, most = memoryview(data), size + (size >> 8) + 64
+        room, bounds = scratch.take(len(data) // size * most).data, [0]
+        for start in range(0, len(data), size):
+            length = self.encode_into(data[start : start + size], room[bounds[-1] :], level, checksum)
+            bounds.append(bounds[-1] + length)
+        return Adjacent(room[: bounds[-1]], bounds)
+
+    def encode_into(self, data: memoryview, room: memoryview, level: int, checksum: bool) -> int:
+        """Put one frame at the start of `room`, and return its length."""
+        library, state = self._library, self._encoder
         if self._options != (level, checksum):
             self._check(library.ZSTD_CCtx_setParameter(state, _LEVEL, level))
             self._check(library.ZSTD_CCtx_setParameter(state, _CHECKSUM, checksum))
             self._options = level, checksum
-        # No less than ZSTD_COMPRESSBOUND.
-        most = size + (size >> 8) + 64
-        room, bounds = scratch.take(len(data) // size * most).data, [0]
-        for start in range(0, len(data), size):
-            length = library.ZSTD_compress2(
-                state, pointer(room[bounds[-1] :]), most, pointer(data[start:]), size
-            )
-            bounds.append(bounds[-1] + (length if length <= most else self._check(length)))
-        return Adjacent(room[: bounds[-1]], bounds)
+        length: int = library.ZSTD_compress2(state, pointer(room), len(room), pointer(data), len(data))
+        return length if length <= len(room) else self._check(length)
 
     def decode(self, frames: BytesLike, into: memoryview) -> None:
         """Fill `into`. Raises ValueError unless the frames are whole and sound, and give just that much."""
         size = len(into)
         result = self._library.ZSTD_decompressDCtx(
-            self._decoder, pointer(into), size, pointer(frames), len(frames)
+            self.decoder, pointer(into), size, pointer(frames), len(frames)
         )
         if result != size:
             raise ValueError(f"expected {size} bytes, found {self._check(result)}")
 
-    def decode_up_to(self, frames: BytesLike, into: memoryview) -> int:
-        """Like `decode`, but the frames may give less. Returns how much."""
-        decode = self._library.ZSTD_decompressDCtx
-        result: int = decode(self._decoder, pointer(into), len(into), pointer(frames), len(frames))
-        return result if result <= len(into) else self._check(result)
+    def decode_start(self, frame: BytesLike, into: memoryview) -> bool:
+        """Fill `into` with the start of a frame, and leave its later blocks alone. Says whether it did."""
+        library = self._library
+        # Each is an address, a size and a position.
+        target, source = _Stream(pointer(into), len(into)), _Stream(pointer(memoryview(frame)), len(frame))
+        library.ZSTD_DCtx_reset(self.decoder, _RESET_SESSION)
+        result = library.ZSTD_decompressStream(self.decoder, target, source)
+        return target[2] == len(into) and not library.ZSTD_isError(result)
 
     def _check(self, result: int) -> int:
         if self._library.ZSTD_isError(result):

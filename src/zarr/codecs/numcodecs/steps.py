@@ -63,7 +63,7 @@ def encode_steps(codecs: Sequence[Numcodec], values: NDArray[Any], fill_value: o
         else:
             data = encode_checked(codec, np.atleast_1d(data) if name == "msgpack2" else data, fill_value)
             # A filter that keeps the shape, as bitround does, may still have changed the memory order.
-            if isinstance(data, np.ndarray) and data.shape == values.shape and np.isfortran(values):
+            if isinstance(data, np.ndarray) and data.shape == values.shape and values.flags.fnc:
                 data = np.asfortranarray(data)
     return raw_bytes(data)
 

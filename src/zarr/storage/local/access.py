@@ -13,13 +13,12 @@ from zarr.settings import setting
 from zarr.storage.local import posix
 from zarr.storage.local.files import FOLDER_SUFFIX, PARTIAL_SUFFIX, FileDraft, create_unlocked, make_folder
 from zarr.storage.local.folders import NewFolders, create_with_folder
-from zarr.storage.local.mounts import Mount
 from zarr.storage.local.reading import FolderReader
 from zarr.storage.path import check_key
 from zarr.typedefs import BytesLike
 
 # Locking a folder costs about as much as locking this many files.
-_FEWEST_IN_NEW_FOLDER = 6
+_FEWEST_IN_NEW_FOLDER = 3
 
 # A path, its key, and the value for it.
 _Item = tuple[str, str, BytesLike | None]
@@ -31,7 +30,6 @@ class FolderAccess(FolderReader):
     def __init__(self, folder: str, fsync: bool | None) -> None:
         super().__init__(folder)
         self._fsync, self._new_folders = fsync, NewFolders(self._start)
-        self._known_mount: Mount | None = None
         # On a mount each call is a round trip, so a write first tries what suited the one before it.
         self._last_replaced, self._last_missing_folders = False, 0
 
@@ -51,20 +49,18 @@ class FolderAccess(FolderReader):
         return setting("storage", "fsync") if self._fsync is None else self._fsync
 
     @property
-    def _mount(self) -> Mount:
-        if self._known_mount is None:
-            self._known_mount = Mount(self.folder)
-        return self._known_mount
-
-    @property
     def _has_flock(self) -> bool:
         return posix.available and self._mount.has_flock
+
+    @property
+    def is_near(self) -> bool:
+        return self._has_flock and not (self.paces[0].is_slow or self._durable)
 
     def forget(self, key: str) -> bool:
         return not self._has_flock and posix.forget_cached_status(self.path_of(key))
 
     def edit(self, key: str) -> FileDraft:
-        return FileDraft(self._writable_path(key), self._durable, self._mount)
+        return FileDraft(self._writable_path(key), self._durable, self._mount, self._cached())
 
     def put(self, key: str, data: BytesLike) -> None:
         self._replace(self._writable_path(key), data, self._durable)
@@ -121,6 +117,9 @@ class FolderAccess(FolderReader):
             with self.edit(key) as draft:
                 draft.remove()
 
+    def starts_folder(self, key: str) -> bool:
+        return self.is_near and self._new_folders.can_write(self._start + key.rpartition("/")[0])
+
     def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
         durable = self._durable
         for path, key, data in self._after_new_folders(keys, values):
@@ -139,8 +138,10 @@ class FolderAccess(FolderReader):
         items = list(zip(map(self._writable_path, keys), keys, values))
         if len(items) < _FEWEST_IN_NEW_FOLDER or self._durable or not self._has_flock:
             return items
+        # Just below the folder that all have in common, since other batches may want that one too.
+        shared = os.path.commonprefix([path for path, _, _ in items]).rfind("/")  # noqa: RUF071
         rest = []
-        for folder, group in itertools.groupby(items, lambda item: item[0].rpartition("/")[0]):
+        for folder, group in itertools.groupby(items, lambda item: _folder_below(item[0], shared)):
             neighbours = list(group)
             if len(neighbours) >= _FEWEST_IN_NEW_FOLDER and self._new_folders.can_write(folder):
                 files = {path[len(folder) + 1 :]: data for path, _, data in neighbours if data is not None}
@@ -148,3 +149,8 @@ class FolderAccess(FolderReader):
                     continue
             rest += neighbours
         return rest
+
+
+def _folder_below(path: str, slash: int) -> str:
+    """The folder of `path` that comes after the slash at this index, or else the one before it."""
+    return path[: max(path.find("/", slash + 1), slash)]

@@ -25,11 +25,12 @@ from typing import Self
 
 from zarr.abc.atomic import check_leases
 from zarr.abc.direct import Draft, Snapshot
-from zarr.runtime import pool
 from zarr.runtime.cancel import checkpoint, current
 from zarr.runtime.locks import wait_for
 from zarr.storage.lease import PARTIAL_SUFFIX as PARTIAL_SUFFIX
 from zarr.storage.local import posix
+from zarr.storage.local.cached import CachedCalls
+from zarr.storage.local.closing import close_later
 from zarr.storage.local.lease import FileLease
 from zarr.storage.local.mounts import Mount
 from zarr.storage.local.reading import FileSnapshot, open_file
@@ -38,7 +39,6 @@ from zarr.typedefs import BytesLike
 # Added to the name of a draft, for the folder that goes with it. See `local/folders.py`.
 FOLDER_SUFFIX = ".unfinished-folder" + PARTIAL_SUFFIX
 
-_LARGEST_FREED_AT_ONCE = 1 << 20
 _COPY_STEP = 8 << 20
 _NO_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, errno.EXDEV})
 
@@ -50,6 +50,7 @@ class FileDraft(Draft):
         path: The file.
         durable: Sync the file and its folder, so that a change outlasts a power cut once it is made.
         mount: What the file is probably on.
+        cached: Calls to read the old value with.
     """
 
     lease: FileLease | None = None
@@ -58,7 +59,10 @@ class FileDraft(Draft):
     _old: FileSnapshot | None = None
     _has_looked = False
 
-    def __init__(self, path: str, durable: bool, mount: Mount | None = None) -> None:
+    def __init__(
+        self, path: str, durable: bool, mount: Mount | None = None, cached: CachedCalls | None = None
+    ) -> None:
+        self._cached = cached
         self._path, self._durable, self._mount = path, durable, mount or Mount(os.path.dirname(path))
         self.partial = path + PARTIAL_SUFFIX
         self._thread_locks = current.locks
@@ -164,7 +168,7 @@ class FileDraft(Draft):
             # A mount may remember the size of the file that another machine has replaced, or its absence.
             if self.lease is not None and not posix.forget_cached_status(self._path):
                 posix.forget_cached_status(os.path.dirname(self._path))
-            self._old, self._has_looked = open_file(self._path), True
+            self._old, self._has_looked = open_file(self._path, self._cached, True), True
         return self._old
 
     def _close_old(self) -> None:
@@ -226,9 +230,7 @@ class FileDraft(Draft):
         finally:
             if file is not None:
                 file.close()
-        # The last close frees the old file, which for a large one takes half as long as writing it did.
-        old = self._old
-        if old is not None and old.size > _LARGEST_FREED_AT_ONCE and pool.submit_if_idle(old.close_quietly):
+        if self._old is not None and close_later(self._old):
             self._old = None
 
     def _rename_leased(self, lease: FileLease) -> None:
@@ -300,9 +302,15 @@ def _link(draft: str, path: str, mount: Mount) -> bool | None:
 
 
 def _make_folder_unless_busy(folder: str, durable: bool, mount: Mount) -> bool:
-    temporary = folder + PARTIAL_SUFFIX + FOLDER_SUFFIX
+    if not mount.has_flock:
+        make_folder(folder, durable)
+        return True
+    temporary, parent = folder + PARTIAL_SUFFIX + FOLDER_SUFFIX, os.path.dirname(folder)
     # Making the folder now would be safe, but would waste the work of the one who is filling it.
-    if mount.has_flock and os.access(temporary, os.F_OK) and remove_if_abandoned(temporary):
+    if parent not in (folder, "") and not os.access(parent, os.F_OK):
+        if not _make_folder_unless_busy(parent, durable, mount):
+            return False
+    elif os.access(temporary, os.F_OK) and remove_if_abandoned(temporary):
         return False
     make_folder(folder, durable)
     return True

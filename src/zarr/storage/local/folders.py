@@ -1,8 +1,8 @@
 """Writing a folder that is not there yet, with one lock and one rename for all of its files.
 
 The folder `F` is locked as a file of that name would be. The files go into a temporary folder, which is then
-renamed to `F`. That fails if `F` is there by then, and whoever changes a file in `F` makes `F` before it
-reads the old value. So no other writer's change can be lost.
+renamed to `F`. That fails if `F` is there by then, and whoever changes a file below `F` makes `F` before
+it reads the old value. So no other writer's change can be lost.
 """
 
 from __future__ import annotations
@@ -12,14 +12,17 @@ import io
 import os
 import shutil
 from collections.abc import Mapping
+from itertools import repeat
 
-from zarr.runtime.cancel import checkpoint
+from zarr.runtime.pool import for_each, pool_size
 from zarr.storage.local import posix
 from zarr.storage.local.files import FOLDER_SUFFIX, PARTIAL_SUFFIX, FileDraft
 from zarr.storage.local.mounts import Mount
 from zarr.typedefs import BytesLike
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+# Files in one folder are made in turn, so only those that take much longer to fill are worth several threads.
+_LEAST_SHARED_BYTES, _MOST_OPEN = 128 << 10, 4
 # How some file systems and sandboxes answer a rename that must not replace.
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV}
 
@@ -37,7 +40,7 @@ class NewFolders:
         return inside and not self._refused and posix.can_rename_to_new() and not os.path.lexists(folder)
 
     def write(self, folder: str, files: Mapping[str, BytesLike], mount: Mount) -> bool:
-        """Make a folder with these files. False, with nothing stored, if anything is in the way."""
+        """Make a folder with files at these paths. False, with nothing stored, if anything is in the way."""
         try:
             with FileDraft(folder, False, mount) as lock:
                 if lock.lease is not None or os.path.lexists(folder):
@@ -70,19 +73,36 @@ def _publish(temporary: str, folder: str, files: Mapping[str, BytesLike]) -> boo
     published = False
     try:
         os.mkdir(temporary)
-        for name, data in files.items():
-            checkpoint()
-            opened: list[int] = []
-            try:
-                posix.open_into(opened, f"{temporary}/{name}", _CREATE)
-                if os.write(opened[0], data) != len(data):
-                    return False
-            finally:
-                for descriptor in opened:
-                    os.close(descriptor)
+        made = {""}
+        for below in {name.rpartition("/")[0] for name in files}:
+            _make_below(temporary, below, made)
+        paths, values = [f"{temporary}/{name}" for name in files], list(files.values())
+        size = sum(map(len, values)) // len(values)
+        step = 1 if size >= _LEAST_SHARED_BYTES else _MOST_OPEN
+        groups = [(paths[at : at + step], values[at : at + step]) for at in range(0, len(paths), step)]
+        for_each(_write_new, groups, pool_size() if size >= _LEAST_SHARED_BYTES else 1)
         posix.rename_to_new(temporary, folder)
         published = True
     finally:
         if not published:
             shutil.rmtree(temporary, ignore_errors=True)
     return True
+
+
+def _make_below(top: str, folder: str, made: set[str]) -> None:
+    if folder not in made:
+        _make_below(top, folder.rpartition("/")[0], made)
+        os.mkdir(f"{top}/{folder}")
+        made.add(folder)
+
+
+def _write_new(group: tuple[list[str], list[BytesLike]]) -> None:
+    paths, values = group
+    opened: list[int] = []
+    closing = map(os.close, opened)
+    try:
+        opened.extend(map(os.open, paths, repeat(_CREATE), repeat(0o666)))
+        if list(map(os.write, opened, values)) != list(map(len, values)):
+            raise OSError(errno.EIO, "A file was written in part")
+    finally:
+        any(closing)

@@ -9,6 +9,8 @@ import subprocess
 import sys
 import time
 
+from zarr.storage.local import cached, posix
+
 # Only one kernel serves these, so its `flock` keeps out every writer. Any other may be shared by machines.
 _LOCAL = frozenset(
     {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "jfs", "tmpfs", "ramfs", "overlay"}
@@ -45,6 +47,7 @@ class Mount:
             _recent[self.device] = time.monotonic() + _REMEMBERED_SECONDS, row
         _, kind, options = row
         self.has_flock = kind in _LOCAL
+        self.cached_calls = cached.calls() if self.has_flock and posix.available else None
         self.has_links = True
         self.orders_renames = kind in _ORDERED and options.isdisjoint(_UNORDERED_OPTIONS)
         self.sends_on_close = kind.partition(".")[0] in _SENDS_ON_CLOSE

@@ -159,13 +159,9 @@ def sync_folder(path: str) -> None:
     if available:
         opened: list[int] = []
         try:
-            open_into(opened, path, os.O_RDONLY)
+            # No Python step comes between, so Ctrl-C cannot lose the descriptor.
+            opened.extend(map(os.open, [path], [os.O_RDONLY]))
             os.fsync(opened[0])
         finally:
             for descriptor in opened:
                 os.close(descriptor)
-
-
-def open_into(opened: list[int], path: str, flags: int) -> None:
-    """Add a new descriptor to a list. No Python code runs in between, so Ctrl-C cannot lose it."""
-    opened.extend(map(os.open, [path], [flags], [0o666]))

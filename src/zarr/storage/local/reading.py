@@ -6,7 +6,6 @@ descriptor goes into a list, and is closed from there, by `map`, which takes no 
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import itertools
 import os
@@ -21,6 +20,8 @@ from zarr.abc.ranges import Adjacent, Extent
 from zarr.runtime.cancel import current
 from zarr.runtime.scratch import Scratch
 from zarr.storage.local import posix
+from zarr.storage.local.cached import CachedCalls, Identity
+from zarr.storage.local.mounts import Mount
 from zarr.storage.path import check_key
 from zarr.typedefs import BytesLike
 
@@ -42,40 +43,56 @@ _FEWEST_IN_TURN, _LONGEST_TURN_SECONDS = 16, 0.005
 _turn = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_turn=threading.Lock()))
+# A thread that has made this many calls in a row is taken to be alone.
+_CALLS_SHARED = 1024
+_is_descriptor = (0).__le__
 _is_chunk_name = re.compile(r"(c\.)?[\d.]+").fullmatch
 
 
-def _version(status: os.stat_result) -> tuple[int, ...] | None:
-    changed = status.st_ctime_ns
+def _identity(status: os.stat_result) -> Identity:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _version(identity: Identity) -> Identity | None:
+    changed = identity[4]
+    if (age := time.time_ns() - changed) > _SETTLED_ELSEWHERE_NS:
+        return identity
     # Network and FUSE file systems have no device, for which Linux gives them the major number 0.
-    on_this_clock = changed % 10**9 and posix.available and os.major(status.st_dev)
-    settled = time.time_ns() - changed > (_SETTLED_NS if on_this_clock else _SETTLED_ELSEWHERE_NS)
-    return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, changed) if settled else None
+    on_this_clock = changed % 10**9 and posix.available and os.major(identity[0])
+    return identity if on_this_clock and age > _SETTLED_NS else None
 
 
 class FileSnapshot(Snapshot):
-    """An open file. Raises OSError if it cannot be opened."""
+    """An open file. Raises OSError if it cannot be opened.
 
-    def __init__(self, path: str) -> None:
+    Args:
+        path: The file.
+        cached: Calls to try before those of `os`.
+        is_replaced: Whether the caller will replace the file, so that closing it takes a while.
+    """
+
+    # Differs between two versions of a file, unless they were made within one tick of the clock.
+    identity: Identity
+
+    def __init__(self, path: str, cached: CachedCalls | None = None, is_replaced: bool = False) -> None:
         opened: list[int] = []
-        self._closing, self._unfinished = map(os.close, opened), current.locks
+        self._closing = map(os.close if cached is None or is_replaced else cached.close, opened)
+        self._cached, self._unfinished = cached, current.locks
         self._unfinished.add(self)
         try:
-            opened.extend(map(os.open, (path,), (READ,)))
+            if cached is not None:
+                opened.extend(filter(_is_descriptor, cached.opening(path)))
+            if not opened:
+                opened.extend(map(os.open, (path,), (READ,)))
             self.descriptor = opened[0]
-            self.status = status = os.fstat(self.descriptor)
-            if stat.S_ISDIR(status.st_mode):
-                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+            if cached is None or (identity := cached.identity(self.descriptor)) is None:
+                if stat.S_ISDIR((status := os.fstat(self.descriptor)).st_mode):
+                    raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+                identity = _identity(status)
         except BaseException:
             self.close()
             raise
-        self.size, self.version = status.st_size, _version(status)
-
-    @property
-    def identity(self) -> tuple[int, ...]:
-        """Differs between two versions of a file, unless they were made within one tick of the clock."""
-        status = self.status
-        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        self.identity, self.size, self.version = identity, identity[2], _version(identity)
 
     def read(self, start: int, stop: int) -> BytesLike:
         data = posix.read_at(self.descriptor, start, stop - start)
@@ -84,13 +101,18 @@ class FileSnapshot(Snapshot):
         return self.read_into(start, memoryview(bytearray(stop - start)))
 
     def read_into(self, start: int, into: memoryview) -> BytesLike:
+        self.fill(start, into)
+        return into
+
+    def fill(self, start: int, into: memoryview) -> None:
+        if self._cached is not None and self._cached.read_into(self.descriptor, start, into):
+            return
         done = posix.read_into(self.descriptor, start, into)
         while done < len(into):
             count = posix.read_into(self.descriptor, start + done, into[done:])
             if not count:
                 raise ValueError("the file was cut short while it was being read")
             done += count
-        return into
 
     def read_ranges(self, ranges: Sequence[Extent], scratch: Scratch) -> list[BytesLike]:
         read, total = self.read, sum([stop - start for start, stop in ranges])
@@ -107,7 +129,7 @@ class FileSnapshot(Snapshot):
             if len(data) == len(into):
                 return data
         for at, start in zip(range(0, len(into), length), starts):
-            self.read_into(start, into[at : at + length])
+            self.fill(start, into[at : at + length])
         return into
 
     def close(self) -> None:
@@ -115,23 +137,19 @@ class FileSnapshot(Snapshot):
         any(self._closing)
         self._unfinished.discard(self)
 
-    def close_quietly(self) -> None:
-        """Close it on a thread that has nobody to report to."""
-        with contextlib.suppress(OSError):
-            self.close()
 
-
-def open_file(path: str) -> FileSnapshot | None:
+def open_file(path: str, cached: CachedCalls | None = None, is_replaced: bool = False) -> FileSnapshot | None:
     """A snapshot of a file, or None if there is none. Raises OSError if it cannot be reached."""
     try:
-        return FileSnapshot(path)
+        return FileSnapshot(path, cached, is_replaced)
     except OSError as error:
         # Windows calls a folder forbidden.
         if error.errno not in ABSENT and not os.path.isdir(path):
             raise
         if error.errno == errno.ENOENT:
             _refuse_broken_link(path)
-    if _is_chunk_name(os.path.basename(path)):
+    # A draft has just been made in the same folder.
+    if not is_replaced and _is_chunk_name(os.path.basename(path)):
         _check_folders_above(path)
     return None
 
@@ -159,6 +177,28 @@ class FolderReader(DirectAccess):
     def __init__(self, folder: str) -> None:
         self.folder = self.lock_scope = folder
         self._start = os.path.join(folder, "")
+        self._known_mount: Mount | None = None
+        self._last_thread: int | None = None
+        self._calls_shared = 0
+
+    @property
+    def _mount(self) -> Mount:
+        if self._known_mount is None:
+            self._known_mount = Mount(self.folder)
+        return self._known_mount
+
+    def _cached(self) -> CachedCalls | None:
+        """The calls that keep the GIL, while several threads read. For one they are a little slower."""
+        if (thread := threading.get_ident()) != self._last_thread:
+            self._calls_shared = 0 if self._last_thread is None else _CALLS_SHARED
+            self._last_thread = thread
+        if self._calls_shared <= 0:
+            return None
+        self._calls_shared -= 1
+        # On a mount, finding out that it is one would take several round trips.
+        if self._known_mount is None and self.paces[0].long_waits:
+            return None
+        return self._mount.cached_calls
 
     def path_of(self, key: str) -> str:
         """Where a key is on disk. Raises ValueError if that is outside the folder."""
@@ -168,11 +208,13 @@ class FolderReader(DirectAccess):
         return open_file(self._start + check_key(key))
 
     def open_chunk(self, key: str) -> FileSnapshot | None:
-        return _open_chunk(self._start + check_key(key))
+        return _open_chunk(self._start + check_key(key), self._cached())
 
     def version(self, key: str) -> Hashable | None:
+        if (cached := self._cached()) and (identity := cached.identity(self._start + key)):
+            return _version(identity)
         try:
-            return _version(os.stat(self._start + key))
+            return _version(_identity(os.stat(self._start + key)))
         except OSError:
             return None
 
@@ -183,17 +225,20 @@ class FolderReader(DirectAccess):
         with snapshot:
             return snapshot.read(0, snapshot.size)
 
-    def read_if_it_fits(self, key: str, room: memoryview) -> BytesLike | None:
+    def read_if_it_fits(self, key: str, room: memoryview) -> int | None:
+        path = self._start + check_key(key)
+        if (cached := self._cached()) and (size := cached.read_file(path, room)):
+            return size
         opened: list[int] = []
         closing = map(os.close, opened)
         try:
-            opened.extend(map(os.open, (self._start + check_key(key),), _READ_NO_LINK))
+            opened.extend(map(os.open, (path,), _READ_NO_LINK))
             size = posix.read_into(opened[0], 0, room)
         except OSError:
             return None
         finally:
             any(closing)
-        return room[:size] if size < len(room) else None
+        return size if size < len(room) else None
 
     def read_chunks(
         self, keys: Sequence[str], typical: int, most: int, scratch: Scratch
@@ -217,6 +262,8 @@ class FolderReader(DirectAccess):
     ) -> Sequence[BytesLike | None]:
         # Each is read without asking for its size: the calls cost more than the bytes do.
         share = typical + _SLACK
+        if ".." in "".join(keys):
+            keys = list(map(check_key, keys))
         room, bounds = scratch.take(share * len(keys)).data, [0]
         others: dict[int, BytesLike | None] = {}
         start, read_into, at, checked = self._start, posix.read_into, 0, ""
@@ -224,7 +271,7 @@ class FolderReader(DirectAccess):
         closing = map(os.close, opened)
         try:
             for key in keys:
-                path, size = start + check_key(key), 0
+                path, size = start + key, 0
                 try:
                     opened.extend(map(os.open, (path,), _READ_NO_LINK))
                     try:
@@ -247,8 +294,8 @@ class FolderReader(DirectAccess):
         return [others[i] if i in others else room[bounds[i] : bounds[i + 1]] for i in range(len(keys))]
 
 
-def _open_chunk(path: str) -> FileSnapshot | None:
-    if (snapshot := open_file(path)) is None and os.path.isdir(path):
+def _open_chunk(path: str, cached: CachedCalls | None = None) -> FileSnapshot | None:
+    if (snapshot := open_file(path, cached)) is None and os.path.isdir(path):
         raise IsADirectoryError(f"{path} is a folder, where a file should be. Restore the file.")
     return snapshot
 

@@ -1,0 +1,201 @@
+"""Chunks that are read and written one at a time give what stacks of them give, and what NumPy does."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+from support.faults import eventually, in_threads, leftovers
+from support.stores import in_forks
+from support.watched import files_in
+
+import zarr
+from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
+from zarr.engine import batching, small_calls
+from zarr.engine.cell_reader import CellReader
+from zarr.engine.cell_writer import CellWriter
+from zarr.errors import CorruptChunkError
+
+same = np.testing.assert_array_equal
+RNG = np.random.default_rng(0)
+DATA = (RNG.integers(1, 9, (5, 700, 330)) + np.arange(700)[:, None]).astype("i4")
+COMPRESSORS = {
+    "raw": None,
+    "zstd": ZstdCodec(level=1),
+    "blosc": BloscCodec(cname="lz4", blocksize=1 << 14),
+    "gzip": GzipCodec(level=1),
+    "checked": [ZstdCodec(), Crc32cCodec()],
+}
+KEYS = [
+    ...,
+    np.s_[1, 3, 5],
+    np.s_[:, 650, 7],
+    np.s_[2:4, :320, :300],
+    np.s_[::2, 1::3, ::-4],
+    np.s_[[4, 0]],
+    np.s_[:, [9, 3, 3, 400, 699]],
+    np.s_[..., [329, 0]],
+    tuple(RNG.integers(0, DATA.shape, (12, 3)).T),
+    tuple(RNG.integers(0, DATA.shape, (2000, 3)).T),
+]
+
+
+@pytest.fixture(autouse=True)
+def served(monkeypatch):
+    """Sends all that can go there to the cell reader and writer, and lists the calls that they finish."""
+    monkeypatch.setattr(small_calls, "enabled", True)
+    monkeypatch.setattr(batching, "suits_cells", lambda *_: True)
+    monkeypatch.setattr("zarr.storage.local.reading._SETTLED_ELSEWHERE_NS", -(10**12))
+    monkeypatch.setattr("zarr.runtime.pace.LONG_WAIT_SECONDS", 100)
+    calls = []
+    for cls, name in (CellReader, "read_plan"), (CellReader, "read_box"), (CellWriter, "write_box"):
+        real = getattr(cls, name)
+
+        def noting(*arguments, real=real, name=name):
+            result = real(*arguments)
+            calls.append(name)
+            return result
+
+        monkeypatch.setattr(cls, name, noting)
+    return calls
+
+
+@pytest.mark.parametrize("codec", COMPRESSORS)
+@pytest.mark.parametrize(
+    "layout",
+    [{}, {"shards": (4, 640, 300)}, {"filters": [TransposeCodec(order=(2, 0, 1))]}],
+    ids=["chunks", "shards", "transposed"],
+)
+def test_every_kind_of_key_on_large_chunks(tmp_path, served, codec, layout):
+    model = DATA.copy()
+    model[4:, :320] = model[:2, 320:640, :300] = 0
+    array = zarr.create_array(
+        tmp_path, data=model, chunks=(2, 320, 300), compressors=COMPRESSORS[codec], **layout
+    )
+    for key in KEYS:
+        served.clear()
+        same(array[key], model[key])
+        assert served
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", ">f4", "c8", "S3", [("a", "u1"), ("b", "<i4")]], ids=str)
+@pytest.mark.parametrize("compressors", [None, "auto"])
+def test_whole_chunks_of_any_type_go_straight_to_the_result(tmp_path, served, dtype, compressors):
+    model = DATA.reshape(-1)[:200_000].astype(dtype)
+    array = zarr.create_array(tmp_path, data=model, chunks=(90_000,), compressors=compressors, zarr_format=2)
+    for key in np.s_[:90_000, :, 90_000:180_000]:
+        same(array[key], model[key], strict=True)
+    assert len(served) == 3
+
+
+def test_a_part_of_a_zstd_chunk_whose_blocks_are_not_full(tmp_path):
+    # zstd ends a block early where the kind of values changes.
+    model = np.concatenate([RNG.integers(0, 4, 30_000) << n % 3 * 8 for n in range(12)]).astype("u4")
+    array = zarr.create_array(tmp_path, data=model, chunks=model.shape, compressors=ZstdCodec(level=1))
+    for start in range(0, len(model), 17_000):
+        same(array[start : start + 5], model[start : start + 5])
+    chunk = tmp_path / "c/0"
+    chunk.write_bytes(chunk.read_bytes()[:-1])
+    with pytest.raises(CorruptChunkError, match="c/0"):
+        array[0]
+
+
+@pytest.mark.parametrize("codec", COMPRESSORS)
+@pytest.mark.parametrize("fault", ["shorter", "much longer", "empty"])
+def test_damage_is_reported_and_left_as_it_is(tmp_path, codec, fault):
+    array = zarr.create_array(tmp_path, data=DATA[0], chunks=(350, 330), compressors=COMPRESSORS[codec])
+    array[0, 0]
+    chunk = tmp_path / "c/1/0"
+    stored = chunk.read_bytes()
+    chunk.write_bytes(stored := {"shorter": stored[1:], "much longer": bytes(1 << 20), "empty": b""}[fault])
+    for key in np.s_[(400, 3), :, [0, 699], ([400], [3])]:
+        with pytest.raises(CorruptChunkError, match="c/1/0"):
+            array[key]
+    with pytest.raises(CorruptChunkError, match="c/1/0"):
+        array[400:402, 3] = DATA[0, :2, 0]
+    assert chunk.read_bytes() == stored and not leftovers(tmp_path)
+
+
+@pytest.mark.parametrize("codec", COMPRESSORS)
+@pytest.mark.parametrize(
+    "layout",
+    [{}, {"serializer": BytesCodec(endian="big")}, {"filters": [TransposeCodec(order=(1, 0))]}],
+    ids=["plain", "big-endian", "transposed"],
+)
+def test_the_same_files_are_stored_as_by_the_one_write(tmp_path, served, codec, layout):
+    options = {"shape": (700, 330), "chunks": (250, 165), "dtype": "i4", "fill_value": 3, **layout}
+    cells, general = (
+        zarr.create_array(tmp_path / name, compressors=COMPRESSORS[codec], **options) for name in "ab"
+    )
+    cells[0, 0]
+    fill = np.full((700, 330), 3, "i4")
+    writes = [
+        (np.s_[240:260, 100:200], DATA[0]),
+        (np.s_[:250, :165], DATA[1]),
+        (np.s_[699], DATA[2]),
+        (np.s_[200:600], DATA[3]),
+        (np.s_[699], fill),
+        (np.s_[500:600], fill),
+        (np.s_[250:500, 165:], fill),
+    ]
+    for key, source in writes:
+        for value in source[key], source[key].copy():
+            cells[key] = value
+        general.set_basic_selection(key, source[key])
+        assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
+    assert served.count("write_box") == 2 * len(writes)
+
+
+@pytest.mark.parametrize("shards", [None, (8, 64)])
+def test_threads_read_whole_chunks_while_others_replace_them(tmp_path, shards):
+    array = zarr.create_array(tmp_path, data=np.ones((16, 64), "i4"), chunks=(4, 64), shards=shards)
+
+    def work(number):
+        for turn in range(1, 40):
+            if number < 2:
+                array[2:6, number * 32 : number * 32 + 32] = np.full((4, 32), turn, "i4")
+            else:
+                assert np.ptp(array[2:4, :32]) == 0
+
+    in_threads(4, work)
+    assert (array[2:6] == 39).all()
+
+
+def test_an_undeclared_separator_is_found_before_anything_is_written(tmp_path):
+    key_encoding = {"name": "v2", "separator": "/"}
+    zarr.create_array(
+        tmp_path, data=DATA[0], chunks=(350, 165), zarr_format=2, chunk_key_encoding=key_encoding
+    )
+    document = tmp_path / ".zarray"
+    document.write_text(document.read_text().replace('"dimension_separator"', '"unknown"'))
+    array, before = zarr.open_array(tmp_path), set(files_in(tmp_path))
+    for turn in range(3):
+        array[turn] = DATA[1, turn]
+        same(array[turn], DATA[1, turn])
+    assert set(files_in(tmp_path)) == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts what is in /proc")
+def test_few_descriptors_will_do_for_many_shards(tmp_path):
+    array = zarr.create_array(tmp_path, data=DATA[0, :60], chunks=(1, 330), shards=(2, 330))
+
+    def child():
+        import resource
+
+        most = len(os.listdir("/proc/self/fd")) + 16
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        return [array[key].sum() == DATA[0, :60][key].sum() for key in np.s_[0, 1::2, 1:31, :]]
+
+    assert in_forks(child) == [[True] * 4]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it looks at what is in /proc")
+def test_replaced_files_are_closed_in_the_end(tmp_path):
+    array = zarr.create_array(tmp_path, data=DATA, chunks=(1, 700, 330), compressors=None)
+    for turn in range(20):
+        array[turn % 5, 0] = DATA[0, turn]
+
+    def open_files():
+        return [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
+
+    eventually(lambda: not any(path.startswith(str(tmp_path)) for path in open_files()))
