@@ -103,6 +103,24 @@ def test_a_server_that_ignores_ranges_sends_each_shard_once(http):
         assert [sent[f"c/{n}/0"] for n in range(4)] == [1] * 4
 
 
+@pytest.mark.parametrize("etag", ["strong", None])
+def test_a_slow_server_without_etags_is_taken_to_be_small(http, monkeypatch, etag):
+    zarr.create_array(http.root, data=np.ones(30, "i4"), chunks=(1,))
+    http.etag, handler, running, counts = etag, http.RequestHandlerClass, set(), []
+
+    def late(self, get=handler.do_GET):
+        running.add(self)
+        counts.append(len(running))
+        time.sleep(0.15)
+        running.discard(self)
+        get(self)
+
+    monkeypatch.setattr(window, "_windows", {})
+    monkeypatch.setattr(handler, "do_GET", late)
+    assert zarr.open_array(http.url, mode="r")[:].sum() == 30
+    assert (max(counts) <= 6) == (etag is None)
+
+
 def test_connections_stay_within_the_limit_on_descriptors(http, monkeypatch):
     zarr.create_array(http.root, data=np.ones(300, "i4"), chunks=(1,))
     handler = http.RequestHandlerClass

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import contextlib
 import copy
+import functools
 import os
 import re
+import time
 from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
@@ -154,6 +157,7 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
             if failure is None:
                 return result
             raise _fault(*failure)
+        _pause_at_exit()
         try:
             return await getattr(obstore_calls, name)(client, *args)
         except Exception as error:
@@ -256,3 +260,10 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
 
     def __repr__(self) -> str:
         return f"ObjectStore('{self}')"
+
+
+@functools.cache
+def _pause_at_exit() -> None:
+    # One of obstore's threads may still want the GIL after it has handed over its last answer. If it asks
+    # once Python is shutting down, the process can abort. This pause lets it finish.
+    atexit.register(time.sleep, 0.05)

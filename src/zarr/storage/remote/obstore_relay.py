@@ -7,7 +7,6 @@ The interpreter ends when the child does.
 from __future__ import annotations
 
 import asyncio
-import atexit
 import contextlib
 import itertools
 import os
@@ -15,7 +14,6 @@ import pickle
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
@@ -99,8 +97,3 @@ async def call(store: Any, name: str, args: tuple[Any, ...]) -> Reply:
             _relays[pid] = _Relay()
     args = tuple(bytes(arg) if isinstance(arg, memoryview) else arg for arg in args)
     return await asyncio.wrap_future(_relays[pid].submit(pickled, name, args))
-
-
-# One of obstore's threads may still want the GIL after it has handed over its last answer. If it asks once
-# Python is shutting down, the process can abort. This pause lets it finish.
-atexit.register(time.sleep, 0.05)

@@ -159,6 +159,10 @@ class RemoteStore(Store):
         if found is None:
             return None
         data, stamp = found
+        # Servers that are built for load send an ETag. One like Python's own is slow because it is busy, and
+        # drops the connections that it has no room for, each of which then costs up to a time-out.
+        if stamp.etag is None and stamp.size is not None and self._url.startswith("http://"):
+            window_for(self._url).note_small_server()
         report_version(stamp.version, strong=stamp.strong, size=stamp.size)
         return prototype.buffer.from_bytes(data)
 

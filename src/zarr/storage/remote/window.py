@@ -71,6 +71,10 @@ class Window:
         """Send half as many at once, since the service is overloaded."""
         self._borne = max(min(self._running + 1, self._borne) / 2, _FEWEST)
 
+    def note_small_server(self) -> None:
+        """Never send more than a few at once, however long the answers take."""
+        self._most = min(self._most, _AT_FIRST)
+
     def _learn(self, seconds: float, overtaken_by: int) -> None:
         self._answers += 1
         self._borne += 1 / _ANSWERS_PER_STEP
