@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Transpos
 from zarr.engine import batching, small_calls
 from zarr.engine.cell_reader import CellReader
 from zarr.engine.cell_writer import CellWriter
+from zarr.engine.index_cache import indexes
 from zarr.errors import CorruptChunkError
+from zarr.storage.local.reading import FileSnapshot
 
 same = np.testing.assert_array_equal
 RNG = np.random.default_rng(0)
@@ -161,7 +164,10 @@ def test_threads_read_whole_chunks_while_others_replace_them(tmp_path, shards):
     assert (array[2:6] == 39).all()
 
 
-def test_an_undeclared_separator_is_found_before_anything_is_written(tmp_path):
+@pytest.mark.parametrize("is_found_meanwhile", [False, True])
+def test_an_undeclared_separator_is_found_before_anything_is_written(
+    tmp_path, monkeypatch, is_found_meanwhile
+):
     key_encoding = {"name": "v2", "separator": "/"}
     zarr.create_array(
         tmp_path, data=DATA[0], chunks=(350, 165), zarr_format=2, chunk_key_encoding=key_encoding
@@ -169,6 +175,15 @@ def test_an_undeclared_separator_is_found_before_anything_is_written(tmp_path):
     document = tmp_path / ".zarray"
     document.write_text(document.read_text().replace('"dimension_separator"', '"unknown"'))
     array, before = zarr.open_array(tmp_path), set(files_in(tmp_path))
+    if is_found_meanwhile:
+        can_read, once = CellReader.can_read, iter([True])
+
+        def as_by_another_thread(layout):
+            if next(once, False):
+                array.oindex[:, 0]
+            return can_read(layout)
+
+        monkeypatch.setattr(CellReader, "can_read", as_by_another_thread)
     for turn in range(3):
         array[turn] = DATA[1, turn]
         same(array[turn], DATA[1, turn])
@@ -187,6 +202,37 @@ def test_few_descriptors_will_do_for_many_shards(tmp_path):
         return [array[key].sum() == DATA[0, :60][key].sum() for key in np.s_[0, 1::2, 1:31, :]]
 
     assert in_forks(child) == [[True] * 4]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts what is in /proc")
+def test_many_threads_stay_within_the_limit_on_descriptors(tmp_path, monkeypatch):
+    array = zarr.create_array(tmp_path, data=DATA[0, :16], chunks=(1, 330), shards=(2, 330))
+    array[0, 0]
+    fill = FileSnapshot.fill
+    monkeypatch.setattr(FileSnapshot, "fill", lambda *given: time.sleep(0.005) or fill(*given))
+
+    def child():
+        import resource
+
+        most = len(os.listdir("/proc/self/fd")) + 120
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        in_threads(32, lambda number: same(array[:, number], DATA[0, :16, number]))
+        return "done"
+
+    assert in_forks(child) == ["done"]
+
+
+def test_a_lock_that_ctrl_c_left_held_is_released(tmp_path, monkeypatch):
+    array = zarr.create_array(tmp_path, data=DATA[0], chunks=(350, 330), shards=(700, 330))
+
+    def interrupted(*_):
+        indexes._lock.acquire()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(indexes, "put", interrupted)
+        array[0, 0]
+    in_threads(1, lambda _: same(array[0], DATA[0, 0]))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it looks at what is in /proc")

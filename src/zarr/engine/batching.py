@@ -56,8 +56,8 @@ MOST_LISTED_IF_CACHED = 4096
 _MOST_CELLS, _CELLS_SECONDS = 4096, 0.05
 # So many whole chunks are encoded as a stack, and may be stored with their folder.
 FEWEST_WRITTEN_TOGETHER = 6
-# A call holds up to this many shards open while it reads their cells, and leaves room for so many callers.
-_MOST_OPEN_SHARDS, _CALLERS = 32, 32
+# A call holds at most this many shards open while it reads their cells.
+MOST_OPEN_SHARDS = 32
 # The Python steps for a cell take this long, and those for a batch of chunks that is decoded as a stack.
 CELL_SECONDS, _STACK_SECONDS = 10e-6, 200e-6
 
@@ -72,9 +72,9 @@ def is_worth_sharing(count: int, seconds_each: float) -> bool:
     return count * seconds_each > 2 * HANDOVER_SECONDS
 
 
-def shards_at_a_time() -> int:
-    """How many shards a call may hold open."""
-    return max(min(spare_descriptors() // _CALLERS, _MOST_OPEN_SHARDS), MOST_OPEN)
+def shards_open_in_all() -> int:
+    """How many shards all calls together may hold open to read cells, unless each has only one."""
+    return max(spare_descriptors() // 4, 1)
 
 
 def cells_at_a_time(chain: CodecChain) -> int:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -23,6 +22,7 @@ from zarr.engine.objects import Objects, OpenObject
 from zarr.indexing.copying import Part, copy_out
 from zarr.indexing.listing import Listing
 from zarr.indexing.plan import Plan
+from zarr.runtime.cancel import brief_lock
 from zarr.runtime.locks import NamedLock
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Fresh, Scratch
@@ -89,7 +89,7 @@ class _Cache:
     """Chunks that were used once make room first, so that a scan does not push out those in steady use."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = brief_lock()
         self.clear()
 
     def clear(self) -> None:

@@ -7,9 +7,11 @@ it. Shards are only a way to find a chunk, so threads share out the chunks of se
 from __future__ import annotations
 
 import operator
+import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
+from threading import get_ident
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,6 +44,11 @@ _place_of = operator.itemgetter(0)
 
 # For each place, the open shard and its index as flat numbers, or None if the shard is absent.
 _Shards: TypeAlias = dict[Shape, tuple[Snapshot, memoryview] | None]
+# How many shards each thread holds open, if several.
+_open_by_thread: dict[int, int] = {}
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open_by_thread.clear)
 
 
 class CellReader:
@@ -104,17 +111,18 @@ class CellReader:
             if len(cells) == 1:
                 return in_workspace(self._chain, self._loop, access, None, out, _BOXES, out.size, cells)
             return self._read_shared(access, {}, out, _BOXES, out.size, cells)
-        places = set(map(_place_of, cells))
-        if len(places) > batching.MOST_OPEN and len(places) > batching.shards_at_a_time():
-            raise StepAsideError
         shards: _Shards = {}
         try:
-            absent = self._open_shards(access, places, shards)
+            absent = self._open_shards(access, set(map(_place_of, cells)), shards)
             return absent + self._read_shared(access, shards, out, _BOXES, out.size, cells)
         finally:
             _close(shards)
 
-    def _open_shards(self, access: DirectAccess, places: Iterable[Shape], shards: _Shards) -> list[str]:
+    def _open_shards(self, access: DirectAccess, places: Collection[Shape], shards: _Shards) -> list[str]:
+        if len(places) > 1:
+            _open_by_thread[get_ident()] = len(places)
+            if sum(_open_by_thread.copy().values()) > batching.shards_open_in_all():
+                raise StepAsideError
         format: Any = self._format
         absent, pace = [], access.paces[0]
         for place in places:
@@ -240,6 +248,7 @@ def _read_ranges(
 
 
 def _close(shards: _Shards) -> None:
+    _open_by_thread.pop(get_ident(), None)
     for shard in shards.values():
         if shard is not None:
             shard[0].close()

@@ -81,9 +81,11 @@ class Engine:
     @functools.cached_property
     def small_calls(self) -> SmallCalls:
         """The prepared path from a key to a plan."""
-        layout, order = self.layout(), getattr(self.metadata, "order", self.config.order)
-        reader = self._cell_reader(layout)
-        is_writable = reader is not None and not layout.sharded and len(self.keys.candidates) == 1
+        # Read once: another thread may settle the keys meanwhile.
+        candidates = self.keys.candidates
+        layout = self.layout(encoding=candidates[0])
+        reader, order = self._cell_reader(layout), getattr(self.metadata, "order", self.config.order)
+        is_writable = reader is not None and not layout.sharded and len(candidates) == 1
         return SmallCalls(layout, reader, CellWriter(layout) if is_writable else None, self.guard, order)
 
     @functools.cached_property

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
@@ -26,6 +25,7 @@ from zarr.indexing.region import Region, fits
 from zarr.metadata import ArrayMetadata, GroupMetadata, parse_node
 from zarr.metadata.documents import parse_document
 from zarr.metadata.group import node_file
+from zarr.runtime.cancel import brief_lock
 from zarr.runtime.concurrent import beside
 from zarr.settings import MAX_METADATA_BYTES
 from zarr.storage.path import StorePath
@@ -42,12 +42,12 @@ _MOST_REMOVALS = 4096
 _last_change = 0
 _removals: dict[str, int] = {}
 # Guards those, and keeps the parts of what a Guard has seen together.
-_lock = threading.RLock()
+_lock = brief_lock()
 
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = brief_lock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 
 from zarr.codecs.shard_format import Index
+from zarr.runtime.cancel import brief_lock
 
 _MOST_BYTES = 64 << 20
 _ENTRY_OVERHEAD = 512
@@ -17,7 +17,7 @@ class IndexCache:
     """The most recently read indexes, up to a size."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = brief_lock()
         self._entries: OrderedDict[Hashable, tuple[Hashable, Index]] = OrderedDict()
         self._size = 0
 

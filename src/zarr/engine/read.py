@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from zarr.codecs.chain import DamageError
 from zarr.engine import batching
@@ -53,7 +53,10 @@ class Read:
             and cells.suits(wanted)
         ):
             return await self._read_in_batches(wanted)
-        for some in wanted.cut(batching.shards_at_a_time()) if self.layout.sharded else [wanted]:
+        pieces: Iterable[Batch] = [wanted]
+        if self.layout.sharded:
+            pieces = wanted.cut(min(batching.MOST_OPEN_SHARDS, batching.shards_open_in_all()))
+        for some in pieces:
             absent = None
             with contextlib.suppress(StepAsideError, DamageError):
                 absent = cells.read_plan(objects.access, some)

@@ -10,6 +10,7 @@ and slices with a step of 1, if it selects nothing, or if it touches more than `
 - A chunk is larger than a batch, or the codecs are more than transposes, `bytes` and compressors.
 - The chunk cache is on, and lacks one of the chunks.
 - The metadata has not been seen in its present version.
+- Other threads hold many shards open.
 - A stored object is absent, damaged, or much larger than its decoded chunk.
 
 `write` hands them to the cell writer. It leaves the same cases to the one write, but for the cache and absent

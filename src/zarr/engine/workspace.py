@@ -21,7 +21,7 @@ _LARGEST_KEPT, _MOST_ARRAYS_KEPT, _MOST_KEPT = 256 << 10, 8, 2 * CORES
 
 
 class StepAsideError(Exception):
-    """The store has begun to make its callers wait, or a stored chunk is of a size that was not foreseen."""
+    """The store has begun to wait, too many files are open, or a stored chunk has an unforeseen size."""
 
 
 class Workspace:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+import weakref
 from typing import Any
 
 
@@ -36,8 +38,26 @@ class _Current(threading.local):
 current = _Current()
 
 
+_brief_locks: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
+
+
+def brief_lock() -> threading.RLock:
+    """A lock that all calls share, and hold for a few steps. `release_locks` looks after it."""
+    _brief_locks.add(lock := threading.RLock())
+    return lock
+
+
+def release_brief_locks(*others: threading.RLock) -> None:
+    """Release those that this thread holds. In Python 3.14, Ctrl-C can skip the end of a `with lock`."""
+    for lock in (*_brief_locks, *others):
+        with contextlib.suppress(RuntimeError):
+            while True:
+                lock.release()
+
+
 def release_locks() -> None:
     """Release what this thread still holds after Ctrl-C, which can strike an `__exit__` before it acts."""
+    release_brief_locks()
     while current.locks:
         current.locks.pop().__exit__()
 

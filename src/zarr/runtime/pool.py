@@ -49,7 +49,7 @@ class _Job(cancel.Scope):
     def __init__(self, function: Callable[[Any], object], items: Iterator[Any], most: int) -> None:
         super().__init__(cancel.current.scope)
         self.function, self.items, self.most = function, items, most
-        self.items_lock = threading.Lock()
+        self.items_lock = threading.RLock()
         self.context = contextvars.copy_context()
         self.error: BaseException | None = None
         self.helpers: set[int] = set()
@@ -85,6 +85,8 @@ class _Job(cancel.Scope):
         if self.error is None or isinstance(error, KeyboardInterrupt):
             self.error = error
         self.stop_requested, self.open = True, False
+        if isinstance(error, KeyboardInterrupt):
+            cancel.release_brief_locks(self.items_lock)
 
 
 class _Pool:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self, TypeVar
 
+from zarr.runtime.cancel import brief_lock
+
 V = TypeVar("V")
 
-_lock = threading.RLock()
+_lock = brief_lock()
 
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = brief_lock()
 
 
 if hasattr(os, "register_at_fork"):

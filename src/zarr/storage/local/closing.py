@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from zarr.runtime import pool
 from zarr.storage.local.reading import FileSnapshot
@@ -36,6 +36,9 @@ _closer = _Closer()
 
 def _start_afresh() -> None:
     global _closer
+    with contextlib.suppress(Empty, OSError):
+        while True:
+            _closer.waiting.get_nowait().close()
     _closer = _Closer()
 
 

@@ -212,6 +212,9 @@ class FolderReader(DirectAccess):
 
     def version(self, key: str) -> Hashable | None:
         if (cached := self._cached()) and (identity := cached.identity(self._start + key)):
+            # A link or a mount point may lead from a local folder to a server.
+            if not self._mount.holding(identity[0], self._start + key).has_flock:
+                self._mount.cached_calls = None
             return _version(identity)
         try:
             return _version(_identity(os.stat(self._start + key)))
