@@ -28,7 +28,7 @@ from zarr.typedefs import BytesLike, Shape
 # Codecs work in blocks of about this size, so no part of a smaller chunk can be skipped.
 BLOCK_BYTES = 128 << 10
 # What it takes to copy a byte, to handle a chunk at all, and to take one through codecs of any kind.
-_COPY_SECONDS, _CHUNK_SECONDS, _GENERAL_SECONDS = 0.1e-9, 1e-6, 2e-9
+COPY_SECONDS, _CHUNK_SECONDS, _GENERAL_SECONDS = 0.1e-9, 1e-6, 2e-9
 # These say nothing about the stored bytes.
 _NOT_DAMAGE = (ImportError, MemoryError, PickleCodecDisabledError)
 _HOOKS = ("_decode_single", "_encode_single", "_decode_sync", "_encode_sync", "decode", "encode")
@@ -160,7 +160,7 @@ class CodecChain:
             not self.plain
         )
         # About how long it takes to decode a chunk and copy it.
-        self.seconds: float = self.nbytes * (per_byte + _COPY_SECONDS) + _CHUNK_SECONDS
+        self.seconds: float = self.nbytes * (per_byte + COPY_SECONDS) + _CHUNK_SECONDS
         # The axes of a chunk in the order in which they are stored.
         self.order: Shape = tuple(range(len(self.shape)))
         if self.plain and isinstance(serializer, BytesCodec):

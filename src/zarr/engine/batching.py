@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from zarr.codecs.chain import CodecChain
+from zarr.codecs.chain import COPY_SECONDS, CodecChain
 from zarr.indexing.plan import Batch, Plan
 from zarr.runtime.machine import spare_descriptors
 from zarr.runtime.pool import pool_size
@@ -91,10 +91,14 @@ def reads_by_ranges(chain: CodecChain, sharded: bool, wanted: int) -> bool:
 
 def threads_for_cells(chain: CodecChain, sharded: bool, count: int, each: int) -> int:
     """How many threads should read `count` cells of about `each` elements."""
-    seconds = chain.seconds
-    if chain.raw and reads_by_ranges(chain, sharded, each):
-        seconds *= min(_SPARSE * each / chain.size, 1)
-    if seconds < LEAST_SHARED_SECONDS or count * seconds < 2 * HANDOVER_SECONDS:
+    # Only what is wanted is copied, and perhaps only that is read.
+    seconds = chain.seconds - (chain.size - each) * chain.dtype.itemsize * COPY_SECONDS
+    if chain.raw:
+        by_ranges = reads_by_ranges(chain, sharded, each)
+        seconds = chain.seconds * (min(_SPARSE * each / chain.size, 1) if by_ranges else 1)
+    # Opening and closing a file are two more steps that hold the GIL.
+    least = LEAST_SHARED_SECONDS + (0 if sharded or chain.raw else CELL_SECONDS)
+    if seconds < least or count * seconds < 2 * HANDOVER_SECONDS:
         return 1
     # More than this would mostly queue for the GIL.
     return min(count, pool_size(), int(seconds / CELL_SECONDS) + 1)
