@@ -117,10 +117,12 @@ def suits_cells(chain: CodecChain, objects: Batch, sharded: bool) -> bool:
     if not sharded and row_length(objects, chain) > 1:
         return False
     in_a_stack = chunks_per_task(count, chain, chain.seconds, files=not sharded)
-    if not sharded:
-        return in_a_stack * CELL_SECONDS <= _STACK_SECONDS
-    # Each shard is planned by itself, which takes as long again.
-    return min(in_a_stack, count / objects.count / 2) * CELL_SECONDS <= _STACK_SECONDS
+    if sharded:
+        # Each shard is planned by itself, which takes as long again.
+        in_a_stack = min(in_a_stack, count // objects.count // 2)
+    # A stack fills the result in longer runs. That counts if most is wanted, and a few chunks fit the cache.
+    gains_by_runs = 2 * objects.size > count * chain.size and 2 * chain.nbytes <= CACHE_BYTES
+    return in_a_stack * CELL_SECONDS * (3 if gains_by_runs else 1) <= _STACK_SECONDS
 
 
 def chunks_per_task(count: int, chain: CodecChain, seconds_each: float, files: bool = False) -> int:
@@ -150,7 +152,8 @@ def row_to_store(wanted: Plan, chain: CodecChain) -> int:
     """How many chunks lie side by side, and so in one folder. 1 if they are too many for one batch."""
     across = len(wanted.spans[-1].chunks) if isinstance(wanted, Batch) and wanted.runs else 1
     rows_at_once = min(wanted.count // across, pool_size())
-    fits = across * chain.nbytes <= min(REQUEST_BYTES, _BYTES_IN_ALL // (2 * rows_at_once))
+    # Each row is held twice: as it is, and encoded.
+    fits = 2 * across * chain.nbytes * rows_at_once <= _BYTES_IN_ALL
     return across if fits and FEWEST_WRITTEN_TOGETHER <= across <= _MOST_CELLS else 1
 
 
