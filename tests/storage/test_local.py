@@ -199,7 +199,7 @@ def test_the_child_of_a_killed_writer_does_not_keep_its_lock(tmp_path):
 @pytest.fixture
 def steps(monkeypatch, tmp_path):
     """Each fsync and rename, in order."""
-    log, fsync, replace = [], os.fsync, os.replace
+    log, fsync = [], os.fsync
 
     def logged_fsync(descriptor):
         status = os.fstat(descriptor)
@@ -208,12 +208,12 @@ def steps(monkeypatch, tmp_path):
         log.append(f"sync {name}" + ("/" if stat.S_ISDIR(status.st_mode) else f" of {status.st_size}"))
         fsync(descriptor)
 
-    def logged_replace(*paths, **options):
-        log.append("rename")
-        replace(*paths, **options)
+    def logged(rename):
+        return lambda *paths, **options: log.append("rename") or rename(*paths, **options)
 
     monkeypatch.setattr(os, "fsync", logged_fsync)
-    monkeypatch.setattr(os, "replace", logged_replace)
+    monkeypatch.setattr(os, "replace", logged(os.replace))
+    monkeypatch.setattr(local_posix, "rename_to_new", logged(local_posix.rename_to_new))
     return log
 
 
@@ -236,7 +236,7 @@ def test_fsync_covers_every_file_of_an_array_or_none(tmp_path, steps, layout, fs
         array[1] = 5
         array.append([1, 2, 3])
     renames = [number for number, step in enumerate(steps) if step == "rename"]
-    assert len(renames) >= (6 if fsync else 5)  # A new folder is stored by another call.
+    assert len(renames) >= 6
     if fsync:
         assert all(".zarr-partial" in steps[n - 1] and steps[n + 1].endswith("/") for n in renames)
     else:

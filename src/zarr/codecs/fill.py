@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,12 @@ class FillValue:
         if memory is None:
             return {position for position in range(len(stack)) if self.fills(stack[position, ...])}
         size, fill = len(memory) // len(stack), self._bytes
+        suspects: Iterable[int] = range(len(stack))
         # Most chunks give themselves away by their first value.
         if len(stack) > 8:
             firsts: NDArray[Any] = np.ndarray((len(stack), len(fill)), np.uint8, memory, strides=(size, 1))
             suspects = np.flatnonzero((firsts == np.frombuffer(fill, np.uint8)).all(axis=1)).tolist()
-        else:
-            suspects = [i for i in range(len(stack)) if memory[i * size : i * size + len(fill)] == fill]
-        return {i for i in suspects if self._fills_memory(memory[i * size : (i + 1) * size])}
+        return {i for i in suspects if self.is_all(memory[i * size : (i + 1) * size])}
 
     def is_all(self, memory: memoryview) -> bool:
         """Whether the values in `memory` are all the fill value."""

@@ -98,7 +98,7 @@ def threads_for_cells(chain: CodecChain, sharded: bool, count: int, each: int) -
         seconds = chain.seconds * (min(_SPARSE * each / chain.size, 1) if by_ranges else 1)
     # Opening and closing a file are two more steps that hold the GIL.
     least = LEAST_SHARED_SECONDS + (0 if sharded or chain.raw else CELL_SECONDS)
-    if seconds < least or count * seconds < 2 * HANDOVER_SECONDS:
+    if seconds < least or not is_worth_sharing(count, seconds):
         return 1
     # More than this would mostly queue for the GIL.
     return min(count, pool_size(), int(seconds / CELL_SECONDS) + 1)

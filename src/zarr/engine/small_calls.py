@@ -21,7 +21,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from itertools import product, repeat
+from itertools import repeat
 from operator import add, floordiv, mod
 from typing import Any, NamedTuple
 
@@ -113,10 +113,6 @@ class SmallCalls:
 
     def plan(self, box: Box, array: Any) -> Listing:
         """The plan of a box, for an array of its `aligned_shape`."""
-        if self._counts is None:
-            cells = self._cut(box)
-            parts = zip(repeat(array), product(*cells.windows), product(*cells.insides), repeat(True))
-            return Listing(list(product(*cells.chunks)), list(zip(parts)))
         wanted: Wanted = {}
         add_box(wanted, self._cut(box), array, self._counts)
         return Listing.of(wanted)

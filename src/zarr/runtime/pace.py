@@ -49,7 +49,7 @@ class Pace:
     def note_long_wait(self) -> bool:
         """Note that one operation has waited, and return `is_quick`."""
         self.long_waits += 1
-        return self.long_waits < _DOUBTFUL
+        return self.is_quick
 
     def run(self, count: int, function: Callable[..., T], *args: Any) -> T:
         """Call a function that does `count` of these operations."""

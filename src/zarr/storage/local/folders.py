@@ -73,9 +73,8 @@ def _publish(temporary: str, folder: str, files: Mapping[str, BytesLike]) -> boo
     published = False
     try:
         os.mkdir(temporary)
-        made = {""}
-        for below in {name.rpartition("/")[0] for name in files}:
-            _make_below(temporary, below, made)
+        for below in {name.rpartition("/")[0] for name in files} - {""}:
+            os.makedirs(f"{temporary}/{below}", exist_ok=True)
         paths, values = [f"{temporary}/{name}" for name in files], list(files.values())
         size = sum(map(len, values)) // len(values)
         step = 1 if size >= _LEAST_SHARED_BYTES else _MOST_OPEN
@@ -87,13 +86,6 @@ def _publish(temporary: str, folder: str, files: Mapping[str, BytesLike]) -> boo
         if not published:
             shutil.rmtree(temporary, ignore_errors=True)
     return True
-
-
-def _make_below(top: str, folder: str, made: set[str]) -> None:
-    if folder not in made:
-        _make_below(top, folder.rpartition("/")[0], made)
-        os.mkdir(f"{top}/{folder}")
-        made.add(folder)
 
 
 def _write_new(group: tuple[list[str], list[BytesLike]]) -> None:
