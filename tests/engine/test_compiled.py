@@ -50,7 +50,7 @@ from zarr.engine.compiled.records import (
 from zarr.engine.compiled.threads import Loop
 from zarr.errors import ChunkNotFoundError, CorruptChunkError, StaleArrayError
 from zarr.storage import LocalStore, WrapperStore, ZipStore
-from zarr.storage.local.files import FileDraft
+from zarr.storage.local.files import FileDraft, UnlockedDraft
 
 RNG = np.random.default_rng(0)
 DATA = RNG.integers(1, 60, (40, 50, 60)).astype("i4")
@@ -314,18 +314,23 @@ def test_writers_on_either_executor_keep_each_others_values(compiled, tmp_path, 
     assert (array[:3, 0, :20] == 1 + scaled(100)).all() and not leftovers(tmp_path)
 
 
-def test_a_writer_under_a_lease_starts_again_if_the_loop_creates_its_chunk(compiled, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", [FileDraft, UnlockedDraft])
+def test_a_writer_on_a_mount_starts_again_if_the_loop_creates_its_chunk(
+    compiled, tmp_path, monkeypatch, kind
+):
     def create_first(draft):
-        assert draft.lease is not None
-        monkeypatch.setattr(FileDraft, "commit", commit)
+        assert (draft.lease is None) == (kind is UnlockedDraft)
+        monkeypatch.setattr(kind, "commit", commit)
         os.link(tmp_path / "other/c/0", tmp_path / "a/c/0")
         commit(draft)
 
     array, other = (zarr.create_array(tmp_path / name, shape=(4,), dtype="i4") for name in ("a", "other"))
-    other[:2], commit = np.array([1, 2], "i4"), FileDraft.commit
+    other[:2], commit = np.array([1, 2], "i4"), kind.commit
     assert did(compiled, CREATE_FILES)
     monkeypatch.setattr(array.store.traits.blocking._mount, "has_flock", False)
-    monkeypatch.setattr(FileDraft, "commit", create_first)
+    monkeypatch.setattr(kind, "commit", create_first)
+    if kind is FileDraft:
+        monkeypatch.setattr(array.store.traits.blocking, "edit_if_new", lambda key: None)
     array[3] = 4
     assert array[:].tolist() == [1, 2, 0, 4] and not leftovers(tmp_path)
 

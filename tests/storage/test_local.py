@@ -216,7 +216,7 @@ def steps(monkeypatch, tmp_path):
     monkeypatch.setattr(local_posix, "is_macos", False)
     monkeypatch.setattr(os, "replace", logged(os.replace))
     monkeypatch.setattr(local_posix, "rename_to_new", logged(local_posix.rename_to_new))
-    monkeypatch.setattr(local_files, "_link", logged(local_files._link))
+    monkeypatch.setattr(local_files, "link_new", logged(local_files.link_new))
     return log
 
 

@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import random
+import shutil
 import signal
 import sys
 import threading
@@ -22,6 +23,7 @@ from support.watched import files_in
 
 import zarr
 from zarr.abc.atomic import LeaseLostError
+from zarr.engine.compiled.records import READ_FILES
 from zarr.storage import LocalStore, ZipStore
 from zarr.storage.local import lease, mounts, posix
 
@@ -176,22 +178,64 @@ def test_a_whole_value_waits_for_a_draft_of_the_file_that_it_replaces(nfs, tmp_p
 
 
 @pytest.mark.parametrize("meanwhile", [False, True])
-def test_a_file_comes_with_its_new_folder_unless_another_writer_is_there(
+def test_files_come_with_their_new_folder_unless_another_writer_is_there(
     nfs, tmp_path, monkeypatch, meanwhile
 ):
     def rename_folder(*paths):
         renamed.append(paths[1])
         if meanwhile:
-            append(LocalStore(tmp_path), "c/2/0/1", b"other")
+            zarr.open_array(tmp_path)[0, 6] = 9
         rename(*paths)
 
+    array = zarr.create_array(nfs, shape=(1, 7), chunks=(1, 2), dtype="u1", compressors=None)
     rename, renamed = os.rename, []
-    for key in ("c/0/0/0", "c/1/0/0"):
-        put(nfs, key, b"first")
     monkeypatch.setattr(os, "rename", rename_folder)
-    put(nfs, "c/2/0/0", b"own")
-    assert renamed == [str(tmp_path / "c/2/0")] and not leftovers(tmp_path)
-    assert files_in(tmp_path / "c/2/0") == {"0": b"own", **({"1": b"other"} if meanwhile else {})}
+    present = nfs.traits.blocking.add_many([f"c/0/{n}" for n in range(4)], [b"\1\1"] * 4)
+    assert present == ["c/0/3"] * meanwhile
+    assert renamed == [str(tmp_path / "c/0")] and not leftovers(tmp_path)
+    assert array[0].tolist() == [1] * 6 + [9 if meanwhile else 1]
+
+
+@pytest.mark.parametrize(
+    "layout", [{"chunks": (2, 3)}, {"chunks": (2, 3), "shards": (4, 6)}, {"chunks": (20, 1)}]
+)
+def test_a_new_array_takes_no_lease_and_an_old_one_keeps_what_is_not_written(
+    nfs, tmp_path, monkeypatch, layout
+):
+    array, taken, take = (
+        zarr.create_array(nfs, shape=(9, 31), dtype="i4", **layout),
+        [],
+        lease.FileLease.try_take,
+    )
+    monkeypatch.setattr(lease.FileLease, "try_take", lambda self: taken.append(self) or take(self))
+    array[:] = values = np.arange(1, 280, dtype="i4").reshape(9, 31)
+    assert not taken
+    array[1:, 2:] = values[1:, 2:] = -values[1:, 2:]
+    array[:4] = values[:4] = 0
+    assert taken and np.array_equal(zarr.open_array(tmp_path)[:], values) and not leftovers(tmp_path)
+
+
+def test_a_folder_that_is_removed_behind_a_stores_back_is_made_again(nfs, tmp_path):
+    array = zarr.create_array(nfs, shape=(2, 8), chunks=(1, 1), dtype="i4")
+    for key in (np.s_[:], np.s_[0, 0], np.s_[:]):
+        shutil.rmtree(tmp_path / "c", ignore_errors=True)
+        array[key] = 1
+        assert array[:].sum() == array[key].size and not leftovers(tmp_path)
+
+
+@pytest.mark.parametrize("compressors", [None, "auto"])
+def test_the_compiled_loop_reads_from_a_mount(compiled, nfs, tmp_path, compressors):
+    values = np.arange(1, 1201, dtype="i4").reshape(30, 40)
+    values[:3, :4] = 0
+    zarr.create_array(nfs, data=values, chunks=(3, 4), compressors=compressors)
+    array = zarr.open_array(tmp_path)
+    for key in (np.s_[:], np.s_[5, 5], np.s_[::7, 1:9], np.s_[[3, 29, 0], 5:]):
+        compiled.clear()
+        assert np.array_equal(array[key], values[key])
+        assert [(task, outcome >= 0) for task, outcome in compiled] == [(READ_FILES, True)]
+    (tmp_path / "c/2/2").write_bytes(b"short")
+    with pytest.raises(zarr.errors.CorruptChunkError, match="c/2/2"):
+        array[:]
 
 
 def test_a_mount_without_hard_links_is_written(nfs, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import threading
 
 import pytest
 from support.small_cloud import Reply, SmallCloud, refusal
@@ -51,8 +52,9 @@ def test_a_probe_that_keeps_timing_out_does_not_count_as_a_refusal_of_conditions
     with zarr.config.set({"storage.retries": 1}), pytest.raises(OSError, match="RequestTimeout"):
         put(store, "key", b"1")
     cloud.hook = lambda request, answer: answer()
-    append(store, "key", b"1")
-    assert cloud.requests[-1].puts("key") and "if-none-match" in cloud.requests[-1].headers
+    append(store, "other", b"1")
+    assert all("if-none-match" in request.headers for request in cloud.requests if request.puts("other"))
+    assert cloud.objects["other"].data == b"1"
 
 
 LOST = {
@@ -137,3 +139,51 @@ def test_s3fs_takes_the_first_name_for_the_bucket(no_cloud):
     assert (store.fs.endpoint_url, store.path) == ("http://127.0.0.1:1", "b/a")
     with pytest.raises(ValueError, match="names no bucket"):
         resolve("s3+http://127.0.0.1:1", storage_options=options)
+
+
+def test_the_first_put_does_not_wait_for_the_probe(cloud):
+    def hold_the_probe(request, answer):
+        if "probe-" in request.key:
+            assert stored.wait(30)
+        reply = answer()
+        if request.puts("key"):
+            stored.set()
+        return reply
+
+    stored, cloud.hook = threading.Event(), hold_the_probe
+    put(resolve(cloud.url, storage_options=cloud.options), "key", b"1")
+    assert [*cloud.objects] == ["key"] and sum(request.puts("key") for request in cloud.requests) == 1
+
+
+@pytest.mark.parametrize("ignored", [("if-match",), ("if-none-match",), ("if-match", "if-none-match")])
+def test_a_service_that_ignores_a_condition_gets_the_first_put_again_under_a_lease(cloud, ignored):
+    def ignoring(request, answer):
+        request.headers = {name: value for name, value in request.headers.items() if name not in ignored}
+        return answer()
+
+    cloud.hook = ignoring
+    put(resolve(cloud.url, storage_options=cloud.options), "key", b"1")
+    puts = [r.key for r in cloud.requests if r.method == "PUT" and "probe-" not in r.key]
+    assert [key.partition("/")[0] for key in puts] == ["key", "key.zarr-partial", "key"]
+    assert [*cloud.objects] == ["key"]
+
+
+@pytest.mark.parametrize("obeys", [True, False])
+def test_a_ragged_edge_is_created_unread_and_keeps_what_another_has_appended(cloud, obeys):
+    def ignoring(request, answer):
+        request.headers = {
+            name: value for name, value in request.headers.items() if obeys or name[:3] != "if-"
+        }
+        return answer()
+
+    cloud.hook, options = ignoring, {"storage_options": cloud.options}
+    array = zarr.create_array(cloud.url, shape=(3,), chunks=(4,), dtype="i4", **options)
+    array[:] = 1
+    assert [request.method for request in cloud.requests if request.key == "c/0"] == ["GET"] * (not obeys) + [
+        "PUT"
+    ]
+    array.append([2])
+    for value in (5, 0):
+        stale = zarr.Array(zarr.AsyncArray(array.metadata.update_shape((3,)), array.store_path))
+        stale[:] = value
+        assert array[:].tolist() == [value] * 3 + [2]

@@ -81,6 +81,8 @@ class Update:
         # For each lease that is held, a function that raises LeaseLostError once it is not.
         self.leases: list[Callable[[], None]] = []
         self.cleanup = AsyncExitStack()
+        # While this is set, a store with conditions may answer `get` with None, without asking.
+        self.assumes_absent = False
         self.optimistic = False
         self.can_delete = True
         # Set once the store has confirmed the write, which it may do after the caller was cancelled.

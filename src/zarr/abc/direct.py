@@ -30,6 +30,9 @@ class Snapshot(ABC):
     def read(self, start: int, stop: int) -> BytesLike:
         """The bytes of a range that lies within `size`. They must not be changed."""
 
+    def prefetch(self, start: int, stop: int) -> None:
+        """Announce that a range is about to be read, from a place that is slow to answer."""
+
     def read_ranges(self, ranges: Sequence[Extent], scratch: Scratch) -> list[BytesLike]:
         """Like `read` for several ranges, which may be put in the memory of `scratch`."""
         return [self.read(start, stop) for start, stop in ranges]
@@ -147,7 +150,7 @@ class DirectAccess(ABC):
 
         On a mount an open file may answer from the page cache, though opening it never does.
         """
-        return Pace(), Pace()
+        return Pace(self.is_networked), Pace(self.is_networked)
 
     @property
     def is_networked(self) -> bool:
@@ -164,7 +167,7 @@ class DirectAccess(ABC):
         return operation(*args)
 
     def local_path(self, key: str) -> str | None:
-        """The file of a key, if it is on a local file system, where others may read it directly."""
+        """The file of a key, if others may read it directly."""
         return None
 
     def file_rules(self) -> FileRules | None:
@@ -216,6 +219,12 @@ class DirectAccess(ABC):
         """Like `open`, for a key at which nothing but a value belongs. Raises OSError for anything else."""
         return self.open(key)
 
+    def seems_absent(self, key: str) -> bool:
+        """Whether a key is absent. That may be out of date, and only chooses what a write tries first."""
+        if (stored := self.retrying(self.open_chunk, key)) is not None:
+            stored.close()
+        return stored is None
+
     def starts_folder(self, key: str) -> bool:
         """Whether the values that differ from this key in the last part alone are best stored in one call."""
         return False
@@ -242,6 +251,13 @@ class DirectAccess(ABC):
     def edit(self, key: str) -> AbstractContextManager[Draft]:
         """Lock a key against other writers, and draft its next value."""
         return self._edit_in_memory(key)
+
+    def edit_if_new(self, key: str) -> AbstractContextManager[Draft] | None:
+        """Like `edit` without the lock, if that is dear and the key seems absent.
+
+        Finishing the draft raises LeaseLostError if the key is there.
+        """
+        return None
 
     @contextmanager
     def _edit_in_memory(self, key: str) -> Iterator[Draft]:

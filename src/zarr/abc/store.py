@@ -272,7 +272,13 @@ class Store(ABC):
         await for_each_concurrently(self.delete, keys, writes=True)
 
     async def update(
-        self, key: str, change: Change, prototype: BufferPrototype | None = None, *, exclusive: bool = False
+        self,
+        key: str,
+        change: Change,
+        prototype: BufferPrototype | None = None,
+        *,
+        exclusive: bool = False,
+        expects_absent: bool = False,
     ) -> None:
         """Replace a value by a function of it, so that no other writer's change is lost.
 
@@ -284,7 +290,9 @@ class Store(ABC):
                 delete the key, or `old` itself to leave it alone. After a conflict it is called again.
             prototype: What kind of buffer `change` gets.
             exclusive: Keep other exclusive updates of the key out, so that `change` may write other keys.
-                None has come between two calls that get the same `turn`.
+                Between two calls of `change` with the same `turn`, no other exclusive update has run.
+            expects_absent: Try a conditional creation before reading the key. `change` may then be applied
+                twice, so it must be one for which that does no harm.
 
         Raises:
             ValueError: The store is read-only.
@@ -297,8 +305,14 @@ class Store(ABC):
             for attempt in attempts():
                 with attempt:
                     turn = Update(exclusive=exclusive, leases_lost=attempt.leases_lost)
+                    turn.assumes_absent = expects_absent and self._creates_unread
                     async with turn.cleanup:
                         return await self._update_in(turn, key, change, prototype)
+
+    @property
+    def _creates_unread(self) -> bool:
+        """Whether `get` heeds `Update.assumes_absent`, and no other code could take that for an answer."""
+        return False
 
     async def _update_in(self, turn: Update, key: str, change: Change, prototype: BufferPrototype) -> None:
         async def write(new: Buffer | None) -> None:
@@ -312,13 +326,17 @@ class Store(ABC):
                 old = await self.get(key, prototype=prototype)
             with fenced_by(turn):
                 new = await change(old, turn)
+            was_assumed, turn.assumes_absent = turn.assumes_absent and old is None, False
             try:
-                return None if new is old else await uninterrupted(write(new))
+                if new is not old:
+                    return await uninterrupted(write(new))
+                if not was_assumed:
+                    return None
             except LeaseLostError:
                 raise
             except WriteConflictError:
                 await use_loop()
-                await asyncio.sleep(next(waits))
+                await asyncio.sleep(0 if was_assumed else next(waits))
         raise WriteConflictError(f"{key!r} in {self} kept changing. Give writers their own chunks or shards.")
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:

@@ -155,6 +155,8 @@ class CodecChain:
         self.can_skip: Callable[[BytesLike, int], bool] | None = (
             self.compressors[0].can_skip if is_large else None
         )
+        # A codec from another package may wait for the background event loop.
+        self.has_foreign_compressor = any(isinstance(codec, _ForeignBytesCodec) for codec in self.compressors)
         self.raw = self.plain and not compressors
         per_byte = sum(codec._seconds_per_byte for codec in self.compressors) + _GENERAL_SECONDS * (
             not self.plain

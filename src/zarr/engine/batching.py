@@ -53,6 +53,14 @@ _MOST_LISTED_IF_CACHED = 4096
 _FEWEST_IN_A_ROW, _MOST_IN_A_ROW = 6, 4096
 
 
+def fetch_bytes(wanted_bytes: int) -> int:
+    """How much of a shard on a service to fetch with one request, of so many decoded bytes in all.
+
+    One connection to a bucket carries about 100 MB a second, so a small read is cut finer to use several.
+    """
+    return min(max(wanted_bytes // REQUESTS_PER_BATCH, BATCH_BYTES // 4), 2 * BATCH_BYTES)
+
+
 def encode_seconds(chain: CodecChain) -> float:
     """About how long it takes to encode a chunk."""
     return chain.seconds * _ENCODING_FACTOR
@@ -61,6 +69,12 @@ def encode_seconds(chain: CodecChain) -> float:
 def is_worth_sharing(count: int, seconds_each: float) -> bool:
     """Whether two threads do these chunks sooner than one."""
     return count * seconds_each > 2 * HANDOVER_SECONDS
+
+
+def is_brief(chain: CodecChain, count: int, *, encodes: bool = False) -> bool:
+    """Whether an event loop codes these chunks itself, since a thread's answer would take longer to come."""
+    seconds = encode_seconds(chain) if encodes else chain.seconds
+    return chain.plain and not (chain.has_foreign_compressor or is_worth_sharing(count, seconds))
 
 
 def are_shards_shared(shards: int, chunks: int, chain: CodecChain) -> bool:

@@ -155,6 +155,7 @@ class Guard:
         opened_after: `last_change()` when the handle was opened, or -1 if it is known to have been removed.
         was_stored: False if the handle's metadata need not be in the store.
         read_at: The `time.time()` at which the handle's metadata came from the store, or 0.
+        is_from_own_file: Whether it came from the array's own file, and not from a consolidated copy.
         reader: What stands for the handle, if an overwritten folder would wait for it.
     """
 
@@ -165,10 +166,12 @@ class Guard:
         opened_after: int,
         was_stored: bool,
         read_at: float,
+        is_from_own_file: bool,
         reader: Reader | None = None,
     ) -> None:
         self._metadata, self._place, self._opened_after = metadata, place, opened_after
         self._was_stored, self._read_at, self._reader = was_stored, read_at, reader
+        self._is_from_own_file = is_from_own_file
         # The last change that is known not to have removed the array. Finding that out costs system calls.
         self._outlived = opened_after
         self.key = (place / node_file(metadata)).path
@@ -198,7 +201,7 @@ class Guard:
 
     @property
     def _readable_until(self) -> float:
-        """Like `_fresh_until`, but the opening counts as a look, which will do for a read."""
+        """Like `_fresh_until`, but the opening counts as a look."""
         age = time.time() - self._read_at
         if self._opened_after == _last_change and 0 <= age < FRESH_SECONDS:
             return time.monotonic() + FRESH_SECONDS - age
@@ -206,8 +209,11 @@ class Guard:
 
     @property
     def _writable_until(self) -> float:
-        """Earlier than `_fresh_until`, since a write that is sent then has yet to arrive."""
-        return self._fresh_until - FRESH_SECONDS / 2
+        """Earlier than for a read, since a write that is sent then has yet to arrive.
+
+        A consolidated copy does not count, since it may list an array that was removed long ago.
+        """
+        return (self._readable_until if self._is_from_own_file else self._fresh_until) - FRESH_SECONDS / 2
 
     @property
     def may_be_replaced(self) -> bool:
@@ -247,7 +253,7 @@ class Guard:
             if isinstance(objects, BlockingObjects):
                 await read.run(targets)
                 # A mount may answer a `stat` from its cache, but not an `open`.
-                must_look = read.absent or self._may_have_changed(objects, self._fresh_until)
+                must_look = read.absent or self._may_have_changed(objects, self._readable_until)
             elif (until := self._readable_until) < time.monotonic() or self.is_sparse:
                 until = time.monotonic() + FRESH_SECONDS
                 await beside(read.run(targets), self._look_if_allowed(objects))
@@ -308,8 +314,8 @@ class Guard:
     async def look(self, objects: Objects) -> None:
         """Read the stored metadata. Raises StaleArrayError if it is that of another array."""
         began, change = time.monotonic(), _last_change
-        self._read_at = 0.0
         data, version = await read_whole(objects, self.key, MAX_METADATA_BYTES)
+        self._read_at = 0.0
         document = None if data is None else bytes(data)
         with _lock:
             shape, known = self.shape, self._document

@@ -59,6 +59,8 @@ class Layout:
         self.sharded = self._sharding is not None
         self.is_regular = metadata.grid.is_regular
         self.may_refuse_values = may_refuse_values(codecs)
+        # Whether the last chunk or shard at a ragged edge that was written to a service was absent.
+        self.edges_seem_absent = True
         self._token = object()
         self._has_numbered_keys = type(key_encoding) in (DefaultChunkKeyEncoding, V2ChunkKeyEncoding)
         self._file_coder: tuple[DirectAccess | None, FileCoder | None] = None, None
@@ -107,7 +109,7 @@ class Layout:
         return list(map(self.key, batch.coordinates()))
 
     def file_coder(self, access: DirectAccess | None) -> FileCoder | None:
-        """The compiled executor for the array's files, if they are on a local disk and it serves them."""
+        """The compiled executor for the array's files, if they are in a folder and it serves them."""
         if access is None or (loop := loaded_loop()) is None:
             return None
         if self._file_coder[0] is not access:
@@ -117,6 +119,8 @@ class Layout:
     def _new_file_coder(self, loop: Loop, access: DirectAccess) -> FileCoder | None:
         metadata = self.metadata
         if not (self.is_regular and self._has_numbered_keys):
+            return None
+        if access.is_networked and not executor.suits_a_mount(self.chain(None), self.sharded):
             return None
         first = access.local_path(self.key((0,) * metadata.ndim))
         document = access.local_path((self.store_path / node_file(metadata)).path)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from functools import partial
 from types import NoneType
 from typing import Any, TypeAlias
 
-from zarr.codecs.chain import DamageError
+from zarr.codecs.chain import CodecChain, DamageError
 from zarr.engine import batching
 from zarr.engine.cache import CachedRead, cache_room
 from zarr.engine.compiled.records import ABSENT, FOUND
@@ -18,7 +18,7 @@ from zarr.engine.interpreted.cuts import Cut, bytes_per_shard, cut_chunks, suits
 from zarr.engine.interpreted.raw import read_raw
 from zarr.engine.layout import Layout
 from zarr.engine.objects.blocking import retrying
-from zarr.engine.objects.interface import AbsentError, Objects, OpenObject, ReplacedError
+from zarr.engine.objects.interface import AbsentError, Objects, OpenObject, ReplacedError, Stored
 from zarr.engine.shards.reading import Shard
 from zarr.indexing import listing
 from zarr.indexing.plan import Plan, plan
@@ -59,10 +59,10 @@ class Read:
         return await self.read_interpreted(wanted)
 
     def _read_compiled(self, targets: Targets) -> bool:
-        coder = self.layout.file_coder(self.objects.access)
-        if coder is None or not all([coder.takes(out) for _, out in targets]):
+        coder = self.layout.file_coder(access := self.objects.access)
+        if access is None or coder is None or not all([coder.takes(out) for _, out in targets]):
             return False
-        if (outcome := coder.read(targets)) >= 0:
+        if (outcome := coder.read(targets, access.is_networked)) >= 0:
             self.found, self.absent = bool(outcome & FOUND), bool(outcome & ABSENT)
         return outcome >= 0
 
@@ -70,6 +70,9 @@ class Read:
         """Read a plan of stored objects, in batches. Raises as `run` does."""
         layout, objects, is_cached = self.layout, self.objects, self.cache is not None
         if layout.sharded:
+            if not objects.blocks:
+                chain = layout.chain(wanted)
+                objects.fetch_bytes = batching.fetch_bytes(wanted.chunks_inside(chain.shape) * chain.nbytes)
             return await (
                 self._read_objects(None, wanted) if wanted.count == 1 else self._read_shards(wanted)
             )
@@ -107,7 +110,7 @@ class Read:
             with Scratch() as scratch:
                 stored = await objects.fetch(keys, chain := layout.chain(batch), scratch)
                 self._note(keys, stored)
-                return await objects.compute(decode_batch, chain, batch, stored, cut.per_task, scratch)
+                return await self._decode(chain, batch, stored, cut, scratch)
         except DamageError as damage:
             if is_last_try or not objects.may_have_misread(keys):
                 raise layout.corrupt(keys, damage) from damage.__cause__
@@ -141,7 +144,9 @@ class Read:
                         stored.close()
 
     def _wants_whole(self, shards: Plan) -> bool:
-        return not self.objects.blocks and suits_one_request(shards, self.layout, self.cache is not None)
+        return not self.objects.blocks and suits_one_request(
+            shards, self.layout, self.objects, self.cache is not None
+        )
 
     async def _read_shard(self, stored: OpenObject | None, piece: Plan) -> None:
         format = self.layout.shard_format(piece)
@@ -171,11 +176,19 @@ class Read:
             else:
                 with Scratch() as scratch:
                     stored = await chunks.fetch(batch, scratch)
-                    await self.objects.compute(
-                        decode_batch, chunks.chain, batch, stored, cut.per_task, scratch
-                    )
+                    await self._decode(chunks.chain, batch, stored, cut, scratch)
         except DamageError as damage:
             raise chunks.damaged(batch, damage) from damage.__cause__
+
+    def _decode(
+        self, chain: CodecChain, batch: Plan, stored: Stored, cut: Cut, scratch: Scratch
+    ) -> Awaitable[None]:
+        is_brief = (
+            not self.objects.blocks and batch.count <= cut.per_task and batching.is_brief(chain, batch.count)
+        )
+        return self.objects.compute(
+            decode_batch, chain, batch, stored, cut.per_task, scratch, is_brief=is_brief
+        )
 
     def _note(self, keys: Sequence[str], stored: Sequence[object]) -> None:
         if type(stored) is not list or NoneType not in map(type, stored):

@@ -56,7 +56,7 @@ class SmallCalls:
         if access is None or version is None or (slices := parse_slices(key, self._shape)) is None:
             return None
         is_cached = cache_room()
-        if not is_cached and (coder := self._layout.file_coder(access)) is not None:
+        if not (is_cached or access.is_networked) and (coder := self._layout.file_coder(access)) is not None:
             coder.expect(version)
             values, outcome = direct.read(coder, slices, self._order)
             return None if outcome < 0 or (outcome & ABSENT and self._guard.may_be_replaced) else values

@@ -25,6 +25,11 @@ class Change(ABC):
 
     @property
     @abstractmethod
+    def size(self) -> int:
+        """How many elements get a new value, at most."""
+
+    @property
+    @abstractmethod
     def keeps_some(self) -> bool:
         """Whether anything of the old object is kept, even if that lies outside the array."""
 
@@ -53,15 +58,17 @@ class Change(ABC):
                 draft.clear()
                 self.draft(None, draft, must_keep)
 
-        await objects.update(key, edit, reads_old=keeps_some)
+        is_edge = keeps_some and not objects.blocks and self.size >= math.prod(self._inside(stored_shape()))
+        await objects.update(key, edit, "edge" if is_edge else "values" if keeps_some else "nothing")
+
+    def _inside(self, array_shape: Shape) -> list[int]:
+        """The shape of the part of the object that lies inside the array."""
+        axes = zip(self.layout.dimensions, self.place, array_shape)
+        return [max(min(d.chunk_size(at), length - d.chunk_offset(at)), 0) for d, at, length in axes]
 
     def _replaces_all_within(self, array_shape: Shape) -> bool:
         """Whether each element of the object that lies inside the array gets a new value."""
-        layout = self.layout
-        sides = self.chain.shape
-        axes = zip(layout.dimensions, self.place, array_shape)
-        inside = [max(min(d.chunk_size(at), length - d.chunk_offset(at)), 0) for d, at, length in axes]
-        count = 0
+        sides, inside, count = self.chain.shape, self._inside(array_shape), 0
         for chunk, keys in self.replaced():
             is_new = np.zeros(sides, bool)
             for key in keys:

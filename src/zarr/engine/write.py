@@ -120,8 +120,13 @@ class _PlannedChange(Change):
 
     def __init__(self, layout: Layout, piece: Plan) -> None:
         self.layout, self.place, self.chain = layout, piece.first(), layout.chain(piece)
+        self._piece = piece
         self._format = layout.shard_format(piece) if layout.sharded else None
         self._chunks = piece if self._format is None else piece.inside(self._format.dimensions)
+
+    @property
+    def size(self) -> int:
+        return self._piece.size
 
     @property
     def keeps_some(self) -> bool:

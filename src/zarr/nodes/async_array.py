@@ -63,6 +63,8 @@ class AsyncArray(ArrayBase, Generic[M]):
     metadata: M
     store_path: StorePath
     config: ArrayConfig
+    # Whether `_read_at` is when the array's own file was read, and not a consolidated copy.
+    _is_from_own_file = False
 
     def __init__(
         self, metadata: M | dict[str, Any], store_path: StorePath, config: ArrayConfigLike | None = None
@@ -94,7 +96,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         store_path = await make_store_path(store)
         metadata: Any = await read_array_metadata(store_path, zarr_format)
         array = cls(metadata, store_path, config)
-        array._read_at = time.time()
+        array._read_at, array._is_from_own_file = time.time(), True
         return array
 
     @classmethod
@@ -126,6 +128,7 @@ class AsyncArray(ArrayBase, Generic[M]):
                 self._opened_after,
                 self._was_stored,
                 self._read_at,
+                self._is_from_own_file,
                 self._reader,
             )
             engine = Engine(self.metadata, self.store_path, self.config, self._pipeline_class, guard)

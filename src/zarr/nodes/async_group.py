@@ -61,7 +61,7 @@ def make_node(
     if isinstance(metadata, GroupMetadata):
         return AsyncGroup(metadata, place)
     array: AsyncArray[Any] = AsyncArray(metadata, place, config)
-    array._read_at = time.time() if read_at is None else read_at
+    array._read_at, array._is_from_own_file = time.time() if read_at is None else read_at, read_at is None
     return array
 
 

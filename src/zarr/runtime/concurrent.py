@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from zarr.runtime.driver import is_inline, wait_despite_cancellation
@@ -116,7 +116,7 @@ async def beside(work: Awaitable[None], check: Awaitable[None]) -> None:
     await checking
 
 
-async def uninterrupted(write: Coroutine[Any, Any, None]) -> None:
+async def uninterrupted(write: Awaitable[None]) -> None:
     """Await one write. A cancellation waits for it, since a cancelled request may still land."""
     if is_inline():
         return await write

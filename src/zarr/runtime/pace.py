@@ -29,13 +29,15 @@ class Pace:
     """How one kind of operation has been going. A slow one lends its thread's place while it runs.
 
     It is slow once the whole process has stood still for it, or once it has waited many times in a row.
-    One quick answer undoes that.
+    One quick answer undoes that. On a network mount it starts as slow, and it takes many quick answers in a
+    row, since the kernel's read-ahead gives some.
     """
 
-    __slots__ = ("is_slow", "long_waits")
+    __slots__ = ("_quick_answers", "_quick_answers_needed", "is_slow", "long_waits")
 
-    def __init__(self) -> None:
-        self.is_slow, self.long_waits = False, _DOUBTFUL
+    def __init__(self, is_networked: bool = False) -> None:
+        self.is_slow, self.long_waits = is_networked, _CERTAIN if is_networked else _DOUBTFUL
+        self._quick_answers, self._quick_answers_needed = 0, _CERTAIN if is_networked else 1
 
     @property
     def is_quick(self) -> bool:
@@ -58,8 +60,10 @@ class Pace:
             with pool.blocked():
                 result = function(*args)
             computed += time.thread_time()
-            if time.perf_counter() - start - computed < max(count * LONG_WAIT_SECONDS, computed):
-                self.is_slow, self.long_waits = False, 0
+            was_quick = time.perf_counter() - start - computed < max(count * LONG_WAIT_SECONDS, computed)
+            self._quick_answers = self._quick_answers + 1 if was_quick else 0
+            if self._quick_answers >= self._quick_answers_needed:
+                self.is_slow, self.long_waits, self._quick_answers = False, 0, 0
             return result
         # Threads that were let in for others' waits queue for the GIL, which must not let in yet more.
         alone, preempted = not pool.anyone_waits(), _preemptions()

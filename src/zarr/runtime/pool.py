@@ -41,6 +41,12 @@ def pool_size() -> int:
     return setting("threading", "max_workers") or setting("codec_pipeline", "max_workers") or CORES
 
 
+def most_waiting() -> int:
+    """How many threads may wait for a file system at once."""
+    most: int = min(setting("async", "concurrency") or _MOST_WAITING, _MOST_WAITING)
+    return min(most, spare_descriptors() // _FILES_PER_THREAD)
+
+
 class _Job(cancel.Scope):
     """One call of `for_each`."""
 
@@ -106,15 +112,15 @@ class _Pool:
         if self.submitted:
             with contextlib.suppress(IndexError):
                 return self.submitted[0] if len(self.busy & self.workers) < pool_size() else None
-        if self.jobs and len(self.busy) < pool_size() and (not self.waiting or self.may_wait_more()):
+        if (
+            self.jobs
+            and len(self.busy) < pool_size()
+            and (not self.waiting or len(self.waiting) < most_waiting())
+        ):
             # The job with the fewest helpers, since those of one job may queue for one folder.
             wanting = [job for job in self.jobs[:] if job.open and len(job.helpers) + 1 < job.most]
             return min(wanting, key=lambda job: len(job.helpers), default=None)
         return None
-
-    def may_wait_more(self) -> bool:
-        most = min(setting("async", "concurrency") or _MOST_WAITING, _MOST_WAITING)
-        return len(self.waiting) < min(most, spare_descriptors() // _FILES_PER_THREAD)
 
     def wake_one(self) -> None:
         """Get one more worker going if there is work and room. That worker wakes the next."""

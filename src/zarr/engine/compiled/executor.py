@@ -40,12 +40,13 @@ from zarr.indexing.plan import Batch, Plan
 from zarr.indexing.region import Region, Run
 from zarr.indexing.spans import PointSpan
 from zarr.runtime.addresses import address_of
-from zarr.runtime.pool import pool_size
+from zarr.runtime.pool import most_waiting, pool_size
 from zarr.runtime.scratch import Scratch
 from zarr.typedefs import Shape
 
 # A larger chunk would cost each thread too much memory, and make Ctrl-C wait.
 _LARGEST_CHUNK = 64 << 20
+_LARGEST_ON_A_MOUNT = 256 << 10
 _WAITS = {None: 0, "sync_file_range": records.SYNCS_RANGE, "fdatasync": records.SYNCS_DATA}
 _MOST_SHARD_CHUNKS = 1 << 20
 # What it takes to open and read a file, and to create one, in nanoseconds.
@@ -182,8 +183,10 @@ class FileCoder(Coder):
             self.describe(**dict(zip(("inode", "size", "modified", "changed"), version[1:])))
             self._version = version
 
-    def read(self, targets: Sequence[tuple[Region, NDArray[Any]]]) -> int:
+    def read(self, targets: Sequence[tuple[Region, NDArray[Any]]], is_networked: bool) -> int:
         """Read regions into their arrays, decoding each chunk once. Returns FAILED, or FOUND and ABSENT."""
+        if is_networked:
+            self.describe(most_waiting=most_waiting())
         kept: list[Any] = []
         selections = b"".join([self.selection(region, array, kept) for region, array in targets])
         tables = None if len(targets) == 1 else self._group_by_chunk(selections, len(targets), kept)
@@ -289,6 +292,14 @@ def for_batch(chain: CodecChain, batch: Plan) -> Coder | None:
         chain.compiled = loop, None if options is None else Coder(loop, chain, options)
     coder: Coder | None = chain.compiled[1]
     return coder if coder is not None and coder.takes(batch.array) else None
+
+
+def suits_a_mount(chain: CodecChain, sharded: bool) -> bool:
+    """Whether the loop reads such files from a network mount faster than the interpreted executor does.
+
+    Each of its many threads has its own buffers for a chunk, and would open a shard and read its index anew.
+    """
+    return not sharded and chain.nbytes <= _LARGEST_ON_A_MOUNT
 
 
 def for_files(

@@ -55,7 +55,9 @@ ARRAY = _record(
     # Its file. `shard_chunks` is 0 without shards, and `document` is the path of the array's metadata.
     " shard_chunks index_size index_at_start index_has_crc separator document refuses_absent device"
     # The inode, size, mtime and ctime of that metadata, and whether the file system lacks RWF_NOWAIT.
-    " inode size modified changed cannot_probe",
+    " inode size modified changed cannot_probe"
+    # How many threads may wait for the server of a network mount at once. 0 for a local disk.
+    " most_waiting",
     # `order` has the axes as they are stored, and `grid` the number of chunks along each.
     "chunk stride order grid per_shard",
     fill=MEMORY,
@@ -85,14 +87,17 @@ BOX = _record(
     memory_list=(MEMORY, (MAX_AXES,)),
 )
 
-# A shard that is being read. `number` counts from 1, and `file` is -1 if it is absent.
-OPEN_SHARD = _record("number file size first_entry", entries=("i8", (2 * KEPT_ENTRIES,)))
+# A shard that is being read. `number` counts from 1, and `file` is -1 if it is absent. `name` stands for its
+# version and the form of its index, and is 0 once that index has been checked.
+OPEN_SHARD = _record("number file size name first_entry", entries=("i8", (2 * KEPT_ENTRIES,)))
 # A shard that is being created. `file` is -1 until it has a chunk.
 NEW_SHARD = _record("file size", index=MEMORY)
 
 JOB = _record(
     # `units` are cells, chunks or segments of shards, and `most_taken` says how many a thread takes at once.
-    "array selections task flags units most_taken threads began segments segment_chunks takes_turns",
+    "array selections task flags units most_taken threads began segments segment_chunks takes_turns"
+    # Whether it reads from a network mount, and the step by which its units are then shuffled.
+    " is_networked unit_step",
     tables=TABLES,
     # The version of each shard that was read, so that no call mixes two.
     versions=MEMORY,

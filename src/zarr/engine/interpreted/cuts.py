@@ -56,7 +56,7 @@ def cut_chunks(
             per_task = min(per_task, 2 * batching.CACHE_BYTES // chain.nbytes)
         length = per_task = max(per_task, batching.row_length(wanted, chain))
     elif in_shard:
-        length = max(per_task, objects.fetch_bytes // (chain.nbytes or 1))
+        length = max(objects.fetch_bytes // (chain.nbytes or 1), 1)
     else:
         length = min(per_task, batching.REQUESTS_PER_BATCH)
     return Cut(length, per_task, False, batching.is_worth_sharing(count, chain.seconds))
@@ -81,16 +81,21 @@ def _cost_by_ranges(wanted: Plan, chain: CodecChain, blocks: bool, in_shard: boo
     return cost if must or cost + overhead < chain.nbytes else 0
 
 
-def suits_one_request(shards: Plan, layout: Layout, cached: bool) -> bool:
+def suits_one_request(shards: Plan, layout: Layout, objects: Objects, cached: bool) -> bool:
     """Whether shards on a service are better fetched whole than by their index and ranges."""
     if not layout.store.traits.serves_ranges:
         return True
     format = layout.shard_format(shards)
-    if cached or format.nbytes > batching.REQUEST_BYTES:
+    if cached or format.nbytes > _largest_whole(objects):
         return False
     one = shards.count == 1
     touched = shards.inside(format.dimensions).count if one else shards.chunks_inside(format.chain.shape)
     return touched >= batching.NEARLY_ALL * format.count * shards.count
+
+
+def _largest_whole(objects: Objects) -> int:
+    """Fetching a shard in parts costs a round trip for its index, in which a few parts would have come."""
+    return min(4 * objects.fetch_bytes, batching.REQUEST_BYTES)
 
 
 def bytes_per_shard(shards: Plan, layout: Layout, objects: Objects) -> int:
@@ -100,14 +105,12 @@ def bytes_per_shard(shards: Plan, layout: Layout, objects: Objects) -> int:
         return format.index_size
     if not layout.store.traits.serves_ranges:
         return layout.largest_nbytes
-    may_be_whole = _may_suit_one_request(shards, format)
+    may_be_whole = format.nbytes <= _largest_whole(objects) and _may_suit_one_request(shards, format)
     return min(layout.largest_nbytes, batching.REQUEST_BYTES) if may_be_whole else format.index_size
 
 
 def _may_suit_one_request(shards: Plan, format: ShardFormat) -> bool:
     """Whether `suits_one_request` may hold for some of these shards, on a service that serves ranges."""
-    if format.nbytes > batching.REQUEST_BYTES:
-        return False
     if not (isinstance(shards, Batch) and shards.runs):
         return shards.chunks_inside(format.chain.shape) >= batching.NEARLY_ALL * format.count
     axes = zip(shards.runs, format.chain.shape, format.counts)

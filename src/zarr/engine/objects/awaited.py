@@ -27,6 +27,7 @@ from zarr.engine.objects.interface import (
     AbsentError,
     Edit,
     Encode,
+    Kept,
     Objects,
     OpenObject,
     ReplacedError,
@@ -52,14 +53,14 @@ _LARGEST_IN_ONE_PUT = 4 * 10**9
 class AwaitedObjects(Objects):
     """One call's requests, and the bounds that they share."""
 
-    blocks, fetch_bytes = False, 2 * batching.BATCH_BYTES
+    blocks, fetch_bytes = False, batching.fetch_bytes(1 << 62)
 
     def __init__(self, layout: Layout) -> None:
         self.layout, self.store = layout, layout.store
         self._requests, self._budget = asyncio.Semaphore(concurrency()), ByteBudget()
         # A value that goes up in parts cannot be conditional, so all who update such a shard take a lease.
         self._exclusive = layout.sharded and layout.shard_format(None).nbytes > _LARGEST_IN_ONE_PUT
-        # A check that runs beside a write. No update is stored before it has passed, and no replacement
+        # A check that runs beside a write. No update is stored before it has passed, and no whole value
         # either after `unchecked_until`, a time of `time.monotonic`.
         self.check: asyncio.Future[None] | None = None
         self.unchecked_until = -math.inf
@@ -81,8 +82,18 @@ class AwaitedObjects(Objects):
         # One that held its share while it waited for more could wait for ever.
         await for_each_concurrently(work if nests else within_budget, items, limit=concurrency(nbytes))
 
-    async def compute(self, function: Callable[..., T], *args: Any) -> T:
-        return await offload(function, *args)
+    async def compute(self, function: Callable[..., T], *args: Any, is_brief: bool = False) -> T:
+        return function(*args) if is_brief else await offload(function, *args)
+
+    async def _encode(self, count: int, function: Callable[..., T], *args: Any) -> T:
+        """Call a function that encodes `count` stored objects."""
+        layout = self.layout
+        is_brief = (
+            layout.is_regular
+            and not layout.sharded
+            and batching.is_brief(layout.chain(None), count, encodes=True)
+        )
+        return await self.compute(function, *args, is_brief=is_brief)
 
     async def get(self, key: str, byte_range: ByteRequest | None = None) -> BytesLike | None:
         """A value or a range of it, or None if it is absent."""
@@ -105,37 +116,57 @@ class AwaitedObjects(Objects):
             with Scratch() as scratch:
                 return [None if data is None else self._wrap(bytes(data)) for data in encode(scratch)]
 
-        values = await offload(encode_to_keep)
+        values = await self._encode(len(keys), encode_to_keep)
         await for_each_concurrently(lambda pair: self._put(*pair), zip(keys, values), writes=len(keys) > 1)
 
     def _wrap(self, data: bytes) -> Buffer:
         return self.layout.prototype.buffer.from_bytes(data)
 
-    async def _put(self, key: str, value: Buffer | None) -> None:
+    async def _wait_for_check(self, key: str) -> None:
+        """Before a key is stored: wait for `check`, unless the last one is recent."""
         if self.check is not None:
             if self.check.done() or self.unchecked_until < time.monotonic():
                 await asyncio.shield(self.check)
             else:
                 self.stored_unchecked.append(key)
+
+    async def _put(self, key: str, value: Buffer | None) -> None:
+        await self._wait_for_check(key)
         async with self._requests, NamedLock((self.store.lock_scope, key)):
             with self.layout.naming(key):
                 await uninterrupted(self.store.delete(key) if value is None else self.store.set(key, value))
 
-    async def update(self, key: str, edit: Edit, *, reads_old: bool = True) -> None:
+    async def update(self, key: str, edit: Edit, keeps: Kept) -> None:
         def edited(old: Buffer | None, must_keep: bool) -> Buffer | None:
             draft = BytesDraft(None if old is None else BytesSnapshot(old.as_buffer_like()))
             edit(draft, must_keep)
             return None if draft.value is None else self._wrap(draft.value)
 
         async def change(old: Buffer | None, attempt: Update) -> Buffer | None:
+            if keeps == "edge":
+                layout.edges_seem_absent = old is None and (
+                    layout.edges_seem_absent or not attempt.assumes_absent
+                )
+            if old is None and attempt.assumes_absent:
+                new = await self._encode(1, edited, None, False)
+                await self._wait_for_check(key)
+                return new
             if self.check is not None:
                 await asyncio.shield(self.check)
-            return await offload(edited, old, attempt.must_keep(old))
+            return await self._encode(1, edited, old, attempt.must_keep(old))
 
-        if not reads_old:
-            return await self._put(key, await offload(edited, None, False))
-        with self.layout.naming(key):
-            return await self.store.update(key, change, self.layout.prototype, exclusive=self._exclusive)
+        layout = self.layout
+        if keeps == "nothing":
+            return await self._put(key, await self._encode(1, edited, None, False))
+        # A ragged edge is mostly part of a new array, so a creation is tried first. That saves a round trip.
+        expects_absent = (
+            keeps == "edge" and layout.edges_seem_absent and not overrides(self.store, {"update"})
+        )
+        options = {"expects_absent": True} if expects_absent else {}
+        with layout.naming(key):
+            return await self.store.update(
+                key, change, layout.prototype, exclusive=self._exclusive, **options
+            )
 
 
 class _Requested(OpenObject):

@@ -12,7 +12,7 @@ from zarr.abc.direct import DirectAccess, Snapshot
 from zarr.abc.ranges import Extent
 from zarr.codecs.chain import CodecChain
 from zarr.engine import batching
-from zarr.engine.objects.interface import AbsentError, Edit, Encode, Objects, OpenObject, Stored
+from zarr.engine.objects.interface import AbsentError, Edit, Encode, Kept, Objects, OpenObject, Stored
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.concurrent import concurrency
 from zarr.runtime.driver import step
@@ -40,6 +40,8 @@ class OpenSnapshot(OpenObject):
     async def read(self, ranges: Sequence[Extent], scratch: Scratch) -> Sequence[BytesLike]:
         if ranges[-1][1] > self.size:
             ranges = [(min(start, self.size), min(stop, self.size)) for start, stop in ranges]
+        for extent in () if self.reads_quickly else ranges:
+            self._snapshot.prefetch(*extent)
         read = self._snapshot.read_ranges
         return _at_pace(self._pace, ranges, lambda some, alone: read(some, scratch if alone else Fresh()))
 
@@ -50,6 +52,8 @@ class OpenSnapshot(OpenObject):
         return self._pace.run(1, self._snapshot.read, 0, min(self.size, most + 1))
 
     async def read_joined(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> BytesLike:
+        for start, size in () if self.reads_quickly else zip(starts, sizes):
+            self._snapshot.prefetch(start, start + size)
         return self._pace.run(len(starts), self._snapshot.read_joined, starts, sizes, into)
 
     def close(self) -> None:
@@ -113,7 +117,7 @@ class BlockingObjects(Objects):
             await work(item)
         for_each(lambda item: step(work(item)), items, max(pool_size(), concurrency(nbytes)))
 
-    async def compute(self, function: Callable[..., T], *args: Any) -> T:
+    async def compute(self, function: Callable[..., T], *args: Any, is_brief: bool = False) -> T:
         return function(*args)
 
     async def fetch(self, keys: Sequence[str], chain: CodecChain, scratch: Scratch) -> Stored:
@@ -142,9 +146,7 @@ class BlockingObjects(Objects):
         return self.access.starts_folder(key)
 
     def seems_absent(self, key: str) -> bool:
-        if (stored := self.access.retrying(self.open, key)) is not None:
-            stored.close()
-        return stored is None
+        return self._files.run(1, self.access.seems_absent, key)
 
     async def add(self, keys: Sequence[str], encode: Encode) -> Container[str]:
         return set(self._store(keys, encode, self.access.add_many))
@@ -157,14 +159,16 @@ class BlockingObjects(Objects):
             self.seems_absent(keys[0])
         with Scratch() as scratch:
             values = encode(scratch)
-            if not self._files.is_slow:
+            # A mount shares out the keys itself, by folder.
+            if not self._files.is_slow or self.access.is_networked:
                 return self._files.run(len(keys), store, keys, values)
             return _at_pace(self._files, list(zip(keys, values)), lambda some, _: store(*zip(*some)))
 
-    async def update(self, key: str, edit: Edit, *, reads_old: bool = True) -> None:
+    async def update(self, key: str, edit: Edit, keeps: Kept) -> None:
         def under_lock() -> None:
             for attempt in attempts():
-                with attempt, self.access.edit(key) as draft:
+                new = None if attempt.leases_lost else self.access.edit_if_new(key)
+                with attempt, new or self.access.edit(key) as draft:
                     return edit(draft, False)
 
         checkpoint()

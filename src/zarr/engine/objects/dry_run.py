@@ -7,7 +7,7 @@ from typing import Any
 
 from zarr.abc.direct import BytesDraft, BytesSnapshot
 from zarr.engine.objects.blocking import read_whole
-from zarr.engine.objects.interface import Edit, Encode, Objects
+from zarr.engine.objects.interface import Edit, Encode, Kept, Objects
 from zarr.runtime.scratch import Fresh
 
 
@@ -24,7 +24,7 @@ class DryRun(Objects):
     async def replace(self, keys: Sequence[str], encode: Encode) -> None:
         await self._real.compute(encode, Fresh())
 
-    async def update(self, key: str, edit: Edit, *, reads_old: bool = True) -> None:
-        data = (await read_whole(self._real, key, 1 << 62))[0] if reads_old else None
+    async def update(self, key: str, edit: Edit, keeps: Kept) -> None:
+        data = (await read_whole(self._real, key, 1 << 62))[0] if keeps != "nothing" else None
         old = None if data is None else BytesSnapshot(data)
         await self._real.compute(edit, BytesDraft(old), False)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Coroutine, Hashable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from zarr.abc.direct import DirectAccess, Draft
 from zarr.abc.ranges import Extent
@@ -22,6 +22,8 @@ Stored: TypeAlias = Sequence[BytesLike | None]
 Encode: TypeAlias = Callable[[Scratch], Stored]
 # Finishes a draft. The flag says that the object must be kept even if it ends up empty.
 Edit: TypeAlias = Callable[[Draft, bool], None]
+# What an edit keeps of the old object: "edge" is only what lies past the end of the array.
+Kept: TypeAlias = Literal["nothing", "edge", "values"]
 
 
 class AbsentError(Exception):
@@ -108,8 +110,8 @@ class Objects(ABC):
         """
 
     @abstractmethod
-    async def compute(self, function: Callable[..., T], *args: Any) -> T:
-        """Call a function that takes a while."""
+    async def compute(self, function: Callable[..., T], *args: Any, is_brief: bool = False) -> T:
+        """Call a function that takes a while, or if it `is_brief` less than handing it over would."""
 
     @abstractmethod
     async def fetch(self, keys: Sequence[str], chain: CodecChain, scratch: Scratch) -> Stored:
@@ -146,5 +148,5 @@ class Objects(ABC):
         return keys
 
     @abstractmethod
-    async def update(self, key: str, edit: Edit, *, reads_old: bool = True) -> None:
+    async def update(self, key: str, edit: Edit, keeps: Kept) -> None:
         """Draft an object's next version from its present one, so that no other writer's change is lost."""

@@ -109,6 +109,10 @@ class ShardStream(Change):
         return self._spool
 
     @property
+    def size(self) -> int:
+        return len(self._given) * self.chain.size
+
+    @property
     def keeps_some(self) -> bool:
         return len(self._given) < self._format.count or any(self._given.values())
 

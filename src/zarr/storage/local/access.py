@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from zarr.abc.atomic import attempts, under_lease
 from zarr.abc.direct import FileRules
 from zarr.runtime.cancel import checkpoint
 from zarr.storage.local import posix
-from zarr.storage.local.files import (
-    FOLDER_SUFFIX,
-    PARTIAL_SUFFIX,
-    FileDraft,
-    create_nameless,
-    create_unlocked,
-    make_folder,
-)
-from zarr.storage.local.folders import NewFolders, create_with_folder
+from zarr.storage.local.files import FOLDER_SUFFIX, PARTIAL_SUFFIX, FileDraft, create_nameless
+from zarr.storage.local.folders import NewFolders
+from zarr.storage.local.networked import NewFiles, side_by_side
 from zarr.storage.local.reading import FolderReader, check_absent
 from zarr.storage.local.retry import retrying
 from zarr.storage.local.syncing import Fsync, resolve_fsync
 from zarr.storage.path import check_key
 from zarr.typedefs import BytesLike
+
+T = TypeVar("T")
 
 # Locking a folder costs about as much as locking this many files.
 _FEWEST_IN_NEW_FOLDER = 3
@@ -39,8 +36,6 @@ class FolderAccess(FolderReader):
     def __init__(self, folder: str, fsync: Fsync | None) -> None:
         super().__init__(folder)
         self._fsync, self._new_folders = fsync, NewFolders(self._start)
-        # On a mount each call is a round trip, so a write first tries what suited the one before it.
-        self._last_replaced, self._last_missing_folders = False, 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {"folder": self.folder, "_fsync": self._fsync}
@@ -66,7 +61,7 @@ class FolderAccess(FolderReader):
         return self._mount.is_networked
 
     def local_path(self, key: str) -> str | None:
-        return self.path_of(key) if posix.available and self._mount.is_local else None
+        return self.path_of(key) if posix.available and (self._mount.is_local or self.is_networked) else None
 
     def file_rules(self) -> FileRules | None:
         mount, fsync = self._mount, resolve_fsync(self._fsync)
@@ -85,51 +80,35 @@ class FolderAccess(FolderReader):
     def edit(self, key: str) -> FileDraft:
         return FileDraft(self._writable_path(key), self._fsync, self._mount)
 
+    @functools.cached_property
+    def _new_files(self) -> NewFiles:
+        return NewFiles(self._start, self._mount)
+
+    @property
+    def _creates_without_lease(self) -> bool:
+        # Under an append's lease, only a draft is stopped once that lease is lost.
+        return self._mount.has_links and not (self._has_flock or self._durable or under_lease())
+
+    def edit_if_new(self, key: str) -> FileDraft | None:
+        if self._creates_without_lease and self.seems_absent(key):
+            return self._new_files.draft(self._writable_path(key))
+        return None
+
+    def seems_absent(self, key: str) -> bool:
+        return (
+            super().seems_absent(key) if self._has_flock else self._new_files.seems_absent(self.path_of(key))
+        )
+
     def put(self, key: str, data: BytesLike) -> None:
-        retrying(self._replace, self._writable_path(key), data)
+        path = self._writable_path(key)
+        if not self._creates_without_lease or self._new_files.create(os.path.dirname(path), {path: data}):
+            retrying(self._replace, path, data)
 
     def _replace(self, path: str, data: BytesLike) -> None:
-        # Under an append's lease, only a draft is stopped once that lease is lost.
-        if not (self._has_flock or self._durable or under_lease()) and self._create(path, data):
-            return None
         for attempt in attempts():
             with attempt, FileDraft(path, self._fsync, self._mount) as draft:
                 draft.append([data])
                 return draft.commit()
-
-    def _create(self, path: str, data: BytesLike) -> bool:
-        """Store a value on a mount, in the fewest calls, if it replaces nothing. Returns whether it did."""
-        if not self._mount.has_links or (self._last_replaced and os.path.lexists(path)):
-            return False
-        if self._create_in_likely_folders(path, data):
-            return True
-        try:
-            created = create_unlocked(path, data, self._mount)
-        except FileNotFoundError:
-            self._last_missing_folders = make_folder(os.path.dirname(path), False)
-            created = create_unlocked(path, data, self._mount)
-        self._last_replaced = not created
-        return created
-
-    def _create_in_likely_folders(self, path: str, data: BytesLike) -> bool:
-        """Make as many folders as the last write lacked. Returns whether the value was stored with them."""
-        folders = [os.path.dirname(path)]
-        for _ in range(self._last_missing_folders - 1):
-            folders.insert(0, os.path.dirname(folders[0]))
-        if not self._last_missing_folders or len(folders[0]) <= len(self.folder):
-            return False
-        try:
-            if len(folders) == 1:
-                os.mkdir(folders[0])
-                return False
-            for folder in folders[:-1]:
-                os.mkdir(folder)
-            create_with_folder(path, data)
-        except OSError:
-            # If the fault is real, the ordinary way meets it too.
-            self._last_missing_folders = 0
-            return False
-        return True
 
     def discard(self, key: str) -> None:
         path = self.path_of(key)
@@ -146,24 +125,48 @@ class FolderAccess(FolderReader):
         return self.is_near and self._new_folders.can_write(self._start + key.rpartition("/")[0])
 
     def replace_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> None:
-        for path, key, data in self._after_new_files(keys, values):
-            if data is None:
-                self.discard(key)
-            else:
-                retrying(self._replace, path, data)
+        def replace(item: _Item) -> None:
+            path, key, data = item
+            return self.discard(key) if data is None else retrying(self._replace, path, data)
+
+        self._for_each(replace, self._after_new_files(keys, values))
 
     def add_many(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> list[str]:
-        rest = list(self._after_new_files(keys, values))
-        return super().add_many([key for _, key, _ in rest], [data for _, _, data in rest])
+        present: list[str] = []
+        add = super().add_many
+        self._for_each(
+            lambda item: present.extend(add(item[1:2], item[2:])), self._after_new_files(keys, values)
+        )
+        return present
+
+    def _for_each(self, function: Callable[[T], object], items: Iterable[T]) -> None:
+        if self.is_networked:
+            return side_by_side(function, list(items))
+        for item in items:
+            function(item)
+        return None
 
     def _after_new_files(self, keys: Sequence[str], values: Sequence[BytesLike | None]) -> Iterator[_Item]:
         """Store the values that need no lock of their own, since they are new, and yield the others."""
         items = list(zip(map(self._writable_path, keys), keys, values))
         is_local = self._has_flock and not (self._durable or under_lease())
-        for path, key, data in self._after_new_folders(items) if is_local else items:
+        if is_local:
+            items = self._after_new_folders(items)
+        elif self._creates_without_lease:
+            items = self._after_new_on_mount(items)
+        for path, key, data in items:
             checkpoint()
             if not (is_local and data is not None and create_nameless(path, data)):
                 yield path, key, data
+
+    def _after_new_on_mount(self, items: list[_Item]) -> list[_Item]:
+        folders: dict[str, dict[str, BytesLike]] = {}
+        for path, _, data in items:
+            if data is not None:
+                folders.setdefault(os.path.dirname(path), {})[path] = data
+        left: set[str] = set()
+        self._for_each(lambda folder: left.update(self._new_files.create(*folder)), folders.items())
+        return [item for item in items if item[2] is None or item[0] in left]
 
     def _after_new_folders(self, items: list[_Item]) -> list[_Item]:
         """Store the values that fill new folders, and return the others."""

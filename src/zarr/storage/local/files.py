@@ -13,7 +13,7 @@ On Linux, a chunk that is absent is stored without the lock, by linking a finish
 that found `K` absent in step 2 links its draft too, and starts again if `K` is there by then.
 
 Anywhere else, the draft is the claim of a lease, in a folder of that same name (`local/lease.py`). That takes
-more calls, so `create_unlocked` stores a whole value without one, as long as it replaces nothing.
+more calls, so an `UnlockedDraft` stores a value without one, as long as it replaces nothing.
 """
 
 from __future__ import annotations
@@ -46,6 +46,8 @@ FOLDER_SUFFIX = ".unfinished-folder" + PARTIAL_SUFFIX
 OLD_SUFFIX = ".old" + PARTIAL_SUFFIX
 # A stored value is copied in steps of this size, and the disk stores each while the next is copied.
 _COPY_STEP = 2 << 20
+# Of a file on a mount, this much is requested at once, so that copying it does not wait for each piece.
+_MOST_PREFETCHED = 16 << 20
 _NO_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, errno.EXDEV})
 
 
@@ -188,6 +190,8 @@ class FileDraft(Draft):
             if self.lease is not None and not posix.forget_cached_status(self._path):
                 posix.forget_cached_status(os.path.dirname(self._path))
             self._old, self._has_looked = open_file(self._path, has_draft=True), True
+            if self._old is not None and self._mount.is_networked:
+                self._old.prefetch(0, min(self._old.size, _MOST_PREFETCHED))
         return self._old
 
     def _close_old(self) -> None:
@@ -268,7 +272,7 @@ class FileDraft(Draft):
 
     def _rename_locked(self) -> None:
         if self._has_looked and self._old is None:
-            if linked := _link(self.partial, self._path, self._mount):
+            if linked := link_new(self.partial, self._path, self._mount):
                 return self._give_up()
             if linked is False and os.path.isfile(self._path):
                 raise LeaseLostError.at(self._path)
@@ -295,7 +299,7 @@ class FileDraft(Draft):
         try:
             with lease.fenced():
                 was_absent = self._has_looked and self._old is None
-                linked = _link(self.partial, self._path, self._mount) if was_absent else None
+                linked = link_new(self.partial, self._path, self._mount) if was_absent else None
                 is_there = linked or (linked is False and os.path.isfile(self._path))
                 if not is_there:
                     posix.when_not_in_use(os.replace, self.partial, self._path)
@@ -356,30 +360,59 @@ def _link_old(path: str, kept: str) -> None:
             os.link(path, kept, follow_symlinks=False)
 
 
-def create_unlocked(path: str, data: BytesLike, mount: Mount) -> bool:
-    """Store a value on a mount, without a lease, if there is no such file. Returns whether it was stored.
+class UnlockedDraft(FileDraft):
+    """The first value of a file on a mount. It takes no lease, and is stored by a link.
 
-    An update that has found the file absent starts again.
-    Raises FileNotFoundError if the folder is absent.
+    `commit` and `remove` raise LeaseLostError if the file is there after all.
     """
-    draft, is_there = f"{path}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}", False
-    try:
-        with io.FileIO(draft, "x") as file:
-            is_there = True
-            posix.write_all(file.fileno(), [data])
-        return bool(_link(draft, path, mount))
-    except FileNotFoundError:
-        draft = draft if is_there else ""
-        raise
-    except OSError as error:
-        error.filename = path
-        raise
-    finally:
+
+    _has_looked = True
+
+    def __init__(self, path: str, mount: Mount) -> None:
+        super().__init__(path, False, mount)
+        self.partial = temporary_name(path)
+
+    def __enter__(self) -> Self:
+        self._thread_locks.add(self)
+        return self
+
+    @property
+    def _descriptor(self) -> int:
+        # Only now, so that other threads encode while this one waits for the server.
+        if self._file is None:
+            try:
+                self._file = io.FileIO(self.partial, "x")
+            except FileNotFoundError:
+                make_folder(os.path.dirname(self._path), False)
+                self._file = io.FileIO(self.partial, "x")
+        return self._file.fileno()
+
+    def commit(self) -> None:
+        assert self._file is not None
+        # NFS reports a full quota only when the file is closed.
+        self._file.close()
+        if not link_new(self.partial, self._path, self._mount):
+            raise LeaseLostError.at(self._path)
+
+    def remove(self) -> None:
+        posix.forget_cached_status(os.path.dirname(self._path))
+        if os.path.lexists(self._path):
+            raise LeaseLostError.at(self._path)
+
+    def _give_up(self) -> None:
+        # Also without `_file`, since Ctrl-C may have struck between creating the file and noting it.
         try:
-            if draft:
-                os.unlink(draft)
-        except OSError:
-            pass
+            if self._file is not None:
+                with contextlib.suppress(OSError):
+                    self._file.close()
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(self.partial)
+
+
+def temporary_name(path: str) -> str:
+    """A path beside another, which no other writer uses and which listings leave out."""
+    return f"{path}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
 
 
 def create_nameless(path: str, data: BytesLike) -> bool:
@@ -396,7 +429,7 @@ def create_nameless(path: str, data: BytesLike) -> bool:
     return False
 
 
-def _link(draft: str, path: str, mount: Mount) -> bool | None:
+def link_new(draft: str, path: str, mount: Mount) -> bool | None:
     """Give a draft the name `path`. False if that is taken, and None if the mount has no hard links."""
     try:
         if mount.has_links:

@@ -8,7 +8,6 @@ it reads the old value. So no other writer's change can be lost.
 from __future__ import annotations
 
 import errno
-import io
 import os
 import shutil
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from itertools import repeat
 
 from zarr.runtime.pool import for_each, pool_size
 from zarr.storage.local import posix
-from zarr.storage.local.files import FOLDER_SUFFIX, PARTIAL_SUFFIX, FileDraft
+from zarr.storage.local.files import FOLDER_SUFFIX, FileDraft
 from zarr.storage.local.mounts import Mount
 from zarr.typedefs import BytesLike
 
@@ -50,23 +49,6 @@ class NewFolders:
             # If the fault is real, writing the files one by one meets it too, and names the file.
             self._refused = self._refused or error.errno in _UNSUPPORTED
             return False
-
-
-def create_with_folder(path: str, data: BytesLike) -> None:
-    """Store a file and its folder by one rename, on a mount. Raises OSError if the folder holds anything.
-
-    That takes no lock: a writer that has read anything in the folder has its claim there.
-    """
-    folder, name = os.path.split(path)
-    temporary = f"{folder}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
-    try:
-        os.mkdir(temporary)
-        with io.FileIO(f"{temporary}/{name}", "x") as file:
-            posix.write_all(file.fileno(), [data])
-        os.rename(temporary, folder)
-    except BaseException:
-        shutil.rmtree(temporary, ignore_errors=True)
-        raise
 
 
 def _publish(temporary: str, folder: str, files: Mapping[str, BytesLike]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import functools
@@ -29,6 +30,8 @@ is_macos = sys.platform == "darwin"
 
 DESCRIPTORS = "/proc/self/fd"
 _MOST_PARTS = 1024  # IOV_MAX
+# One call of posix_fadvise fetches no more than the device's read-ahead, which is this by default.
+PREFETCH_STEP = 128 << 10
 _AT_FDCWD, _RENAME_NOREPLACE, _RENAME_EXCHANGE = -100, 1, 2
 _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, _STATX_BYTES = 0x2000, 0x7FF, 256
 _SYNC_FILE_RANGE_WRITE, _SYNC_FILE_RANGE_WRITE_AND_WAIT, _WHOLE_FILE = 2, 7, ctypes.c_int64(0)
@@ -126,6 +129,14 @@ def read_fully(descriptor: int, start: int, into: memoryview) -> int:
     while count and done < len(into):
         done += (count := read_into(descriptor, start + done, into[done:]))
     return done
+
+
+def prefetch(descriptor: int, start: int, stop: int) -> None:
+    """Have the kernel request all pieces of a range at once, where a read would wait for each in turn."""
+    if available and hasattr(os, "posix_fadvise") and stop - start > PREFETCH_STEP:
+        with contextlib.suppress(OSError):
+            for at in range(start, stop, PREFETCH_STEP):
+                os.posix_fadvise(descriptor, at, min(PREFETCH_STEP, stop - at), os.POSIX_FADV_WILLNEED)
 
 
 def write_all(descriptor: int, parts: Sequence[BytesLike]) -> None:

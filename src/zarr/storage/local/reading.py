@@ -97,6 +97,9 @@ class FileSnapshot(Snapshot):
             return data
         return self._read_into(start, memoryview(bytearray(stop - start)))
 
+    def prefetch(self, start: int, stop: int) -> None:
+        posix.prefetch(self.descriptor, start, stop)
+
     def _read_into(self, start: int, into: memoryview) -> BytesLike:
         try:
             done = posix.read_fully(self.descriptor, start, into)

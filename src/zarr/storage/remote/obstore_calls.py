@@ -15,7 +15,7 @@ import sys
 from typing import Any
 
 # Larger values are uploaded in parts of this size, or of more where that would make too many.
-PART_BYTES = 16 << 20
+PART_BYTES = 8 << 20
 _MOST_PARTS = 10_000
 
 

@@ -113,6 +113,10 @@ class RemoteStore(Store):
     def lock_scope(self) -> Hashable:
         return self._url
 
+    @property
+    def _creates_unread(self) -> bool:
+        return self._conditional and not overrides(self)
+
     async def _patiently(self, request: Callable[..., Awaitable[T]], *args: Any) -> T:
         """Make a request, again and again within a bound while its faults are transient."""
         self._is_open, retries, waits, began = True, 0, None, time.monotonic()

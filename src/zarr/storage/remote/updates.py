@@ -6,7 +6,6 @@ stores an id, followed by those of the puts before it, and a writer whose put is
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Awaitable, Callable, Hashable
 from typing import TYPE_CHECKING
@@ -21,11 +20,10 @@ from zarr.abc.atomic import (
     under_lease,
 )
 from zarr.errors import WriteConflictError
-from zarr.runtime.concurrent import for_each_concurrently, map_concurrently, uninterrupted
-from zarr.runtime.locks import NamedLock
-from zarr.storage.lease import PARTIAL_SUFFIX
-from zarr.storage.remote.faults import TRANSIENT_CODES, Fault
+from zarr.storage.remote import probing
+from zarr.storage.remote.faults import Fault
 from zarr.storage.remote.lease import NoLease, RemoteLease
+from zarr.storage.remote.probing import may_obey, put_once
 from zarr.storage.remote.stamps import Condition, Stamp
 from zarr.typedefs import BytesLike
 
@@ -36,10 +34,7 @@ _Found = tuple[BytesLike, Stamp] | None
 
 # S3 allows 2 KB of user metadata.
 _IDS_KEPT = 32
-_NO_SUCH_VERSION = Stamp(etag=f'"{"0" * 32}"')
 
-# Whether each service that has been probed obeys conditions.
-_obeys: dict[Hashable, bool] = {}
 # The services that compare If-Match with an ETag without its quotes, as some versions of Ceph do.
 _wants_bare_etags: set[Hashable] = set()
 # The URLs at which a lease could not be taken.
@@ -51,6 +46,8 @@ class _Claim:
 
     def __init__(self) -> None:
         self.leased = self.conditional = False
+        # Whether the key was taken to be absent, without a request.
+        self.is_assumed = False
         self.read: Stamp | None = None
 
 
@@ -59,19 +56,16 @@ async def read_for(
 ) -> _Found:
     """What `read` gives, with all that is needed to replace it atomically noted in `update`."""
     claim: _Claim = update.claims.setdefault((store._url, key), _Claim())
-    found: _Found = None
-
-    async def read_now() -> None:
-        nonlocal found
-        found = await read()
-
-    if update.exclusive or not _may_obey(store):
+    if update.exclusive or not may_obey(store):
         await _lease(update, claim, store, key)
-    # Side by side, so that the first update waits less for the probe.
-    await for_each_concurrently(lambda step: step(), [read_now, *_probe_if_needed(store, key)])
-    claim.conditional = _may_obey(store) and (found is None or found[1].strong)
+    await update.cleanup.enter_async_context(probing.beside(store, key))
+    claim.is_assumed = update.assumes_absent and may_obey(store)
+    found = None if claim.is_assumed else await read()
+    if not claim.is_assumed:
+        await probing.finished(store, key)
+    claim.conditional = may_obey(store) and (found is None or found[1].strong)
     if not claim.conditional and await _lease(update, claim, store, key):
-        await read_now()
+        found = await read()
     claim.read = None if found is None else found[1]
     if claim.conditional:
         update.optimistic, update.can_delete = True, False
@@ -87,54 +81,6 @@ async def _lease(update: Update, claim: _Claim, store: RemoteStore, key: str) ->
     return True
 
 
-# Probing
-
-
-def _may_obey(store: RemoteStore) -> bool:
-    return store._conditional and _obeys.get(store._doubted_as, True)
-
-
-def _probe_if_needed(store: RemoteStore, key: str) -> list[Callable[[], Awaitable[None]]]:
-    async def probe() -> None:
-        async with NamedLock(("probe", store._doubted_as)):
-            if store._doubted_as not in _obeys:
-                await uninterrupted(_probe(store, f"{key}{PARTIAL_SUFFIX}/probe-{os.urandom(8).hex()}"))
-
-    return [probe] if store._conditional and store._doubted_as and store._doubted_as not in _obeys else []
-
-
-async def _probe(store: RemoteStore, key: str) -> None:
-    """Find out whether a service refuses both kinds of put whose condition does not hold."""
-    byte = memoryview(b".")
-
-    async def refusal(over: Stamp | None) -> int | None:
-        try:
-            await store._patiently(_put_once, store, key, byte, Condition(over))
-        except Fault as fault:
-            if fault.status not in (400, 412, 501) or fault.code in TRANSIENT_CODES:
-                raise
-            return fault.status
-        return None
-
-    try:
-        # A 412 to the first put answers a repeat of it.
-        created = await refusal(None) in (None, 412)
-        obeys = created and await map_concurrently(refusal, [None, _NO_SUCH_VERSION], writes=True) == [
-            412,
-            412,
-        ]
-        if not obeys:
-            # A 400 may have nothing to do with the condition, as when a token has expired.
-            await store._patiently(store._put, key, byte, None)
-        _obeys[store._doubted_as] = obeys
-    finally:
-        with contextlib.suppress(Fault):
-            await store._patiently(store._remove, [key])
-
-
-# Writing
-
-
 def check_all_leases() -> None:
     """Raise LeaseLostError if the running update, or one that it is part of, has lost a lease."""
     check_leases()
@@ -148,32 +94,53 @@ async def write(store: RemoteStore, key: str, data: memoryview) -> None:
     update = current_update()
     claim: _Claim | None = None if update is None else update.claims.get((store._url, key))
     if update is not None and claim is not None and claim.conditional:
-        # A put in parts may keep no condition, so all who change an object near that size take turns.
-        if max(len(data), 2 * ((claim.read or Stamp()).size or 0)) > store._largest_put:
-            await _lease(update, claim, store, key)
-        if not await _put_over(store, key, data, claim.read):
+        if not await _put_if_unchanged(update, claim, store, key, data):
             raise Fault("another writer came first", WriteConflictError)
-    elif claim is None and under_lease() and _may_obey(store):
+    elif claim is None and under_lease() and may_obey(store):
         # Appended rows. However late this arrives, it cannot replace those of the lease's next holder.
         over = None
         while not await _put_over(store, key, data, over):
             over = await store._unless_absent(store._stat, key)
-    elif await must_take_turns(store, key):
-        await in_turn(store, key, lambda: _put_over_anything(store, key, data, settle=True))
-    else:
+    elif not _may_need_turn(store, key):
         await _put_over_anything(store, key, data, settle=claim is not None)
+    else:
+        # Nearly all services obey, so the put does not wait for the probe. If this one does not, an update
+        # may have undone the put, which is therefore repeated under the lease.
+        if may_obey(store):
+            async with probing.beside(store, key):
+                await _put_over_anything(store, key, data, settle=False)
+                await probing.finished(store, key)
+        if not may_obey(store):
+            await in_turn(store, key, lambda: _put_over_anything(store, key, data, settle=True))
 
 
-async def must_take_turns(store: RemoteStore, key: str) -> bool:
-    """Whether a plain put or delete needs `in_turn`, as no condition would stop an update from undoing it."""
+async def _put_if_unchanged(
+    update: Update, claim: _Claim, store: RemoteStore, key: str, data: memoryview
+) -> bool:
+    if claim.is_assumed:
+        await probing.finished(store, key)
+        if not may_obey(store):
+            return False
+    # A put in parts may keep no condition, so all who change an object near that size take turns.
+    if max(len(data), 2 * ((claim.read or Stamp()).size or 0)) > store._largest_put:
+        await _lease(update, claim, store, key)
+    return await _put_over(store, key, data, claim.read, may_repeat=claim.is_assumed)
+
+
+def _may_need_turn(store: RemoteStore, key: str) -> bool:
     update = current_update()
     if under_lease() or (update is not None and (store._url, key) in update.claims):
         return False
-    if not (store._shared and store.supports_listing) or store._url in _without_leases:
+    has_leases = store._shared and store.supports_listing and store._url not in _without_leases
+    return has_leases and (probing.is_needed(store) or not may_obey(store))
+
+
+async def must_take_turns(store: RemoteStore, key: str) -> bool:
+    """Whether a plain delete needs `in_turn`, as no condition would stop an update from undoing it."""
+    if not _may_need_turn(store, key):
         return False
-    for probe in _probe_if_needed(store, key):
-        await probe()
-    return not _may_obey(store)
+    await probing.finished(store, key)
+    return not may_obey(store)
 
 
 async def in_turn(store: RemoteStore, key: str, request: Callable[[], Awaitable[None]]) -> None:
@@ -212,8 +179,13 @@ async def _put_over_anything(store: RemoteStore, key: str, data: memoryview, *, 
             raise
 
 
-async def _put_over(store: RemoteStore, key: str, data: memoryview, over: Stamp | None) -> bool:
-    """Store a value if the key has the stamp `over`, or for None is absent. Returns whether it was stored."""
+async def _put_over(
+    store: RemoteStore, key: str, data: memoryview, over: Stamp | None, may_repeat: bool = False
+) -> bool:
+    """Store a value if the key has the stamp `over`, or for None is absent. Returns whether it was stored.
+
+    If the caller `may_repeat` its change without harm, a refusal is believed without a further request.
+    """
     own = os.urandom(6).hex()
     earlier = [] if over is None or not over.writes else over.writes.split(".")
     condition, tries = Condition(over, ".".join([own, *earlier][:_IDS_KEPT])), 0
@@ -223,7 +195,7 @@ async def _put_over(store: RemoteStore, key: str, data: memoryview, over: Stamp 
         check_all_leases()
         tries += 1
         spelled = over._replace(etag=over.etag.strip('"')) if bare and over and over.etag else over
-        await _put_once(store, key, data, condition._replace(over=spelled))
+        await put_once(store, key, data, condition._replace(over=spelled))
 
     usual = store._doubted_as in _wants_bare_etags
     for bare in (usual, not usual):
@@ -240,6 +212,8 @@ async def _put_over(store: RemoteStore, key: str, data: memoryview, over: Stamp 
             # 404: the version that was read has been deleted.
             if fault.status not in (404, 409, 412) or fault.no_bucket:
                 raise
+            if may_repeat:
+                return False
         now = await store._unless_absent(store._stat, key)
         if now is not None and await _is_own(store, key, data, own, now):
             return True
@@ -248,15 +222,6 @@ async def _put_over(store: RemoteStore, key: str, data: memoryview, over: Stamp 
         if not (store._doubted_as and over and now and now.version == over.version):
             break
     return False
-
-
-async def _put_once(store: RemoteStore, key: str, data: memoryview, condition: Condition) -> None:
-    try:
-        await (store._put if len(data) <= store._largest_put else store._put_in_parts)(key, data, condition)
-    except Fault as fault:
-        # Clients do not repeat a conditional put that may have arrived. 409: two of them met.
-        fault.transient |= fault.kind in (ConnectionError, TimeoutError) or fault.status == 409
-        raise
 
 
 async def _is_own(store: RemoteStore, key: str, data: memoryview, own: str, now: Stamp) -> bool:

@@ -24,6 +24,8 @@ _SECONDS_PER_REQUEST = 60e-6
 # The first answers also wait for our own start-up, and make a near service seem far. So only a few requests
 # are in flight until there have been enough to judge by, unless even the quickest took this long.
 _AT_FIRST, _FIRST_ANSWERS, _SURELY_FAR_SECONDS = 6, 16, 0.1
+# A bucket is built for load, unlike some web servers.
+_AT_FIRST_IN_A_BUCKET = 64
 # If no answer comes for this long, there is room for twice as many.
 _SILENCE_SECONDS = 0.05
 # An answer that took this long, while many others came, points to a dropped connection.
@@ -35,13 +37,14 @@ _ANSWERS_PER_STEP = 16
 class Window:
     """The requests in flight to one service, from all threads and event loops."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_bucket: bool = False) -> None:
+        self._at_first = _AT_FIRST_IN_A_BUCKET if is_bucket else _AT_FIRST
         self._lock = threading.Lock()
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._running = self._answers = 0
         self._next_look = 0.0
         # What the time to an answer calls for, what the service can bear, and what this process can.
-        self._wanted: float = _AT_FIRST
+        self._wanted: float = self._at_first
         self._borne = self._quickest_at_first = float("inf")
         self._most = self._most_of_all = spare_descriptors() // 2 + 1
 
@@ -82,7 +85,7 @@ class Window:
         if self._answers <= _FIRST_ANSWERS:
             quickest = self._quickest_at_first = min(self._quickest_at_first, seconds)
             is_known = self._answers == _FIRST_ANSWERS or quickest > _SURELY_FAR_SECONDS
-            self._wanted = _called_for(quickest) if is_known else min(_AT_FIRST, _called_for(quickest))
+            self._wanted = _called_for(quickest) if is_known else min(self._at_first, _called_for(quickest))
         else:
             # The quickest answer counts, since a slower one may have queued behind our own requests. But it
             # is forgotten bit by bit: it may have come from a cache.
@@ -147,6 +150,7 @@ def _wake(turn: asyncio.Future[None]) -> None:
         turn.set_result(None)
 
 
+_BUCKETS = ("s3://", "gs://", "az://")
 _windows: dict[str, Window] = {}
 # Those with requests in flight, which share the process's descriptors.
 _busy: set[Window] = set()
@@ -159,4 +163,4 @@ if hasattr(os, "register_at_fork"):
 def window_for(url: str) -> Window:
     """The window of the host or the bucket that a URL names."""
     service = "/".join(url.split("/", 3)[:3])
-    return _windows.get(service) or _windows.setdefault(service, Window())
+    return _windows.get(service) or _windows.setdefault(service, Window(url.startswith(_BUCKETS)))

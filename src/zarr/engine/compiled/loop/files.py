@@ -8,11 +8,13 @@ from typing import Any
 
 from zarr.engine.compiled.loop.primitives import Memory, address_of, c, errno, inline, jit, mix, part
 from zarr.storage.local.files import OLD_SUFFIX, PARTIAL_SUFFIX
+from zarr.storage.local.posix import PREFETCH_STEP
 
-# How an operation went. NOT_CACHED is for a read that would have had to wait for the disk.
-DONE, FAILED, NOT_CACHED = 0, 1, 2
+# How an operation went. The last two are for a read that would have had to wait for the disk: for a chunk, or
+# for the index of its shard.
+DONE, FAILED, NOT_CACHED, INDEX_NOT_CACHED = range(4)
 # In place of a descriptor.
-ABSENT, UNREACHABLE = -1, -2
+ABSENT, UNREACHABLE, AWAITS_INDEX = -1, -2, -3
 
 # O_NONBLOCK keeps a named pipe from hanging the loop.
 _READ = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
@@ -140,7 +142,8 @@ def read_range(space: Any, array: Any, file: int, start: int, into: int, size: i
 @inline
 def prefetch(file: int, start: int, size: int) -> None:
     """Have the kernel start to read a range from the disk."""
-    c.posix_fadvise(file, start, size, _FADV_WILLNEED)
+    for at in range(start, start + size, PREFETCH_STEP):
+        c.posix_fadvise(file, at, min(PREFETCH_STEP, start + size - at), _FADV_WILLNEED)
 
 
 @jit

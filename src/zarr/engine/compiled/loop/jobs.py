@@ -5,6 +5,7 @@ A caller offers its job in the pool, and works on it too.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from zarr.engine.compiled import records
@@ -27,6 +28,7 @@ from zarr.engine.compiled.loop.pool import (
     leave_core,
     offer,
     take_core,
+    wake_if_needed,
     wants_help,
     withdraw,
 )
@@ -52,7 +54,7 @@ from zarr.engine.compiled.loop.primitives import (
     set_number,
     workspace_at,
 )
-from zarr.engine.compiled.loop.reading import read_chunk
+from zarr.engine.compiled.loop.reading import ALL, INDEX, NOTHING, read_chunk
 from zarr.engine.compiled.loop.replacing import replace_file
 from zarr.engine.compiled.loop.shards import close_shard
 from zarr.engine.compiled.loop.writing import create_chunk, create_shard, drop_draft, encode_to_table
@@ -175,9 +177,22 @@ def _plan(space: Any, job: Any, array: Any, threads: int) -> bool:
     job.most_taken = (
         1 if job.takes_turns or job.task == REPLACE_FILES else max(job.units // (4 * job.threads), 1)
     )
+    job.is_networked, job.unit_step = job.task == READ_FILES and array.most_waiting > 0, 1
+    if job.is_networked:
+        job.threads, job.most_taken = max(min(max(threads, array.most_waiting), job.units), 1), 1
+        job.unit_step = _shuffling_step(job.units)
     job.next_unit[0] = job.turn[0] = job.stopped = job.found = job.absent = job.left = 0
     job.shard.file, job.began = -1, now(space, MONOTONIC)
     return True
+
+
+@inline
+def _shuffling_step(units: int) -> int:
+    """A step that visits all units, each far from the last. A mount may look up a folder's files in turn."""
+    step = units * 5 // 8 + 1 if units < 1 << 31 else 1
+    while math.gcd(step, units) != 1:
+        step += 1
+    return step
 
 
 @jit
@@ -207,17 +222,22 @@ def _run_job(space: Any, job: Any, array: Any, threads: int) -> int:
     atomic_add(address_of(pool, "replacing"), replaces)
     slot = offer(pool, address_of(space, "job"), job.threads - 1) if job.threads > 1 else -1
     space.next_poll = job.began + POLL_NS
+    if job.is_networked and job.threads > 1 and slot < 0:
+        # Alone, this thread would wait for each file in turn.
+        job.stopped = HAS_FAILED
     if is_fresh and not (job.populates and slot >= 0):
         populate(result.address, result.size)
     _work(space, job)
     atomic_store(address_of(job, "next_unit"), job.units + 1)
+    leave_core(pool)
     if slot >= 0:
         withdraw(space, job, pool.slots[slot])
     atomic_add(address_of(pool, "replacing"), -replaces)
     if replaces and (job.left or job.stopped):
-        # The disk may be full, and the interpreted executor need the space that the replaced files take.
+        # The disk may be full, and the interpreted executor needs the space that the replaced files take.
         finish_closing(pool)
-    leave_core(pool)
+    elif replaces:
+        wake_if_needed(pool)
     drop_draft(job.shard)
     _release_if_large(job.shard.index)
     _release_if_large(space.versions)
@@ -241,6 +261,8 @@ def _work(space: Any, job: Any) -> None:
     ) = 0
     space.shard.file = -1
     unit = stop = 0
+    # Asking the disk for a chunk is quick, so without the last bound one thread would take them all.
+    most_prefetched = min(PREFETCHED, _PREFETCHED_BYTES // array.nbytes + 1, -(-job.units // job.threads))
     while may_go_on(space, job):
         # A helper leaves when callers have come to fill the cores.
         if unit == stop < job.units and (
@@ -252,7 +274,7 @@ def _work(space: Any, job: Any) -> None:
             stop = min(unit + count, job.units)
         if unit == stop and not space.prefetched_count:
             break
-        if unit == stop or space.prefetched_count >= min(PREFETCHED, _PREFETCHED_BYTES // array.nbytes + 1):
+        if unit == stop or space.prefetched_count >= most_prefetched:
             is_done = _read_prefetched(space, job, array)
         else:
             is_done, unit = _do_unit(space, job, array, unit), unit + 1
@@ -282,20 +304,28 @@ def _do_unit(space: Any, job: Any, array: Any, unit: int) -> bool:
             if array.shard_chunks
             else create_chunk(space, job, array, unit)
         )
-    outcome = read_chunk(space, job, array, unit, job.units == 1)
-    if outcome == files.NOT_CACHED:
-        # The disk works on it while this thread goes on to the next chunks.
-        space.prefetched[(space.first_prefetched + space.prefetched_count) % PREFETCHED] = unit
+    if job.is_networked:
+        return _read_or_prefetch(space, job, array, unit * job.unit_step % job.units, ALL)
+    return _read_or_prefetch(space, job, array, unit, ALL if job.units == 1 else NOTHING)
+
+
+@jit
+def _read_or_prefetch(space: Any, job: Any, array: Any, unit: int, waits_for: int) -> bool:
+    outcome = read_chunk(space, job, array, unit, waits_for)
+    if outcome >= files.NOT_CACHED:
+        # The disk works on it while this thread goes on to the next chunks. ~unit waits for its index.
+        queued = unit if outcome == files.NOT_CACHED else ~unit
+        space.prefetched[(space.first_prefetched + space.prefetched_count) % PREFETCHED] = queued
         space.prefetched_count += 1
     return outcome != files.FAILED
 
 
 @inline
 def _read_prefetched(space: Any, job: Any, array: Any) -> bool:
-    unit = space.prefetched[space.first_prefetched]
+    queued = space.prefetched[space.first_prefetched]
     space.first_prefetched = (space.first_prefetched + 1) % PREFETCHED
     space.prefetched_count -= 1
-    return read_chunk(space, job, array, unit, True) == files.DONE
+    return _read_or_prefetch(space, job, array, max(queued, ~queued), ALL if queued >= 0 else INDEX)
 
 
 @jit

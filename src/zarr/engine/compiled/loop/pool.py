@@ -92,6 +92,12 @@ def take_core(pool: Any) -> None:
 def leave_core(pool: Any) -> None:
     """Stop counting this thread as one that computes, and let a helper take its place."""
     atomic_add(address_of(pool, "busy"), -1)
+    wake_if_needed(pool)
+
+
+@jit
+def wake_if_needed(pool: Any) -> None:
+    """Wake one more helper, if there is work for it."""
     if has_new_job(pool) or has_unclosed(pool):
         wake(pool, pool.helpers - atomic_load(address_of(pool, "sleeping")) + 1)
 

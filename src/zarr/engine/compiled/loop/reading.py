@@ -10,12 +10,15 @@ from zarr.engine.compiled.loop.cells import find_cell, is_whole, selection_of
 from zarr.engine.compiled.loop.coding import decode
 from zarr.engine.compiled.loop.copying import copy_cell, offsets, repeat_item, swap_bytes
 from zarr.engine.compiled.loop.files import DONE, FAILED, NOT_CACHED
-from zarr.engine.compiled.loop.primitives import Memory, c, inline, jit, number, part, reserve
+from zarr.engine.compiled.loop.pool import leave_core, take_core
+from zarr.engine.compiled.loop.primitives import Memory, c, inline, jit, number, part, pool_at, reserve
 from zarr.engine.compiled.loop.shards import find_chunk
 from zarr.engine.compiled.records import DECODE, NO_CHUNK, NONE
 
-# Reading this many bytes from the page cache takes as long as one more system call does.
-_SYSTEM_CALL_BYTES = 12 << 10
+# What a read waits for, if the disk has to fetch it.
+NOTHING, INDEX, ALL = range(3)
+# Reading this many bytes takes as long as one more system call does: from the page cache, and from a server.
+_SYSTEM_CALL_BYTES, _ROUND_TRIP_BYTES = 12 << 10, 512 << 10
 # More than this does not stay in a core's cache between being read and being copied.
 _CACHE_BYTES = 512 << 10
 
@@ -37,25 +40,30 @@ def _find_member(space: Any, job: Any, array: Any, member: int) -> Any:
 
 
 @jit
-def read_chunk(space: Any, job: Any, array: Any, unit: int, may_wait: bool) -> int:
-    """Read a chunk: DONE or FAILED, or unless it `may_wait` also NOT_CACHED, with the disk set going."""
+def read_chunk(space: Any, job: Any, array: Any, unit: int, waits_for: int) -> int:
+    """Read a chunk: DONE or FAILED. Or the disk is set going for what it does not wait for: NOT_CACHED, or
+    INDEX_NOT_CACHED.
+    """
+    may_wait = waits_for == ALL
     first, stop = _members_of(job, unit)
     selection = _find_member(space, job, array, first)
     if job.task == DECODE:
         stored = Memory(number(job.tables.stored, 2 * unit), number(job.tables.stored, 2 * unit + 1))
         return _deliver(space, job, array, selection, stored, first, stop)
+    if job.is_networked:
+        leave_core(pool_at(space.pool))
     if array.shard_chunks:
-        file, start, size = find_chunk(space, job, array)
+        file, start, size = find_chunk(space, job, array, waits_for != NOTHING)
     else:
         files.name_file(space, array)
         file = files.open_file(space)
         start, size = 0, c.lseek(file, 0, os.SEEK_END) if file >= 0 else NO_CHUNK
-    outcome = FAILED
+    outcome, stored = files.INDEX_NOT_CACHED if file == files.AWAITS_INDEX else FAILED, Memory(0, NO_CHUNK)
+    is_fetched = False
     if file == files.ABSENT and not array.refuses_absent:
-        job.absent = 1
-        outcome = _deliver(space, job, array, selection, Memory(0, NO_CHUNK), first, stop)
+        job.absent, is_fetched = 1, True
     elif file >= 0 and array.shard_chunks and size == NO_CHUNK:
-        outcome = _deliver(space, job, array, selection, Memory(0, NO_CHUNK), first, stop)
+        is_fetched = True
     elif file >= 0 and array.compressor == NONE and not array.has_crc:
         for member in range(first, stop if size == array.nbytes else first):
             selection = selection if member == first else _find_member(space, job, array, member)
@@ -68,15 +76,16 @@ def read_chunk(space: Any, job: Any, array: Any, unit: int, may_wait: bool) -> i
         and reserve(space, space.encoded, max(size, array.max_encoded))
     ):
         outcome = files.read_range(space, array, file, start, part(space.encoded, 0, size), size, may_wait)
-        if outcome == DONE:
-            outcome = _deliver(space, job, array, selection, Memory(space.encoded.address, size), first, stop)
-        elif outcome == NOT_CACHED:
+        stored, is_fetched = Memory(space.encoded.address, size), outcome == DONE
+        if outcome == NOT_CACHED:
             files.prefetch(file, start, size)
     if file >= 0 and not job.found:
         job.found = 1
     if file >= 0 and not array.shard_chunks:
         c.close(file)
-    return outcome
+    if job.is_networked:
+        take_core(pool_at(space.pool))
+    return _deliver(space, job, array, selection, stored, first, stop) if is_fetched else outcome
 
 
 @jit
@@ -133,7 +142,9 @@ def _fill(space: Any, array: Any, selection: Any) -> bool:
 def _read_ranges(space: Any, array: Any, selection: Any, file: int, start: int, may_wait: bool) -> int:
     """Read a cell of an uncompressed chunk: one range for each turn of its outer loops."""
     box = space.box
-    outer, count, lowest, size = _cheapest_ranges(box)
+    outer, count, lowest, size = _cheapest_ranges(
+        box, _ROUND_TRIP_BYTES if array.most_waiting else _SYSTEM_CALL_BYTES
+    )
     is_direct = outer == box.rank
     if not (is_direct or reserve(space, space.decoded, size)):
         return FAILED
@@ -159,15 +170,15 @@ def _read_ranges(space: Any, array: Any, selection: Any, file: int, start: int, 
 
 
 @inline
-def _cheapest_ranges(box: Any) -> tuple[int, int, int, int]:
+def _cheapest_ranges(box: Any, call_bytes: int) -> tuple[int, int, int, int]:
     """How many loops to leave outside a read. Also the number of reads, and the offset and size of each."""
     count, lowest, size = box.wanted // box.run, 0, box.run
-    best, least = (box.rank, count, lowest, size), count * (_SYSTEM_CALL_BYTES + size)
+    best, least = (box.rank, count, lowest, size), count * (call_bytes + size)
     for loop in range(box.rank - 1, -1, -1):
         count, lowest = count // box.length[loop], lowest + box.lowest[loop]
         size += box.highest[loop] - box.lowest[loop]
         # What is wanted is copied a second time.
-        cost = count * (_SYSTEM_CALL_BYTES + size) + box.wanted // 2
+        cost = count * (call_bytes + size) + box.wanted // 2
         cost += cost // 2 if size > _CACHE_BYTES else 0
         if cost < least:
             best, least = (loop, count, lowest, size), cost

@@ -35,14 +35,21 @@ ENTRY = 16
 
 
 @jit
-def find_chunk(space: Any, job: Any, array: Any) -> tuple[int, int, int]:
-    """The open shard of `space.box`, as `files.open_file` gives it, and the start and size of the chunk."""
+def find_chunk(space: Any, job: Any, array: Any, may_wait: bool) -> tuple[int, int, int]:
+    """The open shard of `space.box`, as `files.open_file` gives it, and the start and size of the chunk.
+
+    Unless it `may_wait`, the shard is AWAITS_INDEX while the disk fetches its index.
+    """
     shard_number, position = place_in_shard(array, space.box)
     shard = space.open_shards[shard_number % OPEN_SHARDS]
     if shard.number != shard_number + 1 and not _open(space, job, array, shard, shard_number):
         return files.UNREACHABLE, 0, 0
     if shard.file < 0:
         return files.ABSENT, 0, NO_CHUNK
+    if shard.name:
+        outcome = _check_index(space, array, shard, may_wait)
+        if outcome != files.DONE:
+            return files.AWAITS_INDEX if outcome == files.NOT_CACHED else files.UNREACHABLE, 0, 0
     first = position - position % KEPT_ENTRIES
     if shard.first_entry != first:
         start, size = (
@@ -102,16 +109,26 @@ def _open(space: Any, job: Any, array: Any, shard: Any, shard_number: int) -> bo
     # A young file may have its successor's status, so its check holds for this job alone.
     is_settled = now(space, REALTIME) - changed > (SETTLED_NS if status.changed_ns else SETTLED_ELSEWHERE_NS)
     form = 4 * array.index_size + 2 * array.index_at_start + array.index_has_crc
-    name = mix(mix(version, form), 0 if is_settled else job.began)
-    if space.checked[name % CHECKED_INDEXES] != name:
-        if not reserve(space, space.encoded, array.index_size):
-            return False
-        if not read_index(
-            space, array, shard.file, shard.size, Memory(space.encoded.address, array.index_size)
-        ):
-            return False
-        space.checked[name % CHECKED_INDEXES] = name
-    return True
+    shard.name = mix(mix(version, form), 0 if is_settled else job.began) | 1 << 62
+    return bool(shard.size >= array.index_size)
+
+
+@jit
+def _check_index(space: Any, array: Any, shard: Any, may_wait: bool) -> int:
+    """Check a shard's index, unless this thread has for this version: DONE, FAILED or NOT_CACHED."""
+    start, size = _index_start(array, shard.size), array.index_size
+    if not reserve(space, space.encoded, size):
+        return files.FAILED
+    is_checked = space.checked[shard.name % CHECKED_INDEXES] == shard.name
+    # A checked index may have left the page cache since, which its last byte shows.
+    probe = part(space.encoded, 0, 1)
+    if not may_wait and files.read_range(space, array, shard.file, start + size - 1, probe, 1, False):
+        files.prefetch(shard.file, start, size)
+        return files.NOT_CACHED
+    if not (is_checked or read_index(space, array, shard.file, shard.size, Memory(probe, size))):
+        return files.FAILED
+    space.checked[shard.name % CHECKED_INDEXES], shard.name = shard.name, 0
+    return files.DONE
 
 
 @inline
