@@ -29,7 +29,7 @@ from zarr.runtime.machine import spare_descriptors
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Scratch
 from zarr.storage.spool import Spool, open_spool
-from zarr.typedefs import BytesLike, Shape
+from zarr.typedefs import Shape
 
 T = TypeVar("T")
 
@@ -69,28 +69,9 @@ class ShardStream(Change):
                     given[position] = [part[2] for part in parts]
         with Scratch() as scratch:
             encoded = encode_batch(chain, batch, None if whole else [None] * batch.count, False, scratch)
-            self._append(given, encoded)
-
-    def add_stacked(self, batch: Plan, stack: NDArray[Any], places: Sequence[int]) -> None:
-        """Like `add`, for boxes of chunks that lie at `places` in a stack, where they are encoded."""
-        chain = self._format.chain
-        given: dict[int, list[Any] | None] = dict.fromkeys(batch.positions(self._format.strides))
-        if not batch.covers(chain.size):
-            for position, place, ((_, _, inside, _),) in zip([*given], places, batch.parts()):
-                if _fill_around(stack[place], inside, chain.fill.array):
-                    given[position] = [inside]
-        breaks = [at for at in range(1, len(places)) if places[at] != places[at - 1] + 1]
-        encoded: list[BytesLike | None] = []
-        with Scratch() as scratch:
-            for first, after in itertools.pairwise([0, *breaks, len(places)]):
-                run = stack[places[first] : places[after - 1] + 1]
-                encoded += chain.encode(run, chain.spec.config.write_empty_chunks, scratch)
-            self._append(given, encoded)
-
-    def _append(self, given: dict[int, list[Any] | None], encoded: Sequence[BytesLike | None]) -> None:
-        with self._lock, self.layout.naming(self.key):
-            self._builder.add([*given], encoded)
-            self._given.update(given)
+            with self._lock, self.layout.naming(self.key):
+                self._builder.add([*given], encoded)
+                self._given.update(given)
 
     def read(self, starts: Shape, out: NDArray[Any]) -> None:
         """Fill `out` with what was added, from a corner within the shard on."""
@@ -152,15 +133,6 @@ class ShardStream(Change):
     def close(self) -> None:
         """Let go of the spool."""
         self._spool.close()
-
-
-def _fill_around(chunk: NDArray[Any], inside: Sequence[slice], fill: NDArray[Any]) -> bool:
-    """Put the fill value in all of a chunk but a box. Returns whether that is anything."""
-    cut = [axis for axis, item in enumerate(inside) if item.stop - item.start < chunk.shape[axis]]
-    for axis in cut:
-        along = chunk.swapaxes(0, axis)
-        along[: inside[axis].start] = along[inside[axis].stop :] = fill
-    return bool(cut)
 
 
 def in_batches(layout: Layout, work: Sequence[tuple[T, Plan]], add: Callable[[T, Plan], None]) -> None:

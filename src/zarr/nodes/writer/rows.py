@@ -6,7 +6,6 @@ their real place when their layer is stored, as one append. So other appenders w
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -17,9 +16,8 @@ from numpy.typing import NDArray
 from zarr.buffer import cpu
 from zarr.engine.engine import Engine
 from zarr.engine.shards.stream import ShardStream, in_batches, most_streams, store_streams
-from zarr.indexing.copying import copy_rows
 from zarr.indexing.grid import FixedDimension, VaryingDimension
-from zarr.indexing.plan import Plan, plan
+from zarr.indexing.plan import plan
 from zarr.indexing.region import Region, box
 from zarr.nodes import array_shape
 from zarr.nodes.writer.background import Background, Job
@@ -44,10 +42,7 @@ def with_length(shape: Sequence[int], axis: int, length: int) -> Shape:
 
 
 class _Slab(Job):
-    """Room for `depth` rows, which are expected to go to `start`.
-
-    Where shards stream, `values` is a stack of one layer of chunks, which are encoded where they lie.
-    """
+    """A buffer for `depth` rows, which are expected to go to `start`."""
 
     def __init__(self, work: Callable[[Any], None], start: int, depth: int, values: NDArray[Any]) -> None:
         super().__init__(work)
@@ -73,16 +68,12 @@ class Rows:
         self._layout = layout = engine.layout()
         self._streams_shards = False
         if layout.sharded and layout.is_regular and not engine.is_foreign:
-            chain = layout.chain(None)
-            # The grid of the chunks in one slab.
-            self._chunks = list(
-                map(FixedDimension, chain.shape, with_length(self.shape, axis, chain.shape[axis]))
-            )
-            self._counts = [dimension.nchunks for dimension in self._chunks]
-            self._scatter = _scatterer(self._chunks, axis)
+            depth = layout.chain(None).shape[axis]
+            self._chunks = FixedDimension(depth, depth)
             self._streams_shards = (
                 self._dimension.chunk_size(0) * row_bytes > background.most_gathered
-                and 0 < math.prod(self._counts) * chain.nbytes <= background.max_mem
+                and self._row_size > 0
+                and depth <= self._most_rows
                 and math.prod(with_length(engine.metadata.grid.grid_shape, axis, 1)) <= most_streams()
             )
         # The producers': the newest slab, and the number of rows before it.
@@ -115,12 +106,9 @@ class Rows:
                 self._seal()
                 slab = self._next_slab(count - at)
             some = min(count - at, slab.depth - slab.filled)
-            rows = values[(*before, slice(at, at + some))]
-            if self._streams_shards:
-                first = (slab.start + slab.filled) % self._chunks[self.axis].size
-                self._scatter(rows, slab.values, first)
-            else:
-                slab.values[(*before, slice(slab.filled, slab.filled + some))] = rows
+            slab.values[(*before, slice(slab.filled, slab.filled + some))] = values[
+                (*before, slice(at, at + some))
+            ]
             slab.filled, at = slab.filled + some, at + some
             if slab.filled == slab.depth:
                 self._seal()
@@ -143,20 +131,17 @@ class Rows:
         if isinstance(self._dimension, FixedDimension):
             reach = start + min(coming, self._most_joined)
             stop = max(stop, reach - reach % self._dimension.size)
-        depth = min(stop - start, self._most_rows)
-        buffer = self._background.take(depth * self._row_size, self._engine.dtype, self._evict)
-        slab = _Slab(self._store, start, depth, buffer.reshape(with_length(self.shape, self.axis, depth)))
-        slab.buffers.append(buffer)
-        return slab
+        return self._new_slab(self._store, start, min(stop - start, self._most_rows))
 
     def _slab_of_chunks(self, start: int) -> _Slab:
-        chain, count = self._layout.chain(None), math.prod(self._counts)
-        buffer = self._background.take(count * chain.size, chain.dtype, self._evict)
-        is_flat = not chain.dtype.hasobject
-        stack = chain.view(buffer.view(np.uint8), count) if is_flat else buffer.reshape(count, *chain.shape)
-        stop = _next_edge(self._chunks[self.axis], start)
-        slab = _Slab(self._stream, start, stop - start, stack)
+        stop = _next_edge(self._chunks, start)
+        slab = self._new_slab(self._stream, start, stop - start)
         slab.ends_layer = stop == _next_edge(self._dimension, start)
+        return slab
+
+    def _new_slab(self, work: Callable[[Any], None], start: int, depth: int) -> _Slab:
+        buffer = self._background.take(depth * self._row_size, self._engine.dtype, self._evict)
+        slab = _Slab(work, start, depth, buffer.reshape(with_length(self.shape, self.axis, depth)))
         slab.buffers.append(buffer)
         return slab
 
@@ -208,23 +193,13 @@ class Rows:
     def _encode(self, slab: _Slab) -> None:
         layout, rows = self._layout, range(slab.start, slab.start + slab.filled)
         format = layout.shard_format(None)
-        strides = with_length(
-            [math.prod(self._counts[n + 1 :]) for n in range(len(self.shape))], self.axis, 0
-        )
         shards = list(map(FixedDimension, format.shape, with_length(self.shape, self.axis, rows.stop)))
         work = []
-        for shard in plan(self._box(rows.start, rows.stop), shards).cut(1):
+        for shard in plan(self._box(rows.start, rows.stop), shards, self._rows_of(slab)).cut(1):
             if (place := shard.first()) not in self._streams:
                 self._streams[place] = ShardStream(layout, place)
-            work.append((place, shard.inside(format.dimensions)))
-
-        def add(place: Shape, batch: Plan) -> None:
-            first = sum(map(math.prod, zip(place, format.counts, strides)))
-            self._streams[place].add_stacked(
-                batch, slab.values, [first + at for at in batch.positions(strides)]
-            )
-
-        in_batches(layout, work, add)
+            work.append((self._streams[place], shard.inside(format.dimensions)))
+        in_batches(layout, work, ShardStream.add)
         self._layer.append(rows)
 
     def _end_layer(self, _: object = None) -> None:
@@ -272,32 +247,6 @@ class Rows:
         self._layer.clear()
         while self._streams:
             self._streams.popitem()[1].close()
-
-
-def _scatterer(chunks: Sequence[FixedDimension], axis: int) -> Callable[[Any, Any, int], None]:
-    """A function that copies rows into the stack of one layer of these chunks, from a row of the layer on.
-
-    A plan could do that, but making one for each frame takes a third as long as copying a small frame does.
-    """
-    counts = [dimension.nchunks for dimension in chunks]
-    # Along each axis, the whole chunks and the one at the edge: where in the rows, as what, and where to.
-    pieces: list[list[Any]] = []
-    for dimension in chunks:
-        size, (whole, rest) = dimension.size, divmod(dimension.extent, dimension.size)
-        inner = slice(whole * size), (whole, size), (slice(whole), slice(None))
-        edge = slice(whole * size, None), (1, rest), (slice(whole, None), slice(rest))
-        pieces.append([inner] * bool(whole) + [edge] * bool(rest))
-    pieces[axis] = [(slice(None), (1, -1), (slice(None), slice(None)))]
-    order = [n + half for n in range(len(chunks)) for half in (0, len(chunks))]
-
-    def scatter(rows: NDArray[Any], stack: NDArray[Any], first: int) -> None:
-        grid = stack.reshape(*counts, *stack.shape[1:]).transpose(order)
-        grid = grid[(*[slice(None)] * (2 * axis + 1), slice(first, first + rows.shape[axis]))]
-        for piece in itertools.product(*pieces):
-            window, shape, target = zip(*piece)
-            copy_rows(rows[window].reshape(sum(shape, ())), grid[sum(target, ())])
-
-    return scatter
 
 
 def _next_edge(dimension: FixedDimension | VaryingDimension, index: int) -> int:
