@@ -169,3 +169,28 @@ def test_a_write_is_refused_before_any_chunk_is_stored(store, shards, key):
 )
 def test_only_the_second_value_does_not_fit(values, dtype):
     assert misfits(values, np.dtype(dtype)).tolist() == [False, True]
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+@pytest.mark.parametrize("shards", [None, (4,)])
+@pytest.mark.parametrize(
+    ("filters", "bad"),
+    [
+        ([zarr.codecs.numcodecs.BitRound(keepbits=4)], np.finfo("f4").max),
+        ([zarr.codecs.numcodecs.BitRound(keepbits=4)], np.uint32(0x7F800001).view("f4")),
+        ([zarr.codecs.numcodecs.Quantize(digits=3)], -3e38),
+        ([zarr.codecs.numcodecs.FixedScaleOffset(offset=0, scale=4, astype="i2")], np.nan),
+        ([zarr.codecs.numcodecs.FixedScaleOffset(offset=0, scale=4, astype="i2")], -9000),
+        ([zarr.codecs.ScaleOffset(scale=4), zarr.codecs.CastValue(data_type="int16")], 9000),
+    ],
+)
+def test_one_value_that_a_monotonic_filter_refuses_stops_a_write_before_it_stores(
+    tmp_path, filters, bad, shards
+):
+    array = zarr.create_array(tmp_path, shape=(16,), chunks=(2,), shards=shards, dtype="f4", filters=filters)
+    array[:] = values = np.arange(16, dtype="f4")
+    changed = values + 1
+    changed[13] = bad
+    with pytest.raises(ValueError, match="fit|range"):
+        array[:] = changed
+    assert np.array_equal(array[:], values)

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -239,3 +240,50 @@ def test_shards_that_are_fetched_whole_stay_within_the_bound_on_bytes():
     with zarr.config.set({"async.max_bytes_in_flight": 3 * 8 * 32 * 8}):
         assert array[:, :40].all()
     assert 0 < max(running) <= 3
+
+
+@pytest.mark.both_executors
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda i: np.s_[:, i % 7, i % 9],
+        lambda i: np.s_[i % 5, 1:6:2, -1 - i % 9],
+        lambda i: np.s_[::-1, np.int16(i % 7)],
+        lambda i: np.s_[i % 5, i % 7, i % 9],
+        lambda i: np.s_[i % 5],
+        lambda i: np.s_[1:3, :0, i % 9],
+        lambda i: np.s_[i % 5 :, 2],
+        lambda i: np.s_[:, 2:4],
+    ],
+)
+def test_many_selections_that_differ_in_their_integers(tmp_path, key, order):
+    values, keys = np.arange(315).reshape(5, 7, 9), [key(i) for i in range(40)]
+    array = zarr.create_array(tmp_path, data=values, chunks=(2, 3, 4), config={"order": order})
+    results = array.read_many(keys)
+    for each, result in zip(keys, results, strict=True):
+        assert type(result) is type(values[each]) and np.array_equal(result, values[each])
+        assert result.flags[order] and not np.may_share_memory(
+            result, results[0] if result is not results[0] else 0
+        )
+    with pytest.raises(IndexError, match="Selection 40"):
+        array.read_many([np.s_[:, 1, 1]] * 40 + [np.s_[:, 1, 9]])
+
+
+@pytest.mark.both_executors
+@pytest.mark.parametrize(
+    "layout", [{}, {"shards": (8, 6, 6)}, {"filters": [zarr.codecs.TransposeCodec(order=(2, 0, 1))]}]
+)
+def test_scrolling_through_cached_chunks_sees_each_change(tmp_path, layout, monkeypatch):
+    monkeypatch.setattr("zarr.storage.local.reading.SETTLED_NS", 0)
+    values = np.arange(1, 961, dtype=">i4").reshape(8, 12, 10)
+    array = zarr.create_array(tmp_path, data=values, chunks=(4, 3, 3), **layout)
+    zarr.clear_cache()
+    with zarr.config.set({"cache.max_bytes": "1MiB"}):
+        for _ in range(2):
+            for z in range(8):
+                assert np.array_equal(array[z, 1:, ::2], values[z, 1:, ::2])
+            assert zarr.cache_info().hits >= 6 * 12
+            time.sleep(0.02)
+            zarr.open_array(tmp_path)[7, 5, 4] = values[7, 5, 4] = -values[7, 5, 4]
+            assert np.array_equal(array[7, 1:, ::2], values[7, 1:, ::2])

@@ -21,7 +21,7 @@ from zarr.codecs import BytesCodec, ShardingCodec, TransposeCodec
 from zarr.errors import CorruptChunkError, StaleArrayError, ZarrUserWarning
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 from zarr.storage.local import posix
-from zarr.storage.local.files import FileDraft
+from zarr.storage.local.files import FileDraft, UnlockedDraft
 
 VOLUME = np.arange(1, 1 + 13 * 10 * 14, dtype="i4").reshape(13, 10, 14)
 CHUNKED = {"chunks": (4, 4, 4)}
@@ -202,9 +202,12 @@ def test_shards_stream_on_a_system_that_lacks(tmp_path, monkeypatch, lacks):
     same(read(tmp_path), VOLUME)
 
 
-def test_a_streamed_shard_is_stored_again_after_a_lost_lease(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", [FileDraft, UnlockedDraft])
+def test_a_streamed_shard_is_stored_again_after_its_draft_is_lost(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(posix, "available", False)
-    a, commit, broken = empty(tmp_path, len(VOLUME), **SHARDED), FileDraft.commit, []
+    a, commit, broken = empty(tmp_path, len(VOLUME), **SHARDED), kind.commit, []
+    if kind is FileDraft:
+        a[:6] = 1
 
     def break_the_first_lease(draft):
         if not broken:
@@ -212,7 +215,7 @@ def test_a_streamed_shard_is_stored_again_after_a_lost_lease(tmp_path, monkeypat
             os.unlink(draft.partial)
         commit(draft)
 
-    monkeypatch.setattr(FileDraft, "commit", break_the_first_lease)
+    monkeypatch.setattr(kind, "commit", break_the_first_lease)
     with a.writer(max_mem=STREAMING) as writer:
         writer[:6] = VOLUME[:6]
     assert broken

@@ -15,6 +15,7 @@ from zarr.abc.spec import ArraySpec
 from zarr.codecs.bytes import BytesCodec
 from zarr.codecs.host_array import HostSerializer
 from zarr.codecs.numcodecs.compressors import builtin_id, host_codec
+from zarr.codecs.numcodecs.losses import is_monotonic
 from zarr.codecs.numcodecs.steps import decode_steps, encode_steps, refuse_pickle
 from zarr.codecs.numcodecs.value_types import check_order
 from zarr.codecs.transpose import TransposeCodec
@@ -69,6 +70,12 @@ class V2Codec(HostSerializer):
     @property
     def _steps(self) -> list[Numcodec]:
         return _in_order(self.filters, self.compressor)
+
+    @property
+    def is_monotonic(self) -> bool:
+        """See `zarr.codecs.value_checks`."""
+        steps = self._steps
+        return all(is_monotonic(step) if not at else host_codec(step) for at, step in enumerate(steps))
 
     def serialize(self, values: NDArray[Any], spec: ArraySpec) -> BytesLike:
         dtype = spec.dtype.to_native_dtype()

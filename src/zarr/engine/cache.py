@@ -7,10 +7,11 @@ told, the entry keeps the stored bytes too, and is used if the store still has t
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ from zarr.runtime.locks import NamedLock
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Fresh, Scratch
 from zarr.settings import setting, size_setting
-from zarr.typedefs import BytesLike
+from zarr.typedefs import BytesLike, Shape
 
 # What the Python objects of an entry take.
 _ENTRY_BYTES = 600
@@ -61,6 +62,18 @@ class _Entry(NamedTuple):
     version: Hashable | None
     stored: bytes | None
     nbytes: int
+
+
+class CachedBox(NamedTuple):
+    """The chunks of a box in C order, and the keys and versions of the stored objects that they came from.
+
+    `name` stands for the array and the box. `notes` is for the caller, and lives as long as the box.
+    """
+
+    name: Hashable
+    versions: dict[str, Hashable]
+    chunks: list[NDArray[Any]]
+    notes: list[Any]
 
 
 class _Shelf:
@@ -98,14 +111,16 @@ class _Cache:
         self.dropped: OrderedDict[Hashable, None] = OrderedDict()
         # For a stored object, the version that the store last confirmed, and when.
         self.confirmed: dict[Hashable, tuple[Hashable, float]] = {}
+        # The box of the last hits, which a viewer that scrolls through planes asks for many times in a row.
+        self.last_box: CachedBox | None = None
         self.hits = self.misses = 0
 
     def get(self, name: Hashable) -> _Entry | None:
         return self.reused.entries.get(name) or self.new.entries.get(name)
 
-    def note_hits(self, names: Sequence[Hashable], room: int) -> None:
+    def note_hits(self, names: Sequence[Hashable], room: int, box: CachedBox | None = None) -> None:
         with self.lock:
-            self.hits += len(names)
+            self.hits, self.last_box = self.hits + len(names if box is None else box.chunks), box
             for name in names:
                 if name in self.reused.entries:
                     self.reused.entries.move_to_end(name)
@@ -115,6 +130,7 @@ class _Cache:
 
     def put(self, name: Hashable, entry: _Entry, room: int, may_evict: bool) -> None:
         with self.lock:
+            self.last_box = None
             is_reused = bool(self.reused.take(name) or self.new.take(name)) or name in self.dropped
             if entry.nbytes <= (room if may_evict else room - self.new.nbytes - self.reused.nbytes):
                 (self.reused if is_reused else self.new).add(name, entry)
@@ -124,7 +140,7 @@ class _Cache:
         while self.reused.entries and self.reused.nbytes > _REUSED_SHARE * room:
             self.new.add(*self.reused.take_oldest())
         while self.new.entries and self.new.nbytes + self.reused.nbytes > room:
-            self.dropped[self.new.take_oldest()[0]] = None
+            self.dropped[self.new.take_oldest()[0]] = self.last_box = None
         while len(self.dropped) > len(self.new.entries) + len(self.reused.entries):
             self.dropped.popitem(last=False)
 
@@ -165,28 +181,38 @@ def note_write() -> None:
         _cache.confirmed = {}
 
 
-def copy_if_cached(
-    array: Hashable, wanted: Listing, keys: Iterable[str], versions: Iterable[Hashable | None]
-) -> bool:
-    """Copy a box to the caller's array, and return True, if the cache has all of its chunks.
+def cached_box(
+    array: Hashable,
+    ranges: Sequence[Sequence[int]],
+    locate: Callable[[Shape], tuple[str, Shape]],
+    version_of: Callable[[str], Hashable | None],
+) -> CachedBox | None:
+    """The chunks of a box, if the cache has the present version of each.
 
     Args:
         array: See `CachedRead`.
-        wanted: The stored objects of the box.
-        keys: Their keys.
-        versions: Their present versions.
+        ranges: The places of the chunks along each axis.
+        locate: Gives the key of a chunk's stored object, and the place under which the chunk is cached.
+        version_of: Gives the present version of a stored object.
     """
-    names, reused, new = [], _cache.reused.entries.get, _cache.new.entries.get
-    for stored, inner, key, version in zip(wanted.coordinates(), wanted.parts(), keys, versions):
-        chunks = zip(inner.coordinates(), inner.parts()) if type(inner) is Listing else [(stored, inner)]
-        for place, ((out, window, inside, _),) in chunks:
-            entry = reused(name := (array, key, place)) or new(name)
-            if entry is None or version is None or entry.version != version:
-                return False
-            out[window] = entry.values[inside]
-            names.append(name)
-    _cache.note_hits(names, cache_room())
-    return True
+    name, box = (array, *ranges), _cache.last_box
+    if box is not None and box.name == name:
+        if [*map(version_of, box.versions)] != [*box.versions.values()]:
+            return None
+        _cache.note_hits((), cache_room(), box)
+        return box
+    box, names = CachedBox(name, {}, [], []), []
+    for key, place in map(locate, itertools.product(*ranges)):
+        if (entry := _cache.get(chunk := (array, key, place))) is None:
+            return None
+        if key not in box.versions:
+            box.versions[key] = version_of(key)
+        if entry.version is None or entry.version != box.versions[key]:
+            return None
+        box.chunks.append(entry.values)
+        names.append(chunk)
+    _cache.note_hits(names, cache_room(), box)
+    return box
 
 
 class CachedRead:

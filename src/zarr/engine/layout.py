@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from operator import floordiv, mod
 from typing import Any
 
 from zarr.abc.buffer import BufferPrototype
@@ -107,6 +108,13 @@ class Layout:
     def keys(self, batch: Plan) -> list[str]:
         """The keys of a batch's stored objects."""
         return list(map(self.key, batch.coordinates()))
+
+    def locate(self, chunk: Shape) -> tuple[str, Shape]:
+        """On a regular grid: the key that holds a chunk, and its place in that shard or else the grid."""
+        if not self.sharded:
+            return self.key(chunk), chunk
+        counts = self.shard_format(None).counts
+        return self.key(tuple(map(floordiv, chunk, counts))), tuple(map(mod, chunk, counts))
 
     def file_coder(self, access: DirectAccess | None) -> FileCoder | None:
         """The compiled executor for the array's files, if they are in a folder and it serves them."""

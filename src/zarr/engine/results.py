@@ -15,11 +15,15 @@ from zarr.buffer import cpu, cuda, gpu
 from zarr.engine.engine import Engine
 from zarr.engine.gpu import Staging, should_stage
 from zarr.indexing.region import Region
-from zarr.indexing.selection import Selection, numpy_selection, split_fields
+from zarr.indexing.selection import Selection, as_one_selection, numpy_selection, split_fields
+from zarr.indexing.slices import parse_slices
 from zarr.runtime.driver import offload
 from zarr.typedefs import MemoryOrder, Shape
 
 Fields: TypeAlias = str | Sequence[str] | None
+
+# So many selections that differ only in their integers are read as one, if each has at most so many bytes.
+_FEWEST_MERGED, _LARGEST_MERGED = 16, 16 << 10
 
 
 def dtype_of(dtype: np.dtype[Any], fields: Fields) -> np.dtype[Any]:
@@ -172,11 +176,21 @@ def read_selections(
         raise ValueError(f"out has room for {len(out)} results, but there are {len(keys)} selections.")
     targets: list[tuple[Region, NDArray[Any]]] = []
     finishers: list[Callable[[], Any]] = []
+    is_plain = out is None and prototype.nd_buffer is cpu.NDBuffer and not engine.dtype.shape
+    shape = engine.metadata.shape
+    merged = as_one_selection(keys, shape) if is_plain and len(keys) >= _FEWEST_MERGED else None
+    if merged and math.prod(merged[0].shape) * engine.dtype.itemsize <= len(keys) * _LARGEST_MERGED:
+        return _read_merged(engine, *merged, prototype, order)
     for position, key in enumerate(keys):
+        if is_plain and shape and (slices := parse_slices(key, shape)) is not None:
+            aligned = np.empty(slices.counts, engine.dtype, order)
+            targets.append((slices.region, aligned))
+            finishers.append(functools.partial(aligned.reshape, slices.shape, order=order))
+            continue
         target = None if out is None else out[position, ...] if hasattr(out, "shape") else out[position]
         try:
             key, fields = split_fields(key)
-            selection = numpy_selection(key, engine.metadata.shape)
+            selection = numpy_selection(key, shape)
             if (queue := _queue_for(target, prototype)) is None:
                 aligned, finish = _destination(engine, selection, prototype, order, target, fields)
             else:
@@ -193,6 +207,13 @@ def read_selections(
         return await offload(lambda: [finish() for finish in finishers])
 
     return read()
+
+
+async def _read_merged(
+    engine: Engine, selection: Selection, axis: int, prototype: BufferPrototype, order: MemoryOrder
+) -> list[Any]:
+    rows = np.moveaxis(await _read_to_host(engine, selection, prototype, order, None, None), axis, 0)
+    return await offload(lambda: [rows[at, ...].copy(order) for at in range(len(rows))])
 
 
 def _copy_to_device(queue: cuda.Queue, on_host: Callable[[], NDArray[Any]], result: Any) -> Any:

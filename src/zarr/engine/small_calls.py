@@ -8,8 +8,9 @@ steps aside, and the general way does the work or raises the error.
 
 from __future__ import annotations
 
+import math
 import time
-from itertools import repeat
+from itertools import product, repeat
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,18 @@ from numpy.typing import NDArray
 
 from zarr.abc.direct import DirectAccess
 from zarr.engine import batching
-from zarr.engine.cache import cache_room, copy_if_cached, note_write
-from zarr.engine.compiled import direct
+from zarr.engine.cache import cache_room, cached_box, note_write
+from zarr.engine.compiled import direct, executor
+from zarr.engine.compiled.executor import Coder
+from zarr.engine.compiled.loader import loaded_loop
 from zarr.engine.compiled.records import ABSENT
 from zarr.engine.freshness import Guard
 from zarr.engine.layout import Layout
 from zarr.engine.objects.blocking import BlockingObjects
 from zarr.engine.read import Read
 from zarr.errors import ChunkNotFoundError, CorruptChunkError
-from zarr.indexing.listing import Listing
 from zarr.indexing.slices import Slices, parse_slices
+from zarr.indexing.spans import cut_run
 from zarr.runtime import cancel
 from zarr.runtime.driver import is_inline, step
 from zarr.typedefs import MemoryOrder
@@ -34,6 +37,8 @@ from zarr.typedefs import MemoryOrder
 # The tests turn this off, to compare with the general way.
 enabled = True
 _ZEROS = repeat(0)
+# From fewer cached chunks, NumPy has copied before the loop could be told where they are.
+_FEWEST_COPIED_BY_LOOP = 8
 
 
 class SmallCalls:
@@ -43,6 +48,7 @@ class SmallCalls:
         self._layout, self._guard, self._order = layout, guard, order
         self._shape, self._dtype = layout.metadata.shape, layout.metadata.dtype.to_native_dtype()
         self._chain = layout.chain(None)
+        self._coder: Coder | None = None
 
     def is_brief(self, key: Any) -> bool:
         """Whether reading a key takes no longer than handing it to another thread would."""
@@ -60,8 +66,19 @@ class SmallCalls:
             coder.expect(version)
             values, outcome = direct.read(coder, slices, self._order)
             return None if outcome < 0 or (outcome & ABSENT and self._guard.may_be_replaced) else values
-        listed = self._read_listed(access, slices, is_cached)
-        return listed if listed is not None and access.version(self._guard.key) == version else None
+        chain, count = self._chain, slices.count_chunks(self._chain.shape)
+        if count > batching.most_listed(bool(is_cached)) or not (chain.plain and access.paces[0].is_quick):
+            return None
+        out = np.empty(slices.counts, self._dtype, self._order)
+        try:
+            is_done = (self._copy_cached if is_cached else self._read_listed)(access, slices, out)
+        except KeyboardInterrupt:
+            if not is_inline():
+                cancel.release_locks()
+            raise
+        if not is_done or access.version(self._guard.key) != version:
+            return None
+        return out if len(slices.shape) == out.ndim else out.reshape(slices.shape, order=self._order)
 
     def write(self, key: Any, values: NDArray[Any]) -> bool:
         """Store values of the key's shape and the array's type. False to step aside. It blocks."""
@@ -77,32 +94,33 @@ class SmallCalls:
         finally:
             note_write()
 
-    def _read_listed(self, access: DirectAccess, slices: Slices, is_cached: int) -> NDArray[Any] | None:
-        (starts, counts, steps, shape), chain = slices, self._chain
-        count = slices.count_chunks(chain.shape)
-        if count > batching.most_listed(bool(is_cached)) or not (chain.plain and access.paces[0].is_quick):
-            return None
-        out = np.empty(counts, self._dtype, self._order)
-        wanted = self._layout.list_box((starts, steps, counts, _ZEROS), out)
+    def _read_listed(self, access: DirectAccess, slices: Slices, out: NDArray[Any]) -> bool:
+        starts, counts, steps, _ = slices
+        read = Read(self._layout, BlockingObjects(access))
         try:
-            if is_cached:
-                is_done = self._copy_cached(access, wanted, count)
-            else:
-                read = Read(self._layout, BlockingObjects(access))
-                step(read.read_interpreted(wanted))
-                is_done = not (read.absent and self._guard.may_be_replaced)
+            step(read.read_interpreted(self._layout.list_box((starts, steps, counts, _ZEROS), out)))
         except (CorruptChunkError, ChunkNotFoundError):
-            return None
-        except KeyboardInterrupt:
-            if not is_inline():
-                cancel.release_locks()
-            raise
-        if not is_done:
-            return None
-        return out if len(shape) == out.ndim else out.reshape(shape, order=self._order)
+            return False
+        return not (read.absent and self._guard.may_be_replaced)
 
-    def _copy_cached(self, access: DirectAccess, wanted: Listing, count: int) -> bool:
-        began, keys = time.perf_counter(), self._layout.keys(wanted)
-        is_copied = copy_if_cached(self._layout.identity, wanted, keys, map(access.version, keys))
-        access.paces[0].note(time.perf_counter() - began - 2 * count * self._chain.seconds, count)
-        return is_copied
+    def _copy_cached(self, access: DirectAccess, slices: Slices, out: NDArray[Any]) -> bool:
+        (starts, counts, steps, _), layout, began = slices, self._layout, time.perf_counter()
+        ranges, windows, insides = zip(*map(cut_run, starts, steps, counts, _ZEROS, self._chain.shape))
+        box = cached_box(layout.identity, ranges, layout.locate, access.version)
+        access.paces[0].note(time.perf_counter() - began, math.prod(map(len, ranges)))
+        if box is None:
+            return False
+        if len(box.chunks) >= _FEWEST_COPIED_BY_LOOP and (coder := self._cache_coder()) is not None:
+            if not box.notes:
+                kept: list[Any] = []
+                box.notes.append((coder.table_of(box.chunks, kept), kept))
+            if direct.copy(coder, slices, box.notes[0][0], out):
+                return True
+        for chunk, window, inside in zip(box.chunks, product(*windows), product(*insides)):
+            out[window] = chunk[inside]
+        return True
+
+    def _cache_coder(self) -> Coder | None:
+        if self._coder is None or loaded_loop() is not self._coder.loop:
+            self._coder = executor.for_decoded(self._chain)
+        return self._coder

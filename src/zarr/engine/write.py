@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.direct import Draft, Snapshot
+from zarr.codecs.value_checks import surely_take
 from zarr.engine import batching
 from zarr.engine.interpreted.coding import encode_batch, replaces_whole, takes_all_fields
 from zarr.engine.layout import Layout
@@ -62,9 +63,9 @@ class Write:
         layout, objects = self.layout, self.objects
         if wanted.count == 1:
             return await self._write_batch(wanted)
-        if layout.may_refuse_values and not isinstance(objects, DryRun):
-            await Write(layout, DryRun(objects), self._stored_shape).run(wanted)
         chain = layout.chain(wanted)
+        if layout.may_refuse_values and not isinstance(objects, DryRun):
+            await self._try_values(wanted)
         seconds, length = batching.encode_seconds(chain) + batching.NEW_FILE_SECONDS, 1
         count = wanted.chunks_inside(chain.shape) if layout.sharded else wanted.count
         if objects.blocks and layout.is_regular and not layout.sharded:
@@ -77,6 +78,14 @@ class Write:
         await objects.each(
             self._write_batch, batching.spread(wanted, length), nbytes, shared=shared, nests=True
         )
+
+    async def _try_values(self, wanted: Plan) -> None:
+        """Raise ValueError, with nothing stored, if a codec refuses one of the values."""
+        layout, chain = self.layout, self.layout.chain(wanted)
+        with_fill = layout.sharded or not (layout.is_regular and replaces_whole(chain, wanted))
+        arguments = layout.metadata.codec_chain, chain.spec, wanted.array, with_fill
+        if not (isinstance(wanted, Batch) and await self.objects.compute(surely_take, *arguments)):
+            await Write(layout, DryRun(self.objects), self._stored_shape).run(wanted)
 
     async def _write_batch(self, batch: Plan) -> None:
         layout, objects = self.layout, self.objects

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Sequence
@@ -75,6 +76,25 @@ def basic_selection(key: Any, shape: Shape) -> Selection:
             f"A basic selection has only integers and slices, got {key!r}. Use oindex or vindex."
         )
     return _outer(items, shape)
+
+
+def as_one_selection(keys: Sequence[Any], shape: Shape) -> tuple[Selection, int] | None:
+    """For valid keys that differ only in integers: a selection of them all, and its axis for the keys."""
+    keys = [key if type(key) is tuple else (key,) for key in keys]
+    if len({*map(len, keys)}) != 1:
+        return None
+    merged, axes = [], []
+    for axis, items in enumerate(zip(*keys)):
+        kinds = {*map(type, items)}
+        if all(kind is int or issubclass(kind, np.integer) for kind in kinds):
+            axes.append(axis)
+        elif kinds != {slice} or items.count(items[0]) != len(items):
+            return None
+        merged.append(np.array(items) if axis in axes else items[0])
+    with contextlib.suppress(IndexError, TypeError, ValueError):
+        selection = numpy_selection(tuple(merged), shape)
+        return selection, axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
+    return None
 
 
 def orthogonal_selection(key: Any, shape: Shape) -> Selection:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from zarr.indexing.region import Region, Run
 from zarr.typedefs import Shape
 
 _ALL = slice(None)
@@ -18,6 +20,12 @@ class Slices(NamedTuple):
     counts: list[int]
     steps: list[int]
     shape: list[int]
+
+    @property
+    def region(self) -> Region:
+        """The same elements, as a region."""
+        runs = zip(itertools.count(), self.starts, self.steps, self.counts, itertools.repeat(0))
+        return tuple(map(tuple.__new__, itertools.repeat(Run), runs))
 
     def count_chunks(self, chunk_shape: Shape) -> int:
         """How many chunks of a regular grid they touch."""

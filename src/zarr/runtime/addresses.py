@@ -6,6 +6,8 @@ import ctypes
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
 
 _address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 
@@ -28,3 +30,11 @@ def address_of(data: Any) -> int:
         array = data if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
         address: int = array.__array_interface__["data"][0]
         return address
+
+
+def extent_of(array: NDArray[Any]) -> tuple[int, int, int]:
+    """The offset of an array's first element in the memory that it spans, and its address and size."""
+    if array.flags.c_contiguous:
+        return 0, address_of(array), array.nbytes
+    low, high = byte_bounds(array)
+    return array.__array_interface__["data"][0] - low, low, high - low

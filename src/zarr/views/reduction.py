@@ -23,6 +23,8 @@ Values: TypeAlias = NDArray[Any]
 _MOST_SLICES = 16
 # Up to this many floats are added one by one in C order, which gives the very bits that TensorStore does.
 _MOST_ADDED_IN_ORDER = 64
+# The mode of up to this many integers is found by comparing neighbours.
+_MOST_COMPARED = 16
 # So much is reduced at a time, so that the partial results stay in a core's cache.
 _SLAB_BYTES = 2 << 20
 
@@ -129,12 +131,17 @@ def _wide_mean(values: Values, block: Shape, count: int | Values) -> Values:
     return _to_even((high << 32) + low, remainders, count)
 
 
+def _members(values: Values, block: Shape) -> list[Values]:
+    """For each place in a block, in C order, the values that all blocks have there."""
+    corners = itertools.product(*map(range, block))
+    return [values[tuple(map(slice, corner, [None] * len(block), block))] for corner in corners]
+
+
 def _float_mean(values: Values, block: Shape, count: int) -> Values:
     if count > _MOST_ADDED_IN_ORDER:
         sums = _fold(np.add, values, block, np.promote_types(values.dtype, "f8"))
     else:
-        corners = itertools.product(*map(range, block))
-        slices = [values[tuple(map(slice, corner, [None] * len(block), block))] for corner in corners]
+        slices = _members(values, block)
         sums = np.add(slices[0], slices[1], order="C")
         for other in slices[2:]:
             sums += other
@@ -157,6 +164,8 @@ def _extreme(combine: np.ufunc, of_nothing: float) -> Callable[[Values, Shape], 
 def _mode(values: Values, block: Shape, markers: Values | None = None) -> Values:
     """The most frequent value, and of several the smallest. No NaN equals another, and they sort last."""
     shape, count = [length // side for length, side in zip(values.shape, block)], math.prod(block)
+    if 1 < count <= _MOST_COMPARED and values.dtype.kind in "biu" and markers is None:
+        return _mode_of_few([member.copy() for member in _members(values, block)])
     blocks = values.reshape([n for pair in zip(shape, block) for n in pair])
     rows = blocks.transpose(*range(0, blocks.ndim, 2), *range(1, blocks.ndim, 2)).copy().reshape(-1, count)
     rows.sort()
@@ -167,6 +176,25 @@ def _mode(values: Values, block: Shape, markers: Values | None = None) -> Values
     if markers is not None:
         run_lengths = (run_lengths + 1) * _is_present(rows, markers)
     return np.take_along_axis(rows, run_lengths.argmax(axis=1, keepdims=True), 1).reshape(shape)
+
+
+def _mode_of_few(members: list[Values]) -> Values:
+    """Like `_mode`, by whole-array minima and maxima. NumPy is slow to sort many short rows."""
+    spare = np.empty_like(members[0])
+    # An odd-even transposition sort.
+    for turn in range(len(members)):
+        for at in range(turn % 2, len(members) - 1, 2):
+            np.minimum(members[at], members[at + 1], out=spare)
+            np.maximum(members[at], members[at + 1], out=members[at + 1])
+            members[at], spare = spare, members[at]
+    run, longest, mode = np.zeros(spare.shape, "u1"), np.zeros(spare.shape, "u1"), members[0].copy()
+    for before, member in itertools.pairwise(members):
+        run += 1
+        run *= before == member
+        # A masked copy would be slow, since the mask is irregular.
+        mode ^= (mode ^ member) * (run > longest)
+        np.maximum(longest, run, out=longest)
+    return mode
 
 
 def _is_present(values: Values, markers: Values) -> Values:

@@ -56,6 +56,14 @@ class View:
         return [source.array for source in self._mapped.source.walk() if isinstance(source, Stored)]
 
     @property
+    def _data_type(self) -> Any:
+        """The Zarr data type of the first array that has the view's NumPy type, or else of the first."""
+        for source in self._mapped.source.walk():
+            if isinstance(source, Stored) and source.dtype == self.dtype:
+                return source.array.metadata.dtype
+        return self._stored_arrays[0].metadata.dtype
+
+    @property
     def _meaning(self) -> Meaning:
         return self._mapped.source.meaning
 
@@ -205,9 +213,7 @@ class View:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         source, mapping = self._mapped.source, self._mapped.mapping[key]
-        types = [array.metadata.dtype for array in self._stored_arrays]
-        data_type = next((found for found in types if found.to_native_dtype() == self.dtype), types[0])
-        values = driver.run(prepare(value, mapping.shape, data_type))
+        values = driver.run(prepare(value, mapping.shape, self._data_type))
         for write in source.writes(mapping, values) if values.size else ():
             write()
 

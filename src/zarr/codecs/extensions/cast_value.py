@@ -67,6 +67,12 @@ class CastValue(Configured, HostFilter):
             scalar_map=None if scalar_map is None else _parse_scalar_map(scalar_map),
         )
 
+    @property
+    def is_monotonic(self) -> bool:
+        """See `zarr.codecs.value_checks`. A mapped number could hide that its neighbours do not fit."""
+        keys = (self.scalar_map or {}).get("encode", {})
+        return self.out_of_range != "wrap" and all(key in ("NaN", "Infinity", "-Infinity") for key in keys)
+
     def to_dict(self) -> dict[str, Any]:
         options: dict[str, Any] = {"data_type": self.dtype.to_json(zarr_format=3)}
         if self.rounding != "nearest-even":

@@ -33,7 +33,7 @@ class ScaleOffset(Configured, HostFilter):
     """
 
     codec_name = "scale_offset"
-    may_refuse_values = True
+    may_refuse_values = is_monotonic = True
 
     offset: int | float | str
     scale: int | float | str

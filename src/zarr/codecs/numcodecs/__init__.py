@@ -21,7 +21,7 @@ from zarr.abc.spec import ArraySpec
 from zarr.codecs.host import HostBytesCodec
 from zarr.codecs.host_array import HostFilter, HostSerializer, flat_native
 from zarr.codecs.numcodecs.compressors import OVERHEADS, host_codec
-from zarr.codecs.numcodecs.losses import encode_checked
+from zarr.codecs.numcodecs.losses import encode_checked, is_monotonic
 from zarr.codecs.numcodecs.steps import decode_steps, encode_steps, refuse_pickle
 from zarr.codecs.numcodecs.value_types import stated_types
 from zarr.dtype import parse_data_type
@@ -139,6 +139,11 @@ class _Filter(NumcodecsCodec, HostFilter):
 
     may_refuse_values = True
     _decoded_option: ClassVar[str] = "dtype"
+
+    @property
+    def is_monotonic(self) -> bool:
+        """See `zarr.codecs.value_checks`."""
+        return is_monotonic(self.numcodec)
 
     def _implied(self, dtype: ZDType[Any, Any]) -> dict[str, Any]:
         return {self._decoded_option: str(dtype.to_native_dtype())}

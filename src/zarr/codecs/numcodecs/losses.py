@@ -1,7 +1,8 @@
 """Encoding with numcodecs' filters, and refusing what they would ruin.
 
 They wrap around, turn NaN into numbers and drop unknown labels in silence. So what they encode is decoded
-again, and must be exact or within the loss that the filter's options state.
+again, and must be exact or within the loss that the filter's options state. For a monotonic filter, only the
+extreme values are.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.codecs.casts import always_fits, check_fit, misfits, same_values
+from zarr.codecs.extremes import extremes
 from zarr.codecs.host_array import raw_bytes
 from zarr.codecs.numcodecs.compressors import builtin_id
 from zarr.codecs.numcodecs.value_types import TYPE_OPTIONS, check_row_type, stated_types
@@ -36,6 +38,25 @@ def encode_checked(codec: Any, data: Any, fill_value: object) -> Any:
         _check_rows(codec, data)
     if name not in _WAYS_OUT or _is_exact(codec):
         return codec.encode(data)
+    if not is_monotonic(codec) or (values := _as_seen(codec, data)).dtype.kind != "f":
+        return _encode_and_compare(codec, data, fill_value)
+    _encode_and_compare(codec, extremes(values), fill_value)
+    with np.errstate(all="ignore"):
+        return codec.encode(data)
+
+
+def is_monotonic(codec: Any) -> bool:
+    """Whether this is a filter of floats that stores every value between two values that it stores."""
+    if (name := builtin_id(codec)) not in ("fixedscaleoffset", "quantize"):
+        return name == "bitround"
+    decoded, encoded = stated_types(codec)
+    # A narrow float loses small values, wherever they lie in the range.
+    is_wide = encoded.kind in "iu" or (encoded.kind == "f" and encoded.itemsize >= decoded.itemsize)
+    return bool(decoded.kind == "f" and decoded.itemsize >= 4 and is_wide)
+
+
+def _encode_and_compare(codec: Any, data: Any, fill_value: object) -> Any:
+    name = codec.codec_id
     with np.errstate(all="ignore"):
         encoded = codec.encode(data)
         before, after = _as_seen(codec, data), np.asarray(codec.decode(encoded))

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from zarr.abc.direct import FileRules
 from zarr.engine.compiled import records
-from zarr.engine.compiled.executor import FileCoder
+from zarr.engine.compiled.executor import Coder, FileCoder
 from zarr.indexing.slices import Slices
-from zarr.runtime.addresses import address_of
+from zarr.runtime.addresses import address_of, extent_of
 from zarr.runtime.pool import pool_size
 from zarr.typedefs import MemoryOrder
 
@@ -34,10 +33,13 @@ def write(coder: FileCoder, slices: Slices, values: NDArray[Any], rules: FileRul
     if max(steps) > 1:
         return False
     values = values.reshape(counts)
-    if values.flags.c_contiguous:
-        origin, low, size = 0, address_of(values), values.nbytes
-    else:
-        low, high = byte_bounds(values)
-        origin, size = values.__array_interface__["data"][0] - low, high - low
+    origin, low, size = extent_of(values)
     selection = coder.pack(origin, 0, *starts, *counts, *steps, *values.strides, low, size)
     return coder.write_selection(selection, rules, records.IF_CURRENT, None) == 0
+
+
+def copy(coder: Coder, slices: Slices, chunks: bytes, out: NDArray[Any]) -> bool:
+    """Copy from decoded chunks, which `Coder.table_of` has listed in C order. False if the loop cannot."""
+    starts, counts, steps, _ = slices
+    selection = coder.pack(0, 0, *starts, *counts, *steps, *out.strides, address_of(out), out.nbytes)
+    return coder.loop.run(coder.address, selection, records.DECODE, pool_size(), chunks) >= 0

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from zarr.abc.direct import FileRules
@@ -39,7 +38,7 @@ from zarr.indexing.grid import FixedDimension
 from zarr.indexing.plan import Batch, Plan
 from zarr.indexing.region import Region, Run
 from zarr.indexing.spans import PointSpan
-from zarr.runtime.addresses import address_of
+from zarr.runtime.addresses import address_of, extent_of
 from zarr.runtime.pool import most_waiting, pool_size
 from zarr.runtime.scratch import Scratch
 from zarr.typedefs import Shape
@@ -51,6 +50,8 @@ _WAITS = {None: 0, "sync_file_range": records.SYNCS_RANGE, "fdatasync": records.
 _MOST_SHARD_CHUNKS = 1 << 20
 # What it takes to open and read a file, and to create one, in nanoseconds.
 _READ_FILE_NS, _CREATE_FILE_NS = 4000, 25_000
+# What it takes at least to copy a part of a chunk that is not in the processor's cache.
+_COPY_CELL_NS = 1000
 
 
 @functools.cache
@@ -103,7 +104,8 @@ class Coder:
 
     def selection(self, parts: Sequence[Any], array: NDArray[Any], kept: list[Any]) -> bytes:
         """The SELECTION of a region's parts, or of spans of points. What it points to is added to `kept`."""
-        ndim, strides, origin, lists = array.ndim, array.strides, array.__array_interface__["data"][0], None
+        ndim, strides, lists = array.ndim, array.strides, None
+        origin, low, size = extent_of(array)
         starts, counts, steps = [0] * ndim, [1] * ndim, [1] * ndim
         for part in parts:
             if isinstance(part, Run):
@@ -115,9 +117,8 @@ class Coder:
                 lists["leader"] = -1
             span = part if isinstance(part, PointSpan) else PointSpan(part, self._dimensions)
             self._list_points(span, strides, lists, kept)
-        low, high = byte_bounds(array)
         listed = 0 if lists is None else address_of(lists)
-        packed: bytes = self.pack(origin - low, listed, *starts, *counts, *steps, *strides, low, high - low)
+        packed: bytes = self.pack(origin, listed, *starts, *counts, *steps, *strides, low, size)
         return packed
 
     def _list_points(self, span: PointSpan, strides: Shape, lists: Any, kept: list[Any]) -> None:
@@ -141,6 +142,10 @@ class Coder:
         kept: list[Any] = []
         tables = _tables(stored=_addresses_of(stored, kept), kept=kept)
         return self.loop.run(self.address, self._selection_of(batch, kept), records.DECODE, 1, tables) >= 0
+
+    def table_of(self, chunks: Sequence[NDArray[Any]], kept: list[Any]) -> bytes:
+        """A TABLES record of chunks that are in their stored form. What it points to is added to `kept`."""
+        return _tables(stored=np.array([(address_of(chunk), chunk.nbytes) for chunk in chunks]), kept=kept)
 
     def encode(self, batch: Any, old: Stored | None, scratch: Scratch) -> Stored | None:
         """The stored form of a batch's chunks, written over `old`, in the memory of `scratch`."""
@@ -250,13 +255,18 @@ def _swap_unit(stored: np.dtype[Any]) -> int:
     return unit if stored.kind in "iufcmMU" and unit in (2, 4, 8) else 0
 
 
+def _has_plain_chunks(chain: CodecChain) -> bool:
+    dtype = chain.spec.dtype.to_native_dtype()
+    if not (chain.plain and 0 < len(chain.shape) <= records.MAX_AXES and chain.nbytes <= _LARGEST_CHUNK):
+        return False
+    return not dtype.hasobject and (chain.dtype == dtype or bool(_swap_unit(chain.dtype)))
+
+
 def _options_of(loop: Loop, chain: CodecChain) -> dict[str, Any] | None:
     """The codecs' part of the ARRAY record, or None if the loop does not serve this chain."""
-    codecs, dtype = list(chain.compressors), chain.spec.dtype.to_native_dtype()
-    if not (chain.plain and 0 < len(chain.shape) <= records.MAX_AXES and chain.nbytes <= _LARGEST_CHUNK):
+    if not _has_plain_chunks(chain):
         return None
-    if dtype.hasobject or (chain.dtype != dtype and not _swap_unit(chain.dtype)):
-        return None
+    codecs = list(chain.compressors)
     has_crc = bool(codecs) and type(codecs[-1]) is Crc32cCodec and codecs.pop() is not None
     options: dict[str, Any] = {"compressor": records.NONE}
     match codecs:
@@ -292,6 +302,15 @@ def for_batch(chain: CodecChain, batch: Plan) -> Coder | None:
         chain.compiled = loop, None if options is None else Coder(loop, chain, options)
     coder: Coder | None = chain.compiled[1]
     return coder if coder is not None and coder.takes(batch.array) else None
+
+
+def for_decoded(chain: CodecChain) -> Coder | None:
+    """The Coder that copies from the decoded chunks of a chain, or None if the loop does not serve them."""
+    if (loop := loaded_loop()) is None or not _has_plain_chunks(chain):
+        return None
+    coder = Coder(loop, chain, {"compressor": records.NONE})
+    coder.describe(decode_ns=_COPY_CELL_NS)
+    return coder
 
 
 def suits_a_mount(chain: CodecChain, sharded: bool) -> bool:

@@ -363,7 +363,7 @@ def _link_old(path: str, kept: str) -> None:
 class UnlockedDraft(FileDraft):
     """The first value of a file on a mount. It takes no lease, and is stored by a link.
 
-    `commit` and `remove` raise LeaseLostError if the file is there after all.
+    `commit` and `remove` raise LeaseLostError if the file is there after all, or the draft has gone.
     """
 
     _has_looked = True
@@ -391,8 +391,10 @@ class UnlockedDraft(FileDraft):
         assert self._file is not None
         # NFS reports a full quota only when the file is closed.
         self._file.close()
-        if not link_new(self.partial, self._path, self._mount):
-            raise LeaseLostError.at(self._path)
+        with contextlib.suppress(FileNotFoundError):
+            if link_new(self.partial, self._path, self._mount):
+                return
+        raise LeaseLostError.at(self._path)
 
     def remove(self) -> None:
         posix.forget_cached_status(os.path.dirname(self._path))
