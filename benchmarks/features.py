@@ -24,7 +24,7 @@ SHARED, OWN = {}, {}
 
 @dataclass
 class Input:
-    """Maps of about `nbytes` in all, in ragged chunks of about `chunk_bytes`, with sides drawn from `seed`."""
+    """Maps of about `nbytes`, in ragged chunks of about `chunk_bytes`, with sides drawn from `seed`."""
 
     nbytes: int
     chunk_bytes: int

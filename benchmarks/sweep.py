@@ -65,9 +65,8 @@ def main():
         (2 << 20, 16 << 10, options.seed),
         (parse_size(options.large, "--large"), 1 << 20, options.seed),
     ]
-    print(
-        f"| Work | Beside | 2 MiB: ms | Times as fast | {options.large}: ms | Times as fast |\n|---|---|--:|--:|--:|--:|"
-    )
+    print(f"| Work | Beside | 2 MiB: ms | Times as fast | {options.large}: ms | Times as fast |")
+    print("|---|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         for name in features.SHARED | features.OWN:
             if options.words and not any(word in name for word in options.words):

@@ -49,6 +49,13 @@ def http(tmp_path, no_cloud):
     server.stop()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _no_waiting_for_handles(request, monkeypatch):
     """An overwrite on a service waits for the handles of other processes, which few tests have."""

@@ -50,7 +50,8 @@ from zarr.settings import config
 
 if TYPE_CHECKING:
     from zarr.api.epochs import batches
-    from zarr.tools.exports import copy, copy_all, copy_store, pyramid, rechunk, verify
+    from zarr.api.profiles import profile
+    from zarr.tools.exports import copy, copy_all, copy_store, pyramid, rechunk, tune, verify
     from zarr.views.exports import View, concatenate, stack
 
 __all__ = [
@@ -93,6 +94,7 @@ __all__ = [
     "open_group",
     "open_like",
     "print_debug_info",
+    "profile",
     "pyramid",
     "rechunk",
     "save",
@@ -103,6 +105,7 @@ __all__ = [
     "shards_initialized",
     "stack",
     "tree",
+    "tune",
     "verify",
     "zeros",
     "zeros_like",
@@ -115,6 +118,8 @@ def __getattr__(name: str) -> object:
         return importlib.import_module(f"{__name__}.{name}")
     if name == "batches":
         return importlib.import_module("zarr.api.epochs").batches
+    if name == "profile":
+        return importlib.import_module("zarr.api.profiles").profile
     if name in ("View", "concatenate", "stack"):
         return getattr(importlib.import_module("zarr.views.exports"), name)
     if name in __all__:

@@ -133,7 +133,7 @@ class SmallCloud:
                 rows[name + slash] = f"<CommonPrefixes><Prefix>{prefix}{name}/</Prefix></CommonPrefixes>"
             elif key.startswith(prefix) and key > query.get("start-after", ""):
                 about = f"<Size>{len(stored.data)}</Size><LastModified>2026-01-01T00:00:00Z</LastModified>"
-                rows[key] = f"<Contents><Key>{key}</Key>{about}</Contents>"
+                rows[key] = f"<Contents><Key>{key}</Key>{about}<ETag>{stored.etag}</ETag></Contents>"
         return Reply(200, f"<ListBucketResult>{''.join(rows.values())}</ListBucketResult>".encode())
 
     def _gcs(self, request):

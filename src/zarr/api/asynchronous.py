@@ -32,7 +32,7 @@ from zarr.nodes.shorthands import (
 
 if TYPE_CHECKING:
     from zarr.api.epochs import async_batches as batches
-    from zarr.tools.awaitable import copy, copy_all, copy_store, pyramid, rechunk, verify
+    from zarr.tools.awaitable import copy, copy_all, copy_store, pyramid, rechunk, tune, verify
 
 __all__ = [
     "array",
@@ -65,6 +65,7 @@ __all__ = [
     "save_array",
     "save_group",
     "tree",
+    "tune",
     "verify",
     "zeros",
     "zeros_like",

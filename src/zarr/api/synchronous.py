@@ -16,7 +16,7 @@ from zarr.runtime import driver
 from zarr.storage.resolve import StoreLike
 
 if TYPE_CHECKING:
-    from zarr.tools.exports import copy, copy_all, copy_store, pyramid, rechunk, verify
+    from zarr.tools.exports import copy, copy_all, copy_store, pyramid, rechunk, tune, verify
 
 __all__ = [
     "array",
@@ -48,6 +48,7 @@ __all__ = [
     "save_array",
     "save_group",
     "tree",
+    "tune",
     "verify",
     "zeros",
     "zeros_like",

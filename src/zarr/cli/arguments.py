@@ -5,15 +5,19 @@ from __future__ import annotations
 import argparse
 import json
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from zarr._version import __version__
 from zarr.cli import commands
+from zarr.tools.options import IF_EXISTS
 from zarr.tools.stream import DEFAULT_MAX_MEM
+from zarr.tuning.trials import GOALS
 
 T = TypeVar("T")
 
 _LOCATION = "a folder, a .zip or a URL"
+_SOURCE = "a folder, a .zip, a URL, or a .npy, HDF5 or netCDF-4 file"
 _WITHOUT_FILES = "leave behind the files that are not Zarr's"
 
 
@@ -40,8 +44,8 @@ class _Compressors(argparse.Action):
         if hasattr(namespace, self.dest):
             earlier = getattr(namespace, self.dest)
             values = [*(earlier if isinstance(earlier, list) else [earlier]), values]
-            if any(value in (None, "auto", "keep") for value in values):
-                parser.error(f"{option_string} none, auto or keep cannot be combined with another")
+            if any(value in (None, "auto", "keep", "tuned") for value in values):
+                parser.error(f"{option_string} none, auto, keep or tuned cannot be combined with another")
         setattr(namespace, self.dest, values)
 
 
@@ -104,13 +108,16 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     # argparse would take the value in `--chunks -1,10,10` for an option.
     joined: list[str] = []
     for word in argv:
-        if joined and joined[-1] in ("--chunks", "--shards") and word.startswith("-1,"):
+        if joined and joined[-1] in ("--chunks", "--shards", "--read") and word.startswith("-1,"):
             word = f"{joined.pop()}={word}"
         joined.append(word)
-    return build_parser().parse_args(joined)
+    arguments = build_parser().parse_args(joined)
+    if arguments.run is commands.rechunk and not vars(arguments).keys() & {"chunks", "encoding"}:
+        raise UsageError("rechunk needs --chunks or --encoding. See `zarr rechunk --help`.")
+    return arguments
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def _json_object(text: str | bytes) -> dict[str, Any]:
     try:
         if isinstance(value := json.loads(text, object_pairs_hook=_unique), dict):
             return value
@@ -118,6 +125,13 @@ def _json_object(text: str) -> dict[str, Any]:
         pass
     # The text is not repeated: it may hold a secret.
     raise argparse.ArgumentTypeError("""expected a JSON object, such as '{"anon": true}'""")
+
+
+def _encoding(text: str) -> dict[str, Any]:
+    try:
+        return _json_object(text if text.lstrip().startswith("{") else Path(text).read_bytes())
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"expected JSON, or a file that has it: {error}") from None
 
 
 def _compressor(text: str) -> Any:
@@ -135,9 +149,9 @@ def _add_work(parser: argparse.ArgumentParser) -> None:
     add("--progress", action=argparse.BooleanOptionalAction, help="show a bar (default: in a terminal)")
 
 
-def _add_transfer(parser: argparse.ArgumentParser, *, needs_chunks: bool, has_format: bool = True) -> None:
+def _add_transfer(parser: argparse.ArgumentParser, *, is_for_any_node: bool = True) -> None:
     add, absent = parser.add_argument, argparse.SUPPRESS
-    add("source", metavar="SRC", help="a folder, a .zip, a URL or a .npy file")
+    add("source", metavar="SRC", help=_SOURCE)
     add("dest", metavar="DST", help=f"{_LOCATION}, which becomes the copy")
     add("--path", default="", help="the node's path inside SRC")
     add("--dest-path", help="the copy's path inside DST")
@@ -151,7 +165,6 @@ def _add_transfer(parser: argparse.ArgumentParser, *, needs_chunks: bool, has_fo
         "--chunks",
         type=_lengths,
         default=absent,
-        required=needs_chunks,
         help="N,N,... or NAME=N,..., with -1 for a whole axis; auto; or keep",
     )
     add("--shards", type=_lengths, default=absent, help="as --chunks, or none")
@@ -162,9 +175,16 @@ def _add_transfer(parser: argparse.ArgumentParser, *, needs_chunks: bool, has_fo
         type=_compressor,
         default=absent,
         metavar="CODEC",
-        help="a name such as zstd, a codec's JSON, or none; repeat it for a chain",
+        help="a name such as zstd, a codec's JSON, tuned or none; repeat it for a chain",
     )
-    if has_format:
+    if is_for_any_node:
+        add(
+            "--encoding",
+            type=_encoding,
+            default=absent,
+            metavar="JSON",
+            help="options by array, or a file of them, as from `zarr tune --json`",
+        )
         add("--zarr-format", type=int, choices=(2, 3), default=absent, help="default: that of SRC")
     add("--temp-store", metavar="LOCATION", help="where an intermediate goes (default: inside DST)")
     _add_work(parser)
@@ -185,9 +205,36 @@ def _add_pyramid(parser: argparse.ArgumentParser) -> None:
     _switch(parser, "--overwrite", "replace a node in the way")
 
 
+def _add_tolerance(parser: argparse.ArgumentParser) -> None:
+    read = _by_name(float, "0.01 or heat=0.05,sea=0.01")
+    parser.add_argument("--tolerance", type=read, help="the largest absolute error: N or NAME=N,...")
+
+
+def _add_tune(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SRC", help=_SOURCE)
+    add("--path", default="", help="the node's path inside SRC")
+    add(
+        "--read",
+        dest="reads",
+        action="append",
+        type=_lengths,
+        help="a usual read: N,N,... or NAME=N,...; repeat it for others",
+    )
+    add("--goal", choices=GOALS, default="balanced", help="default: balanced")
+    _add_tolerance(parser)
+    add("--dest", metavar="LOCATION", help="where the data will live (default: where SRC does)")
+    add(
+        "--portable",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="choose only codecs that TensorStore reads",
+    )
+
+
 def build_parser() -> argparse.ArgumentParser:
     """The parser. Its result's `run` is the function of the command."""
-    parser = _Parser(prog="zarr", description="Look at, copy, rechunk and check Zarr data.")
+    parser = _Parser(prog="zarr", description="Look at, tune, copy, rechunk and check Zarr data.")
     parser.add_argument("--version", action="version", version=f"zarr {__version__}")
     parser.add_argument("--traceback", action="store_true", help="show where an error came from")
     _switch(parser, "--verbose", "name each node or file that is written or removed")
@@ -210,22 +257,31 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--level", type=int, metavar="N", help="how many levels of subgroups to enter")
 
     sub = command(commands.copy)
-    _add_transfer(sub, needs_chunks=False)
-    choices = ("raise", "replace", "skip", "skip_initialized")
+    _add_transfer(sub)
+    sub.set_defaults(delete=False)
     sub.add_argument(
-        "--if-exists", choices=choices, default="raise", help="for an array or a file in the way"
+        "--if-exists", choices=IF_EXISTS, default="raise", help="for an array or a file in the way"
     )
     sub.add_argument("--overwrite", dest="if_exists", nargs=0, const="replace", help="--if-exists replace")
     _switch(sub, "--dry-run", "say what would be copied")
     _switch(sub, "--without-files", _WITHOUT_FILES)
 
+    sub = command(commands.sync)
+    _add_transfer(sub)
+    sub.set_defaults(if_exists="update")
+    _switch(sub, "--delete", "also remove the nodes and files that only DST has")
+    _switch(sub, "--dry-run", "say what would be sent and removed")
+    _switch(sub, "--without-files", _WITHOUT_FILES)
+
+    _add_tune(command(commands.tune))
+
     sub = command(commands.rechunk)
-    _add_transfer(sub, needs_chunks=True)
+    _add_transfer(sub)
     _switch(sub, "--without-files", _WITHOUT_FILES)
     _switch(sub, "--overwrite", "replace a node in the way")
 
     sub = command(commands.pyramid)
-    _add_transfer(sub, needs_chunks=False, has_format=False)
+    _add_transfer(sub, is_for_any_node=False)
     _add_pyramid(sub)
 
     sub = command(commands.verify, on_node=True)
@@ -234,6 +290,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--source-storage-options", type=_json_object, metavar="JSON", help="other options for SRC"
     )
+    _add_tolerance(sub)
     _switch(sub, "--require-all-chunks", "count a chunk that is not stored as damage")
     _add_work(sub)
 

@@ -20,11 +20,13 @@ from zarr.nodes.group import Group
 from zarr.nodes.paths import join
 from zarr.storage.path import StorePath
 from zarr.tools import exports, migration
+from zarr.tools.hdf5 import is_hdf5_file
 from zarr.tools.locations import place_of, writing_to
+from zarr.tools.sources import open_file_source
 from zarr.tools.unfinished import unfinished_at
 from zarr.typedefs import ZarrFormat
 
-_OPTIONAL = ("chunks", "shards", "compressors", "zarr_format", "without_files")
+_OPTIONAL = ("chunks", "shards", "compressors", "zarr_format", "without_files", "encoding")
 _PYRAMID_OPTIONS = ("levels", "method", "axes", "scales", "units", "factors", "overwrite")
 
 
@@ -59,6 +61,8 @@ def _work(arguments: Namespace) -> Iterator[dict[str, Any]]:
 
 
 def _copied_from(location: str, path: str, storage_options: Any) -> Any:
+    if is_hdf5_file(location):
+        return open_file_source(location, path)
     is_npy = location.lower().endswith(".npy") and "://" not in location
     if is_npy and path:
         raise ValueError(
@@ -126,10 +130,24 @@ def copy(arguments: Namespace) -> None:
             **_transfer(arguments),
             **work,
             if_exists=arguments.if_exists,
+            delete=arguments.delete,
             dry_run=arguments.dry_run,
             log=lines.append,
         )
     _report(arguments, counts._asdict(), *(lines if arguments.verbose or arguments.dry_run else lines[-1:]))
+
+
+def sync(arguments: Namespace) -> None:
+    """Make a copy equal to its source, and send only what differs. Repeat the command to finish it."""
+    copy(arguments)
+
+
+def tune(arguments: Namespace) -> None:
+    """Try codecs on samples, and advise on chunks, shards and codecs. With --json, print an --encoding."""
+    source = _copied_from(arguments.source, arguments.path, _options_for(arguments.source, arguments))
+    own = {name: getattr(arguments, name) for name in ("reads", "goal", "tolerance", "dest", "portable")}
+    advice = exports.tune(source, **own)
+    _report(arguments, advice.to_dict(), *str(advice).splitlines())
 
 
 def rechunk(arguments: Namespace) -> None:
@@ -159,13 +177,22 @@ def verify(arguments: Namespace) -> int:
     if (source := arguments.original) is not None:
         options = _options_for(source, arguments, arguments.source_storage_options)
         source = _copied_from(source, arguments.source_path, options)
-    elif arguments.source_path or arguments.source_storage_options is not None:
+    elif (
+        arguments.source_path
+        or arguments.source_storage_options is not None
+        or arguments.tolerance is not None
+    ):
         raise ValueError(
-            "--source-path and --source-storage-options need --source. Add it, or leave them out."
+            "--source-path, --source-storage-options and --tolerance need --source. "
+            "Add it, or leave them out."
         )
     with _work(arguments) as work:
         report = exports.verify(
-            _source(arguments), source=source, require_all_chunks=arguments.require_all_chunks, **work
+            _source(arguments),
+            source=source,
+            tolerance=arguments.tolerance,
+            require_all_chunks=arguments.require_all_chunks,
+            **work,
         )
     _report(arguments, report.to_dict(), *str(report).splitlines())
     return 0 if report.ok else 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from zarr.display.text import escaped
@@ -31,6 +31,9 @@ div.zarr-view dl>dt{opacity:.7}
 .zarr-view .zarr-tree{max-height:32em;overflow:auto}
 .zarr-view .zarr-leaf{padding-left:1.05em}
 .zarr-view .zarr-figure{max-width:20em;text-align:center}
+div.zarr-view table{width:auto;margin:0;border-collapse:collapse;font:inherit;color:inherit}
+div.zarr-view :is(th,td){padding:0 .5em;border:0;white-space:nowrap}
+div.zarr-view pre{margin:.3em 0;overflow:auto}
 .zarr-view svg{max-width:100%;height:auto;font-size:11px}
 </style>"""
 
@@ -55,6 +58,19 @@ def table(rows: Mapping[str, object]) -> str:
     """Labels beside their values."""
     cells = "".join(f"<dt>{escaped(label)}</dt><dd>{escaped(value)}</dd>" for label, value in rows.items())
     return f"<dl>{cells}</dl>"
+
+
+def grid(rows: Sequence[Sequence[str]], left: int) -> str:
+    """A table whose first row is its head. All but the first `left` columns are flush right."""
+
+    def cells(row: Sequence[str], tag: str) -> str:
+        sides = ["left"] * left + ["right"] * len(row)
+        return "".join(
+            f'<{tag} style="text-align:{side}">{escaped(cell)}</{tag}>' for cell, side in zip(row, sides)
+        )
+
+    lines = (f"<tr>{cells(row, 'td' if at else 'th')}</tr>" for at, row in enumerate(rows))
+    return f"<table>{''.join(lines)}</table>"
 
 
 def section(title: str, body: str, *, is_open: bool = True) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#39;"})
 
 
@@ -33,3 +35,15 @@ def size(nbytes: int) -> str:
 def counted(count: int, noun: str) -> str:
     """A count such as "1 chunk" or "1,024 chunks"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+    """The lines of a table. The first `left` columns are flush left, and the others flush right."""
+    cells = [[*map(printable, row)] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return [
+        "  ".join(
+            cell.ljust(n) if at < left else cell.rjust(n) for at, (cell, n) in enumerate(zip(row, widths))
+        ).rstrip()
+        for row in cells
+    ]

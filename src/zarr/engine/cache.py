@@ -7,6 +7,7 @@ told, the entry keeps the stored bytes too, and is used if the store still has t
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import time
@@ -266,7 +267,7 @@ class CachedRead:
         def decode(task: tuple[int, BytesLike]) -> None:
             at, data = task
             try:
-                decoded[at] = self._decode(chunks.chain, names[at], located[at][0].version, data)
+                decoded[at] = self._decode(objects, chunks.chain, names[at], located[at][0].version, data)
             except DamageError as damage:
                 damage.position = at
                 raise
@@ -286,14 +287,15 @@ class CachedRead:
         await objects.compute(_copy_all, decoded, parts)
 
     def _decode(
-        self, chain: CodecChain, name: Hashable, version: Hashable | None, data: BytesLike
+        self, objects: Objects, chain: CodecChain, name: Hashable, version: Hashable | None, data: BytesLike
     ) -> NDArray[Any]:
         entry = _cache.get(name)
         if entry is not None and entry.stored is not None and entry.stored == bytes(data):
             values, is_hit = entry.values, True
         else:
             values, is_hit = chain.blank(1, Fresh()), False
-            values = chain.decode([data], Fresh(), values)[0, ...]
+            decode, counts = functools.partial(chain.decode, [data], Fresh(), values), objects.counts
+            values = (decode() if counts is None else counts.decoding(1, chain.nbytes, decode))[0, ...]
         kept = bytes(data) if version is None else None
         entry = _Entry(values, version, kept, values.nbytes + len(kept or b"") + _ENTRY_BYTES)
         _cache.put(name, entry, self._room, self._may_evict)

@@ -15,7 +15,7 @@ from zarr.abc.buffer import BufferPrototype
 from zarr.abc.codec import CodecPipeline
 from zarr.abc.spec import ArrayConfig
 from zarr.buffer import cpu
-from zarr.engine import cache, foreign_pipeline, small_calls
+from zarr.engine import cache, foreign_pipeline, profiling, small_calls
 from zarr.engine.freshness import Guard, Regions
 from zarr.engine.gpu import Staging
 from zarr.engine.keys import ChunkKeys
@@ -134,10 +134,12 @@ class Engine:
         self, targets: Targets, prototype: BufferPrototype, staging: Staging | None = None
     ) -> None:
         """Raises StaleArrayError, CorruptChunkError or ChunkNotFoundError."""
+        counts = profiling.Counts() if profiling.open_profiles else None
         candidates = self.keys.candidates
         for encoding in candidates:
             layout = self.layout(prototype, encoding)
             objects = _objects_of(layout)
+            objects.counts = counts
             read = Read(layout, objects, staging)
             try:
                 reading = read.run(targets) if self.guard is None else self.guard.read(read, targets)
@@ -153,7 +155,9 @@ class Engine:
                 if len(candidates) > 1:
                     self.keys.candidates = (encoding,)
                     await self.settle_keys()
-                return
+                break
+        if counts is not None:
+            profiling.record(self.metadata, self.store_path, targets, counts)
 
     # Writing
 

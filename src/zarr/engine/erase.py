@@ -113,9 +113,7 @@ async def _around_inner_chunks(
     """The least part of a box in one shard that has all of its stored inner chunks. None if it has none."""
     layout = engine.layout()
     format = layout.shard_format(piece)
-    index = await engine.on_objects(
-        lambda objects: retrying(objects, _index_of, objects, layout, format, key)
-    )
+    index = await stored_index(engine, format, key)
     if index is None:
         return None
     origin = [d.chunk_offset(chunk) for d, chunk in zip(layout.dimensions, piece.first())]
@@ -129,6 +127,13 @@ async def _around_inner_chunks(
         lows.append(max(a, at + (part.start + int(chunks.min())) * n))
         highs.append(min(b, at + (part.start + int(chunks.max()) + 1) * n))
     return tuple(lows), tuple(highs)
+
+
+async def stored_index(engine: Engine, format: ShardFormat, key: str) -> Index | None:
+    """The index of the shard at a key, or None if that is absent. Raises CorruptChunkError."""
+    return await engine.on_objects(
+        lambda objects: retrying(objects, _index_of, objects, engine.layout(), format, key)
+    )
 
 
 async def _index_of(objects: Objects, layout: Layout, format: ShardFormat, key: str) -> Index | None:

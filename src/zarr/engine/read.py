@@ -45,7 +45,7 @@ class Read:
     async def run(self, targets: Targets) -> None:
         """Read regions into their arrays. Raises CorruptChunkError or ChunkNotFoundError."""
         layout, (region, out), room = self.layout, targets[0], cache_room()
-        if not room and self._read_compiled(targets):
+        if not room and self.objects.counts is None and self._read_compiled(targets):
             return None
         wanted: Plan
         if len(targets) > 1:
@@ -186,9 +186,10 @@ class Read:
         is_brief = (
             not self.objects.blocks and batch.count <= cut.per_task and batching.is_brief(chain, batch.count)
         )
-        return self.objects.compute(
-            decode_batch, chain, batch, stored, cut.per_task, scratch, is_brief=is_brief
-        )
+        arguments: tuple[Any, ...] = decode_batch, chain, batch, stored, cut.per_task, scratch
+        if (counts := self.objects.counts) is not None:
+            arguments = counts.decoding, sum(data is not None for data in stored), chain.nbytes, *arguments
+        return self.objects.compute(*arguments, is_brief=is_brief)
 
     def _note(self, keys: Sequence[str], stored: Sequence[object]) -> None:
         if type(stored) is not list or NoneType not in map(type, stored):

@@ -26,6 +26,7 @@ from zarr.engine.compiled.records import ABSENT
 from zarr.engine.freshness import Guard
 from zarr.engine.layout import Layout
 from zarr.engine.objects.blocking import BlockingObjects
+from zarr.engine.profiling import open_profiles
 from zarr.engine.read import Read
 from zarr.errors import ChunkNotFoundError, CorruptChunkError
 from zarr.indexing.slices import Slices, parse_slices
@@ -59,7 +60,12 @@ class SmallCalls:
     def read(self, key: Any) -> NDArray[Any] | None:
         """The values at a key, or None to step aside. It blocks."""
         access, version = self._layout.store.traits.blocking, self._guard.intact_version
-        if access is None or version is None or (slices := parse_slices(key, self._shape)) is None:
+        if (
+            access is None
+            or version is None
+            or open_profiles
+            or (slices := parse_slices(key, self._shape)) is None
+        ):
             return None
         is_cached = cache_room()
         if not (is_cached or access.is_networked) and (coder := self._layout.file_coder(access)) is not None:

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from zarr.abc.buffer import default_buffer_prototype
 from zarr.abc.spec import ArrayConfigLike, parse_array_config
+from zarr.buffer import cuda
 from zarr.codecs.casts import number_kind
 from zarr.dtype import parse_data_type
 from zarr.engine.engine import Engine
-from zarr.engine.values import write_selection
+from zarr.engine.values import computed, write_selection
 from zarr.errors import StaleArrayError, ZarrRuntimeWarning
 from zarr.indexing.selection import numpy_selection
+from zarr.metadata import ArrayMetadata
 from zarr.metadata.creation import DEFAULT_FILL_VALUE, new_array_metadata
 from zarr.metadata.meaning import spelled
+from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.caller_warnings import warn
 from zarr.nodes.creation import Creation, choose_format
@@ -24,9 +30,10 @@ from zarr.nodes.creation_warnings import warn_of_codec_around_shard, warn_of_los
 from zarr.nodes.sources import as_source, description_of, is_view, layout_of
 from zarr.nodes.streaming import can_stream, stream
 from zarr.registry import get_pipeline_class
+from zarr.runtime.driver import offload
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
-from zarr.typedefs import MemoryOrder, ShapeLike, ZarrFormat
+from zarr.typedefs import MemoryOrder, Shape, ShapeLike, ZarrFormat
 
 # A length for all axes, one for each, or for a rectilinear grid the lengths of all chunks along each.
 ChunksLike: TypeAlias = int | Iterable[int | Iterable[int]] | Literal["auto"]
@@ -72,6 +79,9 @@ class NewArray:
                 )
         if options["zarr_format"] == 2:
             options["order"] = self.config.order
+        if is_tuned(options.get("compressors")):
+            options["compressors"] = "auto"
+            options["compressors"] = _tuned(new_array_metadata(**options), data)
         self.metadata = new_array_metadata(**options)
         if data is not None and tuple(data.shape) != self.metadata.shape:
             raise ValueError(
@@ -95,6 +105,27 @@ class NewArray:
             await stream(engine, everything, self.data, default_buffer_prototype(), is_new=True)
         else:
             await write_selection(engine, everything, self.data, default_buffer_prototype())
+
+
+def _tuned(like: ArrayMetadata, data: Any) -> CodecsLike:
+    from zarr.tuning.samples import Sampled
+    from zarr.tuning.trials import tuned_compressors
+
+    if data is None:
+        raise ValueError(
+            "compressors='tuned' needs values to try. Pass data=, or take options from zarr.tune."
+        )
+    data = Array(data) if isinstance(data, AsyncArray) else data
+    unit = layout_of(data, None).get("chunks") or (1,) * len(data.shape)
+
+    def read(starts: Shape, stops: Shape) -> Any:
+        key = tuple(map(slice, starts, stops))
+        return cuda.to_host(data[key]) if cuda.is_foreign(data) else computed(data, key)
+
+    size = max(like.dtype.to_native_dtype().itemsize, 1)
+    return tuned_compressors(
+        like, Sampled(read, tuple(data.shape), tuple(int(np.max(n)) for n in unit), size)
+    )
 
 
 def description_for(data: Any, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,7 +169,8 @@ async def new_array(
     **options: Any,
 ) -> AsyncArray[Any]:
     """Create an array in an open store. `group` is as for `Creation`, `options` as for `NewArray`."""
-    array = NewArray(zarr_format=await choose_format(place, zarr_format), **options)
+    make = functools.partial(NewArray, zarr_format=await choose_format(place, zarr_format), **options)
+    array = await offload(make) if is_tuned(options.get("compressors")) else make()
     creation = Creation(place.store, {place.path: array.metadata}, overwrite=overwrite, group=group)
     await creation.check()
     if array.data is None:
@@ -161,6 +193,11 @@ def passed_on(arguments: Mapping[str, Any], *, but: Iterable[str]) -> dict[str, 
 def is_auto(value: object) -> bool:
     """Whether an argument was left for the library to choose."""
     return isinstance(value, str) and value == "auto"
+
+
+def is_tuned(value: object) -> bool:
+    """Whether the compressors are to be chosen by trials on the values."""
+    return isinstance(value, str) and value == "tuned"
 
 
 def merge_compressor(options: dict[str, Any]) -> None:
@@ -206,7 +243,8 @@ async def create_array(
         chunks: The shape of the pieces that are compressed, and so the least that a read decodes.
         shards: The shape of the stored objects, a multiple of `chunks`, or "auto". Format 3 only.
         filters: Codecs from array to array, applied first.
-        compressors: Codecs from bytes to bytes, applied last. None for no compression.
+        compressors: Codecs from bytes to bytes, applied last. None for no compression. "tuned" tries
+            some on `data`, as `zarr.tune` does.
         serializer: The codec from array to bytes. Format 3 only.
         fill_value: The value of elements that were never written. By default the dtype's zero.
         order: "C" or "F": the memory order of a format 2 array's chunks, and of its results.

@@ -49,3 +49,9 @@ def spare_descriptors() -> int:
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return 1 << 20 if limit == resource.RLIM_INFINITY else max(limit // 2, 1)
+
+
+def cache_folder() -> Path | None:
+    """The folder for this user's cached files, which need not exist. None without a home folder."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(cache, "zarr") if os.path.isabs(cache) else None

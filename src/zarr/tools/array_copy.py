@@ -53,6 +53,8 @@ class ArrayCopy:
         job: The work.
         check: The work that finds out whether the values fit a narrower type.
         files: The size of each file in the source's folder that is not Zarr's, and goes along.
+        listing: That of a stored source, if it can be listed.
+        copies_bytes: Whether the stored objects are copied as they are.
         source_version: Changes when the source does. None if that cannot be told.
     """
 
@@ -61,6 +63,12 @@ class ArrayCopy:
         self.files: dict[str, int] = {}
         self._stored: dict[str, Shape] | None = None
         self._sizes: dict[str, int] = {}
+        self.listing: Listing | None = None
+        self.copies_bytes = (
+            isinstance(source, StoredArray)
+            and same_bytes(source.metadata, dest.metadata)
+            and not dest.keep_empty
+        )
         # The intermediate of an interrupted run that is not resumed.
         self._abandoned: StorePath | None = None
         self._documents = dest.metadata.to_buffer_dict(cpu.buffer_prototype)
@@ -69,7 +77,7 @@ class ArrayCopy:
             self._name, self.source_version = digest([source.identity, asked]), source.version
             self._landmarks = source.landmarks
         else:
-            listing = source.listing()
+            listing = self.listing = source.listing()
             if listing is not None:
                 self._take_stock(source, listing)
             self._name = digest([address(source.place), asked, options.without_files])
@@ -121,11 +129,7 @@ class ArrayCopy:
         # Whether the tasks can do with the memory that there is.
         self._fits = True
         self.check = Stage(0, lambda _: int)
-        if (
-            isinstance(source, StoredArray)
-            and same_bytes(source.metadata, dest.metadata)
-            and not dest.keep_empty
-        ):
+        if isinstance(source, StoredArray) and self.copies_bytes:
             stages = [self._byte_stage(source, cut)]
         else:
             stages = self._value_stages(cut)
@@ -147,6 +151,12 @@ class ArrayCopy:
         return max(
             held, math.prod(self.dest.metadata.shape) * self._item_size, sum(self.files.values())
         ), count
+
+    @property
+    def key_pairs(self) -> dict[str, str]:
+        """For each listed key of the source that is copied as it is, its name in the copy."""
+        new_key = self.dest.metadata.encode_chunk_key
+        return {name: new_key(at) for name, at in (self._stored or {}).items()} | {n: n for n in self.files}
 
     def _byte_stage(self, source: StoredArray, cut: int) -> Stage:
         max_mem = self._runner.max_mem

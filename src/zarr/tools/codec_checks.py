@@ -34,7 +34,7 @@ def given_codecs(changes: Mapping[str, Any]) -> list[Codec | None]:
     codecs: list[Codec | None] = []
     for argument in (changes.get(name) for name in CODEC_ARGUMENTS):
         for value in argument if isinstance(argument, list | tuple) else [argument]:
-            if value is not None and not (isinstance(value, str) and value in ("auto", "keep")):
+            if value is not None and not (isinstance(value, str) and value in ("auto", "keep", "tuned")):
                 try:
                     codecs += _unnested([zarr.codecs.convert.to_codec(value, Float64())])
                 except UnknownCodecError:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.codecs.casts import same_values
+from zarr.codecs.casts import number_kind, same_values
 from zarr.errors import CorruptChunkError
 from zarr.metadata import ArrayMetadata, ArrayV2Metadata, ArrayV3Metadata, GroupMetadata
 from zarr.metadata.documents import plain_json
@@ -30,8 +30,10 @@ from zarr.tools.listing import Listing, StoredArray, item_size
 from zarr.tools.report import Problem, Report
 from zarr.tools.side_by_side import side_by_side
 from zarr.tools.sources import Source, SourceGroup, dimension_names_of
+from zarr.tools.sparing import coordinates_in
 from zarr.tools.stream import LOADED_TASKS, Stage, Task, runs_of
 from zarr.tools.target import same_fill
+from zarr.tools.tolerances import tolerances_of
 from zarr.tools.transfer import read_block
 from zarr.typedefs import Shape
 
@@ -87,7 +89,12 @@ def _storage_of(metadata: Any) -> dict[str, Any]:
 
 
 def compare(
-    source: Source, place: StorePath, nodes: Mapping[str, NodeMetadata], max_mem: int, report: Report
+    source: Source,
+    place: StorePath,
+    nodes: Mapping[str, NodeMetadata],
+    tolerance: Any,
+    max_mem: int,
+    report: Report,
 ) -> list[Stage]:
     """Report how the metadata of `nodes`, by path below a place, differs. Returns the work for the rest."""
     contents, stages = contents_of(source), []
@@ -100,7 +107,9 @@ def compare(
         report.limits.append(
             "The source cannot be listed, so only the nodes in its consolidated metadata are compared."
         )
-    for path, original in {"": source, **contents.members}.items():
+    sources = {"": source, **contents.members}
+    tolerances = {} if tolerance is None else tolerances_of(tolerance, sources, coordinates_in(sources))
+    for path, original in sources.items():
         if path in contents.implied:
             continue
         copy, reasons = nodes.get(path), []
@@ -118,7 +127,7 @@ def compare(
             reasons += _differences(original, array)
             listing = original.listing() if isinstance(original, StoredArray) else None
             if _shape(original) == copy.shape:
-                stages.append(_value_stage(original, listing, array, max_mem))
+                stages.append(_value_stage(original, listing, array, tolerances.get(path, 0), max_mem))
             if isinstance(original, StoredArray) and (files := files_among_chunks(original, listing)):
                 stages.append(_file_stage(original.place, array.place, files, max_mem))
         report.problems += [Problem("differs", (place / path).path, reason) for reason in reasons]
@@ -193,7 +202,7 @@ def _same_missing(first: Any, second: Any) -> bool:
 
 
 def _value_stage(
-    source: StoredArray | ArrayLike, listed: Listing | None, copy: StoredArray, max_mem: int
+    source: StoredArray | ArrayLike, listed: Listing | None, copy: StoredArray, tolerance: float, max_mem: int
 ) -> Stage:
     metadata: ArrayMetadata = copy.metadata
     size, stored = item_size(metadata.dtype.to_native_dtype()), None
@@ -215,26 +224,49 @@ def _value_stage(
             if isinstance(source, ArrayLike)
             else partial(read_block, source, *corners)
         )
-        return partial(_compare_block, read, copy, *corners)
+        return partial(_compare_block, read, copy, tolerance, *corners)
 
     stage = Stage(blocks.count, make, blocks.count * math.prod(block) * size)
     return stage._replace(window=LOADED_TASKS) if isinstance(source, ArrayLike) else stage
 
 
 def _compare_block(
-    read: Callable[[], NDArray[Any]], copy: StoredArray, starts: Shape, stops: Shape
+    read: Callable[[], NDArray[Any]], copy: StoredArray, tolerance: float, starts: Shape, stops: Shape
 ) -> list[Problem]:
     try:
         expected, found = read(), read_block(copy, starts, stops)
     except (CorruptChunkError, OSError) as error:
         reason = f"the values from {starts} to {stops} cannot be compared: {error}"
     else:
-        if not (wrong := ~same_values(expected, found)).any():
+        wrong = np.array(~same_values(expected, found))
+        if tolerance and number_kind(found.dtype) and number_kind(expected.dtype):
+            wrong[wrong.copy()] = ~_are_close(
+                expected[wrong], found[wrong], tolerance, meaning_of(copy.metadata).markers
+            )
+        if not wrong.any():
             return []
         at = np.unravel_index(np.argmax(wrong), wrong.shape)
         first = tuple(int(index + start) for index, start in zip(at, starts))
         reason = (
-            f"{np.count_nonzero(wrong):,} of the values from {starts} to {stops} differ. "
+            f"{np.count_nonzero(wrong):,} of the values from {starts} to {stops} differ"
+            f"{f' by more than {tolerance}' * bool(tolerance)}. "
             f"At {first} it has {found[at]!s:.40}, and the source {expected[at]!s:.40}"
         )
     return [Problem("differs", copy.place.path, reason)]
+
+
+def _are_close(
+    expected: NDArray[Any], found: NDArray[Any], tolerance: float, markers: NDArray[Any]
+) -> NDArray[np.bool]:
+    """Of values that differ, which are within a tolerance. A marker of missing data is close to nothing."""
+    wide: Any = (
+        np.complex128
+        if "c" in (expected.dtype.kind, found.dtype.kind)
+        else np.longdouble
+        if expected.dtype.kind in "iu"
+        else np.float64
+    )
+    first, second, marked = (values.astype(wide) for values in (expected, found, markers))
+    with np.errstate(invalid="ignore", over="ignore"):
+        close: NDArray[np.bool] = np.abs(first - second) <= tolerance
+    return close & ~np.isin(first, marked) & ~np.isin(second, marked)

@@ -17,6 +17,7 @@ from zarr.tools.array_copy import kind_at
 from zarr.tools.locations import writing_to
 from zarr.tools.log import Counts, check_call, conclude, logging_to
 from zarr.tools.node_copy import NodeCopy
+from zarr.tools.node_update import NodeUpdate
 from zarr.tools.options import Options, check_changes
 from zarr.tools.sources import Source, SourceGroup, open_source
 from zarr.tools.stream import DEFAULT_MAX_MEM, Runner
@@ -32,6 +33,8 @@ def copy(
     if_exists: str = "raise",
     dry_run: bool = False,
     *surplus: Never,
+    encoding: Mapping[str, Mapping[str, Any]] | None = None,
+    delete: bool = False,
     without_files: bool = False,
     max_mem: int | str = DEFAULT_MAX_MEM,
     executor: Any = None,
@@ -43,17 +46,21 @@ def copy(
     """Copy an array, or a group with all below it. Repeat an interrupted call to resume it.
 
     Args:
-        source: An array or a group of Zarr or h5py; a store, path or URL with one; a .npy file's path; a
-            lazy view; or any other array.
+        source: An array or a group of Zarr or h5py; a store, path or URL with one; the path of a .npy,
+            HDF5 or netCDF-4 file; a lazy view; or any other array.
         dest: The group that gets the copy as a member; or a store, path or URL, which becomes the copy.
         name: The copy's path below `dest`. In a group it is by default the source's own name.
         shallow: Of a group, copy only the arrays that are directly in it.
         without_attrs: Leave the attributes behind.
         log: A function, an open file or a path, which gets a line for each node and other file.
-        if_exists: For a node or a file in the way: "raise", "replace", "skip", or "skip_initialized",
-            which skips an array only if all its chunks are stored. A group is always merged into a group.
+        if_exists: For a node or a file in the way: "raise", "replace", "skip", "update", or
+            "skip_initialized", which skips an array only if all its chunks are stored. A group is always
+            merged into a group. "update" makes an earlier copy equal to the source, and sends only the
+            chunks that differ, unless the two differ in their chunk shape or codecs.
         dry_run: Check and log, but write nothing.
         *surplus: Must be empty. The other arguments go by keyword.
+        encoding: For some arrays of a group, by path: `create_kws` of their own, as `zarr.tune` gives them.
+        delete: In an update, also remove the nodes and files that only the destination has.
         without_files: Leave behind the files that are not Zarr's, such as OME-XML and tables.
         max_mem: The memory for the values of one task: bytes, or text such as "512MiB".
         executor: A `concurrent.futures.Executor` or a dask.distributed Client, to run the tasks.
@@ -61,10 +68,12 @@ def copy(
         temp_store: Where an intermediate goes, if new chunks need one. By default beside those.
         storage_options: The options of `dest`, if that is a URL.
         **create_kws: Arguments of `create_array`, such as `chunks`, in place of the source's own.
-            `chunks` and `shards` may go by the names of dimensions, as for `rechunk`.
+            `chunks` and `shards` may go by the names of dimensions, as for `rechunk`. With
+            `compressors="tuned"`, each array gets those that do best on a sample of it.
 
     Returns:
-        The number of nodes copied and skipped, and the decoded bytes of the arrays copied.
+        The number of nodes copied and skipped, and the decoded bytes of the arrays copied. An array that is
+        updated counts with the stored bytes that are sent.
 
     Raises:
         CopyError: A node, a file or another unfinished copy is in the way. Nothing was changed.
@@ -82,7 +91,15 @@ def copy(
     check_call(source, dest, surplus)
     runner = Runner(max_mem, executor, progress)
     options = Options(
-        runner, create_kws, if_exists, shallow, without_attrs, temp_store, without_files=without_files
+        runner,
+        create_kws,
+        if_exists,
+        shallow,
+        without_attrs,
+        temp_store,
+        without_files=without_files,
+        encoding=encoding,
+        delete=delete,
     )
     check_changes(copy, create_kws)
     if _is_group(dest) and name is None:
@@ -104,6 +121,8 @@ def copy_all(
     if_exists: str = "raise",
     dry_run: bool = False,
     *surplus: Never,
+    encoding: Mapping[str, Mapping[str, Any]] | None = None,
+    delete: bool = False,
     without_files: bool = False,
     max_mem: int | str = DEFAULT_MAX_MEM,
     executor: Any = None,
@@ -119,7 +138,15 @@ def copy_all(
     check_call(source, dest, surplus)
     runner = Runner(max_mem, executor, progress)
     options = Options(
-        runner, create_kws, if_exists, shallow, without_attrs, temp_store, without_files=without_files
+        runner,
+        create_kws,
+        if_exists,
+        shallow,
+        without_attrs,
+        temp_store,
+        without_files=without_files,
+        encoding=encoding,
+        delete=delete,
     )
     check_changes(copy_all, create_kws)
     if not isinstance(opened := open_source(source), SourceGroup):
@@ -138,11 +165,12 @@ def rechunk(
     source: Any,
     dest: Any,
     *,
-    chunks: ChunksLike | Mapping[str, int],
+    chunks: ChunksLike | Mapping[str, int] | None = None,
     shards: ShardsLike = None,
     max_mem: int | str = DEFAULT_MAX_MEM,
     name: str | None = None,
     overwrite: bool = False,
+    encoding: Mapping[str, Mapping[str, Any]] | None = None,
     without_files: bool = False,
     executor: Any = None,
     progress: bool | None = None,
@@ -166,14 +194,22 @@ def rechunk(
         >>> zarr.rechunk(maps, "series.zarr", chunks=(30, 2, 2)).chunks
         (30, 2, 2)
     """
+    if chunks is None and encoding is None:
+        raise TypeError("rechunk needs chunks=, or an encoding= that has them.")
     runner = Runner(max_mem, executor, progress)
-    changes = {"chunks": chunks, "shards": shards, **create_kws}
+    changes = (
+        {"chunks": "keep", "shards": shards or "keep"}
+        if chunks is None
+        else {"chunks": chunks, "shards": shards}
+    )
+    changes |= create_kws
     options = Options(
         runner,
         changes,
         "replace" if overwrite else "raise",
         temp_store=temp_store,
         without_files=without_files,
+        encoding=encoding,
     )
     check_changes(rechunk, create_kws)
     opened = open_source(source)
@@ -198,7 +234,7 @@ def _is_group(dest: Any) -> bool:
 def _run(
     source: Source, place: StorePath, options: Options, log: Any, dry_run: bool, *, count_top: bool
 ) -> Counts:
-    plan = NodeCopy(source, place, options)
+    plan = (NodeUpdate if options.if_exists == "update" else NodeCopy)(source, place, options)
     with logging_to(log) as say:
         counts = plan.report(say, count_top=count_top)
         if not dry_run:

@@ -3,6 +3,7 @@
 from zarr.tools.copying import copy, copy_all, rechunk
 from zarr.tools.pyramids import pyramid
 from zarr.tools.store_copy import copy_store
+from zarr.tools.tuning import tune
 from zarr.tools.verification import verify
 
-__all__ = ["copy", "copy_all", "copy_store", "pyramid", "rechunk", "verify"]
+__all__ = ["copy", "copy_all", "copy_store", "pyramid", "rechunk", "tune", "verify"]

@@ -63,12 +63,12 @@ def copy_files(source: StorePath, dest: StorePath, sizes: Mapping[str, int]) -> 
 
 def _copy_large(source: StorePath, dest: StorePath, size: int) -> None:
     with contextlib.closing(Spool()) as spool:
-        for piece in _pieces(source, size):
+        for piece in pieces_of(source, size):
             spool.append([piece])
         dest.run(dest.set(cpu.Buffer.from_bytes(spool.value())))
 
 
-def _pieces(key: StorePath, size: int) -> Iterator[BytesLike]:
+def pieces_of(key: StorePath, size: int) -> Iterator[BytesLike]:
     """The bytes of a key of about this size. Raises FileNotFoundError."""
 
     def get(request: ByteRequest | None) -> BytesLike:
@@ -90,7 +90,7 @@ def same_file(source: StorePath, copy: StorePath, size: int) -> bool:
 
     def checksum(key: StorePath, size: int) -> bytes:
         hashed = hashlib.sha256()
-        for piece in _pieces(key, size):
+        for piece in pieces_of(key, size):
             hashed.update(piece)
         return hashed.digest()
 
@@ -133,6 +133,8 @@ def files_to_skip(
         # An equal file is in nobody's way, and is what an interrupted copy leaves.
         if skips or same_file(source / name, key, sizes[name]):
             return True
+        if if_exists == "update":
+            return False
         raise CopyError(f"Another file already exists at {key}. Ask for it to be replaced or skipped.")
 
     return {name for name, skipped in zip(sizes, side_by_side(is_skipped, sizes, FILES_AT_ONCE)) if skipped}

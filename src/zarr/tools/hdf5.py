@@ -13,8 +13,11 @@ import numpy as np
 from zarr.errors import ZarrUserWarning
 from zarr.metadata.documents import plain_json
 from zarr.nodes.paths import join
+from zarr.registry import require
 from zarr.typedefs import Shape
 
+# The signature may follow a block of other bytes, as in MATLAB's files.
+_SIGNATURE, _SIGNATURE_OFFSETS = b"\x89HDF\r\n\x1a\n", (0, 512, 1024, 2048, 4096)
 # The attributes of HDF5's dimension scales, and those in which netCDF-4 keeps its own books.
 _BOOKKEEPING = {
     *("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"),
@@ -40,8 +43,8 @@ def refuse_netcdf4_object(data: Any) -> None:
     """Raise TypeError, with the way to copy it, for a dataset, group or variable of the netCDF4 package."""
     if hasattr(type(data), "ncattrs"):
         raise TypeError(
-            "An object of the netCDF4 package cannot be copied. Open a netCDF-4 file with h5py.File and copy "
-            "that, or convert any netCDF file with xarray's to_zarr."
+            "An object of the netCDF4 package cannot be copied. Pass the path of a netCDF-4 file, "
+            "or convert any netCDF file with xarray's to_zarr."
         )
 
 
@@ -58,18 +61,31 @@ def values_of(data: Any) -> tuple[Any, Any]:
     return data, f"array:{np.dtype(item).str}"
 
 
-def refuse_hdf5_file(path: str | os.PathLike[str]) -> None:
-    """Raise ValueError, with the way to copy it, if a path is that of an HDF5 or a netCDF file."""
-    if os.path.isfile(path := os.path.expanduser(path)):
-        with open(path, "rb") as file:
-            start = file.read(8)
-        if start == b"\x89HDF\r\n\x1a\n":
-            raise ValueError(
-                f"{path} is an HDF5 or netCDF-4 file, not Zarr. "
-                f"Copy it in Python, with zarr.copy(h5py.File({path!r}), dest)."
-            )
-        if start.startswith(b"CDF"):
-            raise ValueError(f"{path} is a netCDF-3 file, not Zarr. Convert it with xarray's to_zarr.")
+def is_hdf5_file(path: object) -> bool:
+    """Whether this is the path of an HDF5 or a netCDF-4 file. Raises ValueError for one of netCDF-3."""
+    if not (isinstance(path, str | os.PathLike) and os.path.isfile(path := os.path.expanduser(path))):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(_SIGNATURE_OFFSETS[-1] + len(_SIGNATURE))
+    if start.startswith(b"CDF"):
+        raise ValueError(f"{path} is a netCDF-3 file, not Zarr. Convert it with xarray's to_zarr.")
+    # A zip may have an HDF5 file as its first member.
+    return not start.startswith(b"PK") and any(start.startswith(_SIGNATURE, at) for at in _SIGNATURE_OFFSETS)
+
+
+def open_file(path: Any, inside: str = "") -> Any:
+    """The group or the dataset at a path inside an HDF5 file, which closes once nothing refers to it.
+
+    Raises ImportError without h5py, OSError for a damaged file, and ValueError if there is no such member.
+    """
+    h5py = require("h5py", "hdf5", f"Reading {path}")
+    try:
+        file = h5py.File(os.path.expanduser(path), "r")
+    except OSError as error:
+        raise OSError(f"{path} cannot be read as HDF5 or netCDF-4: {error}") from error
+    if inside and inside not in file:
+        raise ValueError(f"{path} has nothing at the path {inside!r}. Its top has {sorted(file)!s:.300}.")
+    return file[inside or "/"]
 
 
 def members_of(

@@ -31,7 +31,7 @@ from zarr.typedefs import Shape
 
 # What a string or another object is taken to need.
 _OBJECT_BYTES = 128
-_CANNOT_LIST = (NotImplementedError, PermissionError, io.UnsupportedOperation)
+CANNOT_LIST = (NotImplementedError, PermissionError, io.UnsupportedOperation)
 
 
 def item_size(dtype: np.dtype[Any]) -> int:
@@ -96,7 +96,7 @@ def list_place(place: StorePath, *, measure: bool = False) -> Listing | None:
             listed = place.run(_measured_keys(store, prefix))
         else:
             listed = [(key, 0, None) for key in place.run(collect(store.list_prefix(prefix)))]
-    except _CANNOT_LIST:
+    except CANNOT_LIST:
         return None
     found = {key[len(prefix) :]: (size, version) for key, size, version in listed}
     names = sorted(found)
@@ -127,7 +127,7 @@ def lists_node(place: StorePath, metadata: NodeMetadata) -> bool:
     """Whether a listing of a node's folder can be believed. A web server may answer with too few names."""
     try:
         return place.store.supports_listing and node_file(metadata) in names_in(place)
-    except _CANNOT_LIST:
+    except CANNOT_LIST:
         return False
 
 

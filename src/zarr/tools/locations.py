@@ -16,7 +16,7 @@ from zarr.runtime import driver
 from zarr.storage.path import RECORD, StorePath
 from zarr.storage.resolve import make_store_path
 from zarr.storage.wrapper import WrapperStore
-from zarr.tools.hdf5 import refuse_hdf5_file
+from zarr.tools.hdf5 import is_hdf5_file
 from zarr.typedefs import AccessModeLiteral
 
 
@@ -25,8 +25,8 @@ def place_of(
 ) -> StorePath:
     """Where a node or a store is. A store that is passed for reading is used as it is."""
     location = getattr(location, "store_path", location)
-    if isinstance(location, str | os.PathLike) and mode == "r":
-        refuse_hdf5_file(location)
+    if mode == "r" and is_hdf5_file(location):
+        raise ValueError(f"{location} is an HDF5 or netCDF-4 file, not Zarr. Convert it with `zarr copy`.")
     is_made = isinstance(location, Store | StorePath)
     mode = None if is_made and mode == "r" else mode
     return driver.run(make_store_path(location, mode=mode, storage_options=storage_options))

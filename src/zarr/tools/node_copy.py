@@ -17,6 +17,7 @@ from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.consolidated import consolidate, update_consolidated
 from zarr.nodes.creation import Creation, choose_format
 from zarr.nodes.enclosing import check_outside_arrays
+from zarr.nodes.new_array import is_tuned
 from zarr.nodes.paths import (
     NODE_JOB,
     check_new_path,
@@ -34,13 +35,14 @@ from zarr.storage.path import RECORD, StorePath, parents
 from zarr.tools.array_copy import ArrayCopy, kind_at
 from zarr.tools.array_like import ArrayLike
 from zarr.tools.contents import Contents, contents_of, warn_of_left_out
+from zarr.tools.equal_keys import EqualKeys, Version, versions_in
 from zarr.tools.file_copy import FILES_AT_ONCE, copy_files, files_to_carry, files_to_skip
 from zarr.tools.job import Record
 from zarr.tools.listing import Listing, StoredArray, digest
-from zarr.tools.locations import check_apart
+from zarr.tools.locations import check_apart, is_private
 from zarr.tools.log import Counts
 from zarr.tools.named_chunks import by_name, check_names
-from zarr.tools.options import Options
+from zarr.tools.options import Options, encoding_by_array
 from zarr.tools.side_by_side import LANES, side_by_side
 from zarr.tools.sources import Source, SourceGroup, dimension_names_of
 from zarr.tools.sparing import changes_by_array
@@ -51,6 +53,9 @@ from zarr.typedefs import ZarrFormat
 
 # A larger array keeps the cores and the network busy by itself.
 _LARGEST_SMALL_ARRAY = 4 << 20
+_TUNED_AT_ONCE = 4
+# A plain copy of more objects than this notes their versions, if a later update would have to download them.
+_MOST_UNREMEMBERED = 32
 
 
 class NodeCopy:
@@ -72,10 +77,17 @@ class NodeCopy:
         if self._origin is not None:
             warn_of_left_out(self._origin, contents)
         self._sources |= contents.members
+        self._contents = contents
         changes = dict(options.changes)
-        self._format = _choose_format(source, place, changes.pop("zarr_format", None))
         keep_empty = parse_array_config(changes.pop("config", None)).write_empty_chunks
         arrays = {p: m for p, m in self._sources.items() if not isinstance(m, SourceGroup)}
+        encoding = encoding_by_array(options.encoding or {}, arrays)
+        formats = {each.pop("zarr_format", None) for each in (changes, *encoding.values())} - {None}
+        if len(formats) > 1:
+            raise ValueError("A copy has one format, but both 2 and 3 were asked for. Pass one zarr_format.")
+        self._format = _choose_format(source, place, next(iter(formats), None))
+        for path, own_changes in encoding.items():
+            check_names(own_changes, dimension_names_of(arrays[path]))
         if by_name(changes):
             check_names(changes, [name for array in arrays.values() for name in dimension_names_of(array)])
         self._attributes: dict[str, dict[str, Any]] = {}
@@ -84,7 +96,11 @@ class NodeCopy:
             if isinstance(member, SourceGroup):
                 self._attributes[path] = {} if options.without_attrs else member.attributes
         own = changes_by_array(self._sources, changes)
-        dests = {p: StoredArray(self._target(p, a, own[p]), place / p, keep_empty) for p, a in arrays.items()}
+        own |= {path: _with_encoding(own[path], each) for path, each in encoding.items()}
+        # Tuning reads a sample of each array.
+        lanes = _TUNED_AT_ONCE if any(is_tuned(each.get("compressors")) for each in own.values()) else 1
+        targets = side_by_side(lambda path: self._target(path, arrays[path], own[path]), arrays, lanes)
+        dests = {path: StoredArray(target, place / path, keep_empty) for path, target in zip(arrays, targets)}
 
         def plan(path: str) -> ArrayCopy:
             array = arrays[path]
@@ -109,7 +125,7 @@ class NodeCopy:
         self._actions: dict[str, str] = {}
         # The paths at and below which nothing will be stored when the copy starts.
         self._vacant: set[str] = set()
-        for level in _levels(self._sources):
+        for level in levels_of(self._sources):
             level = [
                 path for path in level if not path or self._actions.get(parents(path)[-1], "skip") != "skip"
             ]
@@ -192,7 +208,9 @@ class NodeCopy:
                 f"{'An array' if found == 'array' else 'A group'} already exists at {place}. "
                 "Choose another name, or ask for it to be replaced or skipped."
             )
-        if if_exists == "replace" or (if_exists == "skip_initialized" and copy and _has_gaps(place, found)):
+        if if_exists in ("replace", "update") or (
+            if_exists == "skip_initialized" and copy and _has_gaps(place, found)
+        ):
             check_removable(place)
             return "replace"
         return "skip"
@@ -205,7 +223,7 @@ class NodeCopy:
         return version is not None and stored.get("versions", {}).get(path) == version
 
     def _decide_without_node(self, place: StorePath, copy: ArrayCopy | None) -> str:
-        replace = self._options.if_exists in ("replace", "skip_initialized")
+        replace = self._options.if_exists in ("replace", "skip_initialized", "update")
         record = Record(place) if copy is None else copy.job.record
         if not record.owns_place:
             if copy is not None or place.path == self._place.path:
@@ -225,21 +243,35 @@ class NodeCopy:
         copied = skipped = size = 0
         for path, action in self._actions.items():
             if path or count_top:
-                line = f"{'skip' if action == 'skip' else 'copy'} /{(self._place / path).path}"
-                if path in self._arrays:
-                    array = AsyncArray(*self._arrays[path].dest[:2])
-                    line += f" {array.shape} {array.dtype}"
-                    size += array.nbytes * (action != "skip")
-                say(line)
-                copied, skipped = copied + (action != "skip"), skipped + (action == "skip")
+                verb, about, nbytes = self._describe(path)
+                say(f"{verb} /{(self._place / path).path}{about}")
+                copied, skipped, size = copied + (verb != "skip"), skipped + (verb == "skip"), size + nbytes
             files = self._files.get(path, {})
-            if path in self._arrays and action != "skip":
+            if path in self._arrays and action not in ("skip", "update"):
                 files = {join(path, name): length for name, length in self._arrays[path].files.items()}
             for name in files:
                 say(
                     f"{'skip' if name in self._skipped_files else 'copy'} /{(self._place / name).path} (file)"
                 )
         return Counts(copied, skipped, size)
+
+    def _describe(self, path: str) -> tuple[str, str, int]:
+        """For the log: what is done with a node, what it is, and how many bytes that copies."""
+        verb = "skip" if self._actions[path] == "skip" else "copy"
+        if path not in self._arrays:
+            return verb, "", 0
+        array: AsyncArray[Any] = AsyncArray(*self._arrays[path].dest[:2])
+        return verb, f" {array.shape} {array.dtype}", array.nbytes * (verb != "skip")
+
+    @property
+    def _other_bytes(self) -> int:
+        """The size of the work that `_copy_arrays` does besides the copies that it is given."""
+        return 0
+
+    @property
+    def _needs_record(self) -> bool:
+        """Whether a repeat of a group's copy must know which members this run has written."""
+        return True
 
     def run(self, label: str) -> None:
         """Copy. A node is replaced only when all arrays are complete, and new groups appear last."""
@@ -256,7 +288,7 @@ class NodeCopy:
         groups = [path for path in groups if path not in staged]
         total = sum(copy.job.nbytes for copy in waiting.values()) + sum(copy.check.nbytes for copy in new)
         files = [self._file_stage(group) for group in self._files]
-        with runner.showing(total + sum(stage.nbytes for stage in files), label):
+        with runner.showing(total + self._other_bytes + sum(stage.nbytes for stage in files), label):
             runner.try_reaching(place)
             for copy in new:
                 copy.rehearse()
@@ -264,29 +296,47 @@ class NodeCopy:
             place.run(wait_for_handles(*(place / path for path in actions if path not in stagings)))
             if self._parents is not None:
                 place.run(self._parents.write_parents())
-            if groups:
+            if groups and self._needs_record:
                 # An old node that is yet to be replaced must not count as finished either.
                 skipped = [path for path in actions if actions[path] == "skip"] + tops
                 self._record.save(**self._identity, versions=self._versions, skipped=skipped)
             if not takes_any_key(place):
-                self._write_groups(_levels(groups))
+                self._write_groups(levels_of(groups))
+            remembered = dict(zip(waiting, side_by_side(self._versions_to_remember, waiting)))
             try:
                 side_by_side(_begin, stagings.values())
                 self._copy_arrays(waiting)
                 side_by_side(lambda stage: list(runner.run(stage)), files, FILES_AT_ONCE)
-                self._write_groups(_levels(staged)[::-1])
+                self._write_groups(levels_of(staged)[::-1])
                 _publish_all(list(stagings.values()))
             except BaseException:
                 side_by_side(lambda staging: place.run(staging.leave()), stagings.values())
                 raise
             side_by_side(lambda staging: place.run(staging.discard()), stagings.values())
+            side_by_side(
+                lambda path: self._remember(path, remembered[path]), filter(remembered.get, remembered)
+            )
         if takes_any_key(place):
-            self._write_groups(_levels(groups)[::-1])
+            self._write_groups(levels_of(groups)[::-1])
             if groups or "" in staged:
                 self._consolidate()
-            if groups:
+            if groups and (self._needs_record or self._record.stored is not None):
                 self._record.remove()
             place.run(update_consolidated(place, zarr_format=None if tops else self._format, members=True))
+
+    def _versions_to_remember(self, path: str) -> dict[str, Version]:
+        """The versions of the source's keys, if a later update should know that their copies are equal."""
+        copy = self._arrays[path]
+        if not copy.copies_bytes or copy.listing is None or self._actions[path] == "resume":
+            return {}
+        is_far = None in (local_folder(copy.listing.place), local_folder(self._place))
+        is_large = is_far and not is_private(self._place) and len(copy.listing.sizes) > _MOST_UNREMEMBERED
+        return versions_in(copy.listing) if is_large or self._options.if_exists == "update" else {}
+
+    def _remember(self, path: str, versions: Mapping[str, Version]) -> None:
+        copy = self._arrays[path]
+        assert copy.listing is not None
+        EqualKeys(copy.listing.place, self._place / path).remember(copy.key_pairs, versions)
 
     def _stage(self, top: str) -> Staging:
         """Plan the node at a path, and all below it, anew for a staging place."""
@@ -344,11 +394,19 @@ class NodeCopy:
     def _consolidate(self) -> None:
         """A new group is consolidated if its source is. One that was there stays as it was."""
         place, source = self._place, self._sources[""]
-        like = source.group if isinstance(source, SourceGroup) else None
+        is_wanted = isinstance(source, SourceGroup) and source.is_consolidated
         if self._actions[""] == "merge":
-            like = place.run(read_metadata(place, self._format))
-        if getattr(like, "consolidated_metadata", None) is not None:
+            stored = place.run(read_metadata(place, self._format))
+            is_wanted = getattr(stored, "consolidated_metadata", None) is not None
+        if is_wanted and place.store.supports_consolidated_metadata:
             place.run(consolidate(place, self._format))
+
+
+def _with_encoding(changes: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """An array's own options over those for all. Shards for all may not suit its own chunks."""
+    dropped = {"shards"} if "chunks" in own else set()
+    dropped |= {"compressor", "compressors"} if own.keys() & {"compressor", "compressors"} else set()
+    return {name: value for name, value in changes.items() if name not in dropped} | dict(own)
 
 
 def _shallow_contents(source: Source) -> Contents:
@@ -387,7 +445,7 @@ def _publish(staging: Staging) -> None:
     place.run(exclusively(place, staging.folder, staging.publish))
 
 
-def _levels(paths: Iterable[str]) -> list[list[str]]:
+def levels_of(paths: Iterable[str]) -> list[list[str]]:
     """The paths by their depth, from the top down."""
     levels = collections.defaultdict(list)
     for path in paths:

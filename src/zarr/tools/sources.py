@@ -28,6 +28,8 @@ class SourceGroup:
 
     def __init__(self, group: Any, place: StorePath | None = None) -> None:
         self.group, self.place = group, place
+        # Whether a new copy of it gets consolidated metadata.
+        self.is_consolidated = getattr(group, "consolidated_metadata", None) is not None
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -48,8 +50,19 @@ class SourceGroup:
 Source: TypeAlias = StoredArray | ArrayLike | SourceGroup
 
 
+def open_file_source(path: Any, inside: str = "") -> Source:
+    """The node at a path inside an HDF5 or a netCDF-4 file. Raises as `hdf5.open_file` does."""
+    if isinstance(source := open_source(hdf5.open_file(path, inside)), SourceGroup):
+        source.is_consolidated = True
+    return source
+
+
 def open_source(source: Any) -> Source:
-    """What `source` is: a node, the location of one, the path of a .npy file, or an array-like."""
+    """What `source` is: a node, the location of one, the path of a .npy or HDF5 file, or an array-like."""
+    if isinstance(source, ArrayLike | SourceGroup):
+        return source
+    if hdf5.is_hdf5_file(source):
+        return open_file_source(source)
     if isinstance(source, str | os.PathLike) and str(source).lower().endswith(".npy"):
         with contextlib.suppress(IsADirectoryError):
             return ArrayLike(np.load(os.path.expanduser(source), mmap_mode="r"))

@@ -32,7 +32,7 @@ def changes_by_array(
     lossy, foreign = any(map(is_lossy, codecs)), any(map(is_foreign, codecs))
     coordinates: set[str] = set()
     if lossy or foreign or "dtype" in changes or "fill_value" in changes:
-        coordinates = coordinates_among({path: _described(source) for path, source in sources.items()})
+        coordinates = coordinates_in(sources)
     found: dict[str, Mapping[str, Any]] = {}
     for path, array in arrays.items():
         spared: Sequence[str] = ()
@@ -49,6 +49,11 @@ def changes_by_array(
             "are none to change. Copy an array by itself to give it such codecs."
         )
     return found
+
+
+def coordinates_in(sources: Mapping[str, Source]) -> set[str]:
+    """The paths of the coordinates in a hierarchy. A single array is none."""
+    return coordinates_among({path: _described(source) for path, source in sources.items()}) - {""}
 
 
 def _described(source: Source) -> tuple[Sequence[str | None], Mapping[str, Any]]:

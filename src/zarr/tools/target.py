@@ -19,7 +19,7 @@ from zarr.metadata.chunking import choose_grid
 from zarr.metadata.creation import new_array_metadata
 from zarr.metadata.documents import plain_json
 from zarr.metadata.meaning import DIMENSIONS, meaning_of, spelled, variable_of
-from zarr.nodes.new_array import merge_compressor
+from zarr.nodes.new_array import is_tuned, merge_compressor
 from zarr.nodes.sources import description_of, layout_of
 from zarr.tools.array_like import ArrayLike, ViewSource
 from zarr.tools.chunk_checks import has_checksum
@@ -27,7 +27,9 @@ from zarr.tools.codec_checks import given_codecs, try_codecs
 from zarr.tools.conversion import convert_array_metadata
 from zarr.tools.listing import StoredArray, item_size
 from zarr.tools.named_chunks import by_name, for_array
+from zarr.tools.sampling import sampled
 from zarr.tools.sources import as_array, dimension_names_of
+from zarr.tuning.trials import tuned_compressors
 from zarr.typedefs import ZarrFormat
 
 
@@ -42,6 +44,8 @@ def target_metadata(
     changes = {"shards": None, **changes} if not is_keep(changes.get("chunks", "keep")) else changes
     changes = {name: value for name, value in changes.items() if not is_keep(value)}
     merge_compressor(changes)
+    if wants_tuning := is_tuned(changes.get("compressors")):
+        changes["compressors"] = "auto"
     if "shape" in changes:
         raise TypeError("A copy has the shape of its source. Leave shape out.")
     if isinstance(source, ArrayLike):
@@ -63,6 +67,10 @@ def target_metadata(
         # A view has only those that say how its values are read, and the caller's do not replace them.
         changes["attributes"] = {**known["attributes"], **changes["attributes"]}
     target = _new(known | changes, zarr_format)
+    if wants_tuning:
+        target = _new(
+            known | changes | {"compressors": tuned_compressors(target, sampled(source))}, zarr_format
+        )
     if "fill_value" in changes and zarr_format == 2 and attributes:
         _check_marker(source, target)
     if codecs := given_codecs(changes):

@@ -34,6 +34,7 @@ def verify(
     node: Any,
     *,
     source: Any = None,
+    tolerance: float | Mapping[str, float] | None = None,
     require_all_chunks: bool = False,
     max_mem: int | str = DEFAULT_MAX_MEM,
     executor: Any = None,
@@ -46,6 +47,8 @@ def verify(
         node: An array or a group; or a store, path or URL, which also serves if the node does not open.
         source: What the node is a copy of, as for `copy`. All that it has must be there, with equal values,
             dimension names, attributes and other files. Chunks, codecs and the format may differ.
+        tolerance: How far a value may be from the source's, as for `tune`. Coordinates must be exact, and
+            the same values must be missing.
         require_all_chunks: Whether a chunk that is not stored is a problem. It is listed in any case.
         max_mem: As for `copy`.
         executor: As for `copy`.
@@ -54,6 +57,7 @@ def verify(
 
     Raises:
         NodeNotFoundError: There is nothing of Zarr's there.
+        ValueError: `tolerance` comes without a `source`, or names an array that is not in it.
 
     Examples:
         >>> a = zarr.create_array("a.zarr", data=np.arange(1, 9), chunks=(4,))
@@ -63,13 +67,15 @@ def verify(
         >>> [problem.key for problem in zarr.verify("a.zarr").problems]
         ['c/1']
     """
+    if tolerance is not None and source is None:
+        raise ValueError("A tolerance is for the comparison with a source. Pass source= too.")
     runner, place = Runner(max_mem, executor, progress), place_of(node, "r", storage_options)
     survey = _Survey(place)
     report, arrays = survey.report, survey.chunk_stages(runner.max_mem)
     check_dimensions(place, survey.nodes(), report)
     comparisons: list[Stage] = []
     if source is not None:
-        comparisons = compare(open_source(source), place, survey.nodes(), runner.max_mem, report)
+        comparisons = compare(open_source(source), place, survey.nodes(), tolerance, runner.max_mem, report)
 
     def results(stage: Stage, *landmarks: StorePath) -> list[Any]:
         return [part for _, part in sorted(runner.run(stage, landmarks=landmarks), key=lambda pair: pair[0])]

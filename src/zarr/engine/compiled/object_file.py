@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from zarr.engine.compiled import functions
+from zarr.runtime.machine import cache_folder
 from zarr.settings import setting
 
 ENTRY, ARGUMENTS = "zarr_run", 6
@@ -50,9 +51,7 @@ def folders() -> list[Path]:
     """Where the file may be, best first. The second is for a home folder that cannot be written."""
     if chosen := setting("compiled", "cache_dir"):
         return [Path(os.path.expanduser(chosen)).absolute()]
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    temporary = Path(tempfile.gettempdir(), f"zarr-{os.geteuid()}")
-    return [Path(cache, "zarr"), temporary] if os.path.isabs(cache) else [temporary]
+    return [*filter(None, [cache_folder()]), Path(tempfile.gettempdir(), f"zarr-{os.geteuid()}")]
 
 
 def lock_of(file: Path) -> Path:

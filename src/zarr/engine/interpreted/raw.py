@@ -39,6 +39,8 @@ async def read_raw(
                 else:
                     read = functools.partial(_read_piece, objects, chain, chunk)
                     await objects.each(read, _pieces(chain, part, stored.gap, most), most, nests=True)
+            if objects.counts is not None:
+                objects.counts.add(chunks_decoded=1)
             if end is None and not await stored.has_size(chain.nbytes):
                 raise DamageError(f"expected {chain.nbytes} bytes, found another number")
         except DamageError as damage:
@@ -63,6 +65,8 @@ async def _read_piece(
         data = await chunk[0].read_joined(starts, [ranges.length] * len(starts), into)
         if len(data) != ranges.nbytes:
             raise DamageError("it is cut short")
+        if objects.counts is not None:
+            objects.counts.add(bytes_decoded=ranges.nbytes)
         if in_place and data is into:
             return
         values = fields_of(np.ndarray(ranges.shape, chain.dtype, data, 0, ranges.strides), array)

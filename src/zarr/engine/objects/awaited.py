@@ -98,12 +98,16 @@ class AwaitedObjects(Objects):
     async def get(self, key: str, byte_range: ByteRequest | None = None) -> BytesLike | None:
         """A value or a range of it, or None if it is absent."""
         async with self._requests:
+            began = time.perf_counter()
             try:
                 value = await self.store.get(key, prototype=self.layout.prototype, byte_range=byte_range)
             except Exception as error:
                 self.layout.add_note(error, key)
                 raise
-        return None if value is None else value.as_buffer_like()
+        data = None if value is None else value.as_buffer_like()
+        if self.counts is not None:
+            self.counts.note_fetch(began, [data])
+        return data
 
     async def fetch(self, keys: Sequence[str], chain: CodecChain, scratch: Scratch) -> Stored:
         return await map_concurrently(self.get, keys)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import time
 from collections.abc import Callable, Container, Coroutine, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from zarr.abc.ranges import Extent
 from zarr.codecs.chain import CodecChain
 from zarr.engine import batching
 from zarr.engine.objects.interface import AbsentError, Edit, Encode, Kept, Objects, OpenObject, Stored
+from zarr.engine.profiling import CountedSnapshot
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.concurrent import concurrency
 from zarr.runtime.driver import step
@@ -121,6 +123,12 @@ class BlockingObjects(Objects):
         return function(*args)
 
     async def fetch(self, keys: Sequence[str], chain: CodecChain, scratch: Scratch) -> Stored:
+        began, stored = time.perf_counter(), self._fetch(keys, chain, scratch)
+        if self.counts is not None:
+            self.counts.note_fetch(began, stored)
+        return stored
+
+    def _fetch(self, keys: Sequence[str], chain: CodecChain, scratch: Scratch) -> Stored:
         read, typical, most = self.access.read_chunks, chain.nbytes, chain.max_stored_size
         if not self._files.long_waits:
             return self._files.run(len(keys), read, keys, typical, most, scratch)
@@ -130,6 +138,8 @@ class BlockingObjects(Objects):
 
     def open(self, key: str, *, whole: bool = False, assumes: bool = True) -> OpenObject | None:
         snapshot = self._files.run(1, self.access.open_chunk, key)
+        if snapshot is not None and self.counts is not None:
+            snapshot = CountedSnapshot(snapshot, self.counts)
         return None if snapshot is None else OpenSnapshot(key, snapshot, self._ranges)
 
     def may_have_misread(self, keys: Sequence[str]) -> bool:

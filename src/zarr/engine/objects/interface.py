@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from zarr.abc.direct import DirectAccess, Draft
 from zarr.abc.ranges import Extent
 from zarr.codecs.chain import CodecChain
+from zarr.engine.profiling import Counts
 from zarr.runtime.scratch import Fresh, Scratch
 from zarr.typedefs import BytesLike
 
@@ -86,6 +87,8 @@ class Objects(ABC):
     blocks: bool
     # The store's direct access, if they do and the compiled executor may use it.
     access: DirectAccess | None = None
+    # Where the requests are counted, while a profile is open.
+    counts: Counts | None = None
     # How many decoded bytes are worth fetching together, even if one thread would not decode them all.
     fetch_bytes: int
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # The user metadata of an object that holds `Stamp.writes`. Azure allows no dash in the name.
 WRITES = "zarrwrites"
@@ -49,3 +50,14 @@ class Condition(NamedTuple):
     def metadata(self) -> dict[str, str]:
         """The user metadata to store."""
         return {WRITES: self.writes} if self.writes else {}
+
+
+def is_strong(version: Hashable) -> bool:
+    """Whether this is the `version` of a stamp that is `strong`."""
+    return isinstance(version, tuple) and len(version) == 2
+
+
+def md5_in(version: Any) -> str | None:
+    """The ETag in a stamp's `version`, if it has the form of an MD5. S3's often is that of the bytes."""
+    etag = str(version[0]).strip('"').lower() if is_strong(version) else ""
+    return etag if re.fullmatch("[0-9a-f]{32}", etag) else None

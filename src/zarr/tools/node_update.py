@@ -1,0 +1,162 @@
+"""`if_exists="update"`: making an earlier copy equal to its source, with as little sent as will do.
+
+All chunks go first, then all shapes, then consolidated metadata. Nothing records how far an update has come,
+since the next one finds what still differs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable, Mapping
+
+from zarr.display.text import counted
+from zarr.errors import CopyError
+from zarr.metadata import GroupMetadata
+from zarr.nodes.consolidated import consolidate, update_consolidated
+from zarr.nodes.removal import check_removable, forget_and_remove
+from zarr.nodes.stored import change_attributes, read_metadata
+from zarr.storage.path import StorePath, parents
+from zarr.tools.array_copy import ArrayCopy, kind_at
+from zarr.tools.array_update import ArrayUpdate, update_for
+from zarr.tools.contents import contents_of
+from zarr.tools.log import Counts
+from zarr.tools.node_copy import NodeCopy, levels_of
+from zarr.tools.options import Options
+from zarr.tools.side_by_side import side_by_side
+from zarr.tools.sources import Source, SourceGroup
+
+# Arrays with no more than this to compare or to send are worked on side by side.
+_SMALL_BYTES = 4 << 20
+
+
+class NodeUpdate(NodeCopy):
+    """The plan for an update. Making it compares the two sides, and changes nothing."""
+
+    def __init__(self, source: Source, place: StorePath, options: Options) -> None:
+        self._updates: dict[str, ArrayUpdate] = {}
+        # The groups that are there already.
+        self._groups: dict[str, GroupMetadata] = {}
+        super().__init__(source, place, options)
+        self._extra_nodes, self._extra_files = self._find_extras() if options.delete else ([], [])
+        sizes = {path: update.doubtful_bytes for path, update in self._updates.items()}
+        with options.runner.showing(sum(sizes.values()), "compare"):
+            self._for_each(lambda update: update.compare(options.runner), sizes)
+
+    def _for_each(self, work: Callable[[ArrayUpdate], object], sizes: Mapping[str, int]) -> None:
+        side_by_side(work, [self._updates[path] for path, size in sizes.items() if size <= _SMALL_BYTES])
+        side_by_side(work, [self._updates[path] for path, size in sizes.items() if size > _SMALL_BYTES], 1)
+
+    def _decide_by_what_is_there(self, path: str) -> str:
+        action, place, copy = (
+            super()._decide_by_what_is_there(path),
+            self._place / path,
+            self._arrays.get(path),
+        )
+        if action == "merge" and isinstance(group := self._read_group(place), GroupMetadata):
+            self._groups[path] = group
+        if action not in ("replace", "done"):
+            return action
+        if copy is not None and (update := update_for(copy, deletes_files=self._options.delete)):
+            self._updates[path] = update
+            return "update"
+        found, wanted = kind_at(place), "group" if copy is None else "array"
+        if found not in (None, wanted) and not self._options.delete:
+            raise CopyError(
+                f"The {found} at {place} is in the way of the source's {wanted}. "
+                "Remove it, or ask for what only the destination has to be deleted."
+            )
+        return action
+
+    def _read_group(self, place: StorePath) -> object:
+        with contextlib.suppress(ValueError):
+            return place.run(read_metadata(place, self._format))
+        return place.run(read_metadata(place, self._format, False))
+
+    def _find_extras(self) -> tuple[list[str], list[str]]:
+        """The topmost nodes, and the other files, that only the destination has."""
+        if "" not in self._groups:
+            return [], []
+        if not self._contents.is_whole:
+            raise CopyError(
+                f"{self._origin} cannot be listed, so nothing tells what to delete. Leave that out."
+            )
+        theirs = contents_of(SourceGroup(self._groups[""], self._place))
+
+        def is_in_a_kept_group(path: str) -> bool:
+            return all(above in self._groups or above not in theirs.members for above in parents(path))
+
+        ours = {*self._sources, *self._contents.left_out}
+        nodes = [path for path in theirs.members if path not in ours and is_in_a_kept_group(path)]
+        for path in nodes:
+            check_removable(self._place / path)
+        files = [
+            name for name in theirs.files if name not in self._contents.files and is_in_a_kept_group(name)
+        ]
+        return nodes, [] if self._options.without_files else files
+
+    def _has_other_attributes(self, path: str) -> bool:
+        old, new = (
+            json.dumps(each, sort_keys=True)
+            for each in (self._groups[path].attributes, self._attributes[path])
+        )
+        return old != new and not self._options.without_attrs
+
+    def _describe(self, path: str) -> tuple[str, str, int]:
+        if path in self._groups:
+            return "update" if self._has_other_attributes(path) else "skip", "", 0
+        verb, about, size = super()._describe(path)
+        if (update := self._updates.get(path)) is None:
+            return verb, about, size
+        if not update.is_needed:
+            return "skip", about, 0
+        return (
+            "update",
+            f"{about}: {counted(len(update.sent), 'key')} sent, {len(update.removed):,} removed",
+            update.nbytes,
+        )
+
+    def report(self, say: Callable[[str], object], *, count_top: bool = True) -> Counts:
+        counts = super().report(say, count_top=count_top)
+        for path in self._extra_nodes:
+            say(f"delete /{(self._place / path).path}")
+        for name in self._extra_files:
+            say(f"delete /{(self._place / name).path} (file)")
+        return counts
+
+    @property
+    def _other_bytes(self) -> int:
+        return sum(update.nbytes for update in self._updates.values())
+
+    @property
+    def _needs_record(self) -> bool:
+        return any(action not in ("update", "merge") for action in self._actions.values())
+
+    def _copy_arrays(self, copies: Mapping[str, ArrayCopy]) -> None:
+        place, updates = self._place, self._updates
+        have_shrunk = side_by_side(ArrayUpdate.shrink, updates.values())
+        shrunk = [place / path for path, has_shrunk in zip(updates, have_shrunk) if has_shrunk]
+        place.run(update_consolidated(*shrunk, zarr_format=self._format))
+        self._for_each(
+            lambda update: update.send(self._options.runner), {p: u.nbytes for p, u in updates.items()}
+        )
+        super()._copy_arrays(copies)
+        side_by_side(ArrayUpdate.describe, updates.values())
+        side_by_side(lambda path: place.run(forget_and_remove(place / path)), self._extra_nodes)
+        if self._extra_files:
+            place.run(place.store.delete_many([(place / name).path for name in self._extra_files]))
+
+    def _write_group(self, path: str) -> None:
+        if path not in self._groups:
+            super()._write_group(path)
+        elif self._has_other_attributes(path):
+            place, new = self._place / path, self._attributes[path]
+            place.run(change_attributes(place, self._groups[path], lambda _: new))
+
+    def _consolidate(self) -> None:
+        """Each group that was consolidated, and the top if the source is."""
+        paths = {path for path, group in self._groups.items() if group.consolidated_metadata is not None}
+        if isinstance(source := self._sources[""], SourceGroup) and source.is_consolidated:
+            paths.add("")
+        for level in levels_of(paths)[::-1] if self._place.store.supports_consolidated_metadata else ():
+            side_by_side(lambda path: self._place.run(consolidate(self._place / path, self._format)), level)

@@ -1,0 +1,224 @@
+"""`if_exists="update"` makes an earlier copy equal to its source, and sends only what differs."""
+
+import os
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from support.small_cloud import SmallCloud
+
+import zarr
+from zarr.cli.main import main
+from zarr.errors import CopyError
+from zarr.storage import LocalStore, MemoryStore, WrapperStore, ZipStore
+
+pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+VALUES = np.arange(1, 121, dtype="i4").reshape(40, 3)
+
+
+@pytest.fixture(params=["md5", "opaque"])
+def cloud(no_cloud, request):
+    """A bucket whose ETags are the MD5 of the bytes, or are not."""
+    cloud = SmallCloud()
+    if request.param == "opaque":
+
+        def without_md5(asked, answer):
+            reply = answer()
+            if asked.method == "PUT" and reply.status == 200:
+                stored = cloud.objects[asked.key]
+                reply.headers["ETag"] = stored.etag = f'"v{stored.generation}"'
+            return reply
+
+        cloud.hook = without_md5
+    yield cloud
+    cloud.stop()
+
+
+def dataset(store, zarr_format=3, **options):
+    group = zarr.create_group(store, zarr_format=zarr_format, attributes={"old": 1})
+    options = {"chunks": (1, 3), "compressors": None, **options}
+    group.create_array("t", data=VALUES, **options), group.create_array("sub/u", data=VALUES[:4], **options)
+    return group
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def chunk_requests(cloud, method):
+    return sorted(
+        request.key for request in cloud.requests if request.method == method and "/c/" in request.key
+    )
+
+
+def test_a_bucket_gets_only_the_changes_and_nothing_is_downloaded(tmp_path, cloud):
+    array, options = dataset(tmp_path)["t"], {"storage_options": cloud.options, "if_exists": "update"}
+    zarr.consolidate_metadata(tmp_path)
+    zarr.copy(tmp_path, cloud.url, **options)
+    cloud.requests.clear()
+    assert zarr.copy(tmp_path, cloud.url, **options) == (0, 4, 0)
+    assert {request.method for request in cloud.requests} <= {"GET", "HEAD"} and not chunk_requests(
+        cloud, "GET"
+    )
+
+    status = (tmp_path / "t/c/3/0").stat()
+    array[3], array[5] = 7, 0
+    os.utime(tmp_path / "t/c/3/0", ns=(status.st_atime_ns, status.st_mtime_ns))
+    array.append(VALUES[:1])
+    assert zarr.copy(tmp_path, cloud.url, **options) == (1, 3, 24)
+    puts = [request.key for request in cloud.requests if request.method == "PUT"]
+    assert sorted(puts[:2]) == ["t/c/3/0", "t/c/40/0"] and puts[2:] == ["t/zarr.json", "zarr.json"]
+    assert set(chunk_requests(cloud, "GET")) <= {"t/c/3/0"}
+    assert {key: stored.data for key, stored in cloud.objects.items()} == files_in(tmp_path)
+
+
+def test_a_plain_copy_spares_the_first_update_its_downloads(tmp_path, cloud):
+    zarr.create_group(tmp_path).create_array("t", data=VALUES, chunks=(1, 3))
+    zarr.copy(tmp_path, cloud.url, storage_options=cloud.options)
+    assert zarr.copy(tmp_path, cloud.url, storage_options=cloud.options, if_exists="update").n_copied == 0
+    assert not chunk_requests(cloud, "GET")
+
+
+def test_a_change_at_the_destination_is_undone_with_or_without_the_cache(tmp_path, cloud, monkeypatch):
+    dataset(tmp_path / "a")
+    for cache in ("kept", "kept", "lost", "a/zarr.json"):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
+        zarr.copy(tmp_path / "a", cloud.url, storage_options=cloud.options, if_exists="update")
+        remote = zarr.open_array(f"{cloud.url}/t", storage_options=cloud.options)
+        assert np.array_equal(remote[:], VALUES)
+        remote[9] = 5
+
+
+CHANGES = {
+    "write": lambda group, n: group["t"].__setitem__(slice(n, n + 3), n),
+    "append": lambda group, n: group["t"].append(np.full((n % 4 + 1, group["t"].shape[1]), n + 1)),
+    "resize": lambda group, n: group["t"].resize((n, n % 4 + 1)),
+    "attributes": lambda group, n: [node.attrs.put({f"n{n % 2}": n}) for node in (group, group["t"])],
+    "replace": lambda group, n: group.create_array(
+        "t", data=VALUES + n, chunks=(n % 3 + 1, 2), overwrite=True
+    ),
+    "add": lambda group, n: group.create_array(f"sub/v{n % 2}", data=VALUES[:n], overwrite=True),
+    "remove": lambda group, n: "sub" in group and group.__delitem__("sub"),
+}
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(
+    rounds=st.lists(
+        st.lists(st.tuples(st.sampled_from([*CHANGES]), st.integers(0, 45)), max_size=3), max_size=3
+    ),
+    layout=st.sampled_from([{"zarr_format": 2}, {"chunks": (4, 2)}, {"chunks": (2, 1), "shards": (8, 2)}]),
+)
+def test_after_any_changes_an_update_gives_the_files_of_a_fresh_copy(tmp_path, rounds, layout):
+    shutil.rmtree(tmp_path)
+    group = dataset(tmp_path / "a", **layout)
+    zarr.consolidate_metadata(tmp_path / "a")
+    for changes in [[], *rounds]:
+        for name, number in changes:
+            CHANGES[name](group, number)
+        zarr.copy(tmp_path / "a", tmp_path / "b", if_exists="update", delete=True)
+        shutil.rmtree(tmp_path / "fresh", ignore_errors=True)
+        zarr.copy(tmp_path / "a", tmp_path / "fresh")
+        assert files_in(tmp_path / "b") == files_in(tmp_path / "fresh")
+
+
+class Failing(WrapperStore):
+    """Fails after a number of changes, as if the process was killed, and checks the store before each."""
+
+    changes_left, check = 1 << 30, None
+
+    def _count(self):
+        self.check()
+        self.changes_left -= 1
+        if self.changes_left < 0:
+            raise OSError("killed")
+
+    async def set(self, key, value):
+        self._count()
+        await self._store.set(key, value)
+
+    async def delete(self, key):
+        self._count()
+        await self._store.delete(key)
+
+
+@pytest.mark.parametrize("rows", [2, 7])
+def test_a_reader_never_meets_absent_rows_and_a_killed_update_is_finished(tmp_path, rows):
+    array = zarr.create_group(tmp_path).create_array("t", data=VALUES[:5], chunks=(2, 3))
+    zarr.consolidate_metadata(tmp_path)
+    zarr.copy(tmp_path, old := {})
+    array.resize((rows, 3))
+    array[:] = -VALUES[:rows]
+
+    def check():
+        for consolidated in (True, False):
+            metadata = zarr.open_group(dict(stored), mode="r", use_consolidated=consolidated)["t"].metadata
+            own = zarr.open_array(dict(stored), path="t", mode="r")
+            # Only a copy that is about to be cut may still list rows that have gone.
+            assert own[:].all() and (metadata.shape <= own.shape or stored.keys() >= old.keys())
+
+    for allowed in range(100):
+        dest = Failing(MemoryStore(stored := dict(old)))
+        dest.changes_left, dest.check = allowed, check
+        try:
+            zarr.copy(tmp_path, dest, if_exists="update")
+            break
+        except OSError:
+            zarr.copy(tmp_path, stored, if_exists="update")
+            assert zarr.verify(stored, source=tmp_path).ok and stored.keys() == files_in(tmp_path).keys()
+    assert 2 < allowed < 20 and np.array_equal(zarr.open_consolidated(stored)["t"][:], -VALUES[:rows])
+
+
+def test_what_only_the_destination_has_goes_only_on_request(tmp_path, capsys):
+    source, dest = str(tmp_path / "a"), str(tmp_path / "b")
+    dataset(source)["t"][0] = 9
+    theirs = dataset(dest)
+    theirs["mine/deep"], theirs["sub/also"] = [1], [2]
+    for folder, name in ((dest, "notes.txt"), (dest, "t/own.txt"), (source, "README"), (dest, "README")):
+        (tmp_path / folder / name).write_text(folder)
+    before = files_in(tmp_path / "b")
+    assert main(["sync", source, dest, "--delete", "--dry-run"]) == 0 and files_in(tmp_path / "b") == before
+    said = capsys.readouterr().out.splitlines()
+    assert {"delete /mine", "delete /sub/also", "delete /notes.txt (file)", "copy /README (file)"} <= set(
+        said
+    )
+    assert "update /t (40, 3) int32: 1 key sent, 1 removed" in said and "skip /sub/u (4, 3) int32" in said
+    assert main(["sync", source, dest]) == 0
+    assert files_in(tmp_path / "b") == before | files_in(tmp_path / "a")
+    assert main(["sync", source, dest, "--delete"]) == 0
+    assert files_in(tmp_path / "b") == files_in(tmp_path / "a")
+
+
+def test_a_group_in_the_way_of_an_array_is_kept_unless_it_may_be_deleted(tmp_path):
+    dataset(tmp_path / "a")
+    zarr.create_group(tmp_path / "b")["t/precious"] = [1]
+    before = files_in(tmp_path / "b")
+    with pytest.raises(CopyError, match="in the way of the source's array"):
+        zarr.copy(tmp_path / "a", tmp_path / "b", if_exists="update")
+    with pytest.raises(ValueError, match="if_exists='update'"):
+        zarr.copy(tmp_path / "a", tmp_path / "b", delete=True)
+    assert files_in(tmp_path / "b") == before
+    zarr.copy(tmp_path / "a", tmp_path / "b", if_exists="update", delete=True)
+    assert files_in(tmp_path / "b") == files_in(tmp_path / "a")
+
+
+def test_a_zip_is_updated_from_a_web_server(tmp_path, http):
+    array = dataset(http.root)["t"]
+    zarr.consolidate_metadata(http.root)
+    zarr.copy(http.url, tmp_path / "b.zip")
+    array[1], array[2] = 0, 5
+    with ZipStore(tmp_path / "b.zip", mode="a") as store:
+        assert zarr.copy(http.url, store, if_exists="update") == (1, 3, 12)
+    assert zarr.verify(tmp_path / "b.zip", source=http.root).ok
+
+
+def test_workers_compare_and_send(tmp_path):
+    dataset(tmp_path / "a")["t"][7] = 1
+    dataset(tmp_path / "b")
+    with ProcessPoolExecutor(1, get_context("spawn")) as workers:
+        counts = zarr.copy(tmp_path / "a", LocalStore(tmp_path / "b"), if_exists="update", executor=workers)
+    assert counts == (1, 3, 12) and files_in(tmp_path / "b") == files_in(tmp_path / "a")
