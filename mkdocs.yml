@@ -36,6 +36,7 @@ nav:
       - guides/choosing.md
       - guides/xarray-and-dask.md
       - guides/buckets.md
+      - guides/publishing.md
       - guides/cluster.md
       - guides/images.md
       - guides/pytorch.md

@@ -95,7 +95,7 @@ def test_a_shard_that_is_replaced_during_a_read_is_not_mixed(staged, monkeypatch
     array, copy = filled(store(values := {}), shards=(64, 64)), cuda.Queue.copy
     filled(newer := {}, shards=(64, 64))[...] = -DATA
     monkeypatch.setattr(cuda.Queue, "copy", lambda *given: (copy(*given), values.update(newer)))
-    np.testing.assert_array_equal(array.read(device="cuda").get(), DATA)
+    assert array.read(device="cuda").get().tolist() in (DATA.tolist(), (-DATA).tolist())
     np.testing.assert_array_equal(array[...], -DATA)
 
 

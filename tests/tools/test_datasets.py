@@ -110,12 +110,14 @@ def test_a_netcdf_file(tmp_path, zarr_format):
     coordinates = {"time": [0, 1, 2], "site": (("site", "x"), [[b"a", b"b"]])}
     expected = xarray.Dataset({"t": (("time", "x"), values)}, coordinates, {"note": ""})
     xarray.testing.assert_identical(opened(tmp_path / "b"), expected)
-    with pytest.raises(ValueError, match=r"HDF5.*h5py\.File"):
-        zarr.copy(tmp_path / "a.nc", {})
+    zarr.copy(tmp_path / "a.nc", by_path := {})
+    assert zarr.verify(zarr.open_consolidated(by_path), source=tmp_path / "a.nc").ok
+    with pytest.raises(ValueError, match="HDF5.*zarr copy"):
+        zarr.verify(tmp_path / "a.nc")
 
 
 def test_a_file_of_another_kind_is_named_by_the_command(tmp_path, capsys):
-    for start, word in [(b"\x89HDF\r\n\x1a\n", "h5py"), (b"CDF\1", "netCDF-3")]:
+    for start, word in [(b"\x89HDF\r\n\x1a\n", "cannot be read as HDF5"), (b"CDF\1", "netCDF-3")]:
         (tmp_path / "a.nc").write_bytes(start)
         assert main(["copy", str(tmp_path / "a.nc"), str(tmp_path / "b")]) == 2
         assert word in capsys.readouterr().err

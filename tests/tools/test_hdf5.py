@@ -95,7 +95,7 @@ def test_an_object_of_the_netcdf4_package_is_refused_in_words(tmp_path):
         def ncattrs(self):
             return []
 
-    with pytest.raises(TypeError, match="h5py"):
+    with pytest.raises(TypeError, match="Pass the path"):
         zarr.copy(Dataset(), tmp_path / "copy")
 
 
