@@ -538,7 +538,8 @@ def test_a_handle_on_a_service_never_takes_a_replacement_for_its_own(tmp_path, o
     assert held(store) == OLD.tolist()
 
 
-def test_a_write_into_a_removed_array_leaves_no_chunk_for_the_next(tmp_path, other_process, monkeypatch):
+@pytest.mark.parametrize("rows", [None, 0])
+def test_a_write_into_a_removed_or_shrunk_array_leaves_no_chunk(tmp_path, other_process, monkeypatch, rows):
     class LateMetadata(WrapperStore):
         async def get(self, key, prototype, byte_range=None):
             await asyncio.sleep(0.05 * key.endswith("a/zarr.json"))
@@ -548,10 +549,11 @@ def test_a_write_into_a_removed_array_leaves_no_chunk_for_the_next(tmp_path, oth
     with_old(tmp_path)
     array = zarr.open_array(LateMetadata(LocalStore(tmp_path)), path="a")
     array[...] = 1
-    other_process(lambda: zarr.open_group(tmp_path).__delitem__("a"))
+    group = zarr.open_group(tmp_path)
+    other_process(lambda: group.__delitem__("a") if rows is None else group["a"].resize((rows, OLD.shape[1])))
     with pytest.raises(StaleArrayError):
         array[...] = 7
-    assert list(files_in(tmp_path)) == ["zarr.json"]
+    assert set(files_in(tmp_path)) - {"a/zarr.json"} == {"zarr.json"}
 
 
 @pytest.mark.parametrize("left", ["chunks", "chunks of the group", "nothing"])

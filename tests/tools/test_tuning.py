@@ -4,6 +4,7 @@ import json
 import math
 import sys
 
+import h5py
 import numpy as np
 import pytest
 import tensorstore
@@ -305,3 +306,37 @@ def test_an_hdf5_file_without_h5py_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(ImportError, match="`hdf5` extra"):
         zarr.copy(tmp_path / "a.h5", tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "is_rounded"),
+    [
+        ({"valid_range": [0, 400]}, True),
+        ({"valid_range": [185.16, 322.1]}, False),
+        ({"valid_max": 322.1}, False),
+        ({"valid_min": 185.1}, True),
+        ({"missing_value": 0}, False),
+    ],
+)
+def test_rounding_makes_no_value_invalid_or_missing(attributes, is_rounded):
+    advice = zarr.tune(zarr.create_array({}, data=maps(), attributes=attributes), tolerance=0.1)
+    assert bool(advice.options["filters"]) == is_rounded and ("stays exact" in str(advice)) != is_rounded
+
+
+def test_text_stays_exact_under_a_tolerance():
+    assert "stays exact" in str(zarr.tune(np.array(["a", "b"], np.dtypes.StringDType()), tolerance=1))
+
+
+def test_an_hdf5_file_is_closed_after_each_use_of_its_path(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["heat"] = maps()
+    for use in (
+        lambda: zarr.copy(path, tmp_path / "a"),
+        lambda: zarr.verify(tmp_path / "a", source=path),
+        lambda: zarr.rechunk(path, tmp_path / "b", chunks="auto"),
+        lambda: zarr.tune(path),
+        lambda: main(["pyramid", str(path), str(tmp_path / "c"), "--path", "heat", "--axes", "zyx"]),
+    ):
+        result = use()
+        h5py.File(path, "r+").close()
+    assert result == 0

@@ -15,6 +15,7 @@ import zarr
 from zarr.cli.main import main
 from zarr.errors import CopyError
 from zarr.storage import LocalStore, MemoryStore, WrapperStore, ZipStore
+from zarr.tools.equal_keys import EqualKeys
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 VALUES = np.arange(1, 121, dtype="i4").reshape(40, 3)
@@ -222,3 +223,49 @@ def test_workers_compare_and_send(tmp_path):
     with ProcessPoolExecutor(1, get_context("spawn")) as workers:
         counts = zarr.copy(tmp_path / "a", LocalStore(tmp_path / "b"), if_exists="update", executor=workers)
     assert counts == (1, 3, 12) and files_in(tmp_path / "b") == files_in(tmp_path / "a")
+
+
+@pytest.mark.parametrize("if_exists", ["raise", "update"])
+@pytest.mark.parametrize("where", ["bucket", "folder"])
+def test_a_write_to_the_destination_during_a_copy_is_undone_by_the_next_update(
+    tmp_path, cloud, monkeypatch, if_exists, where
+):
+    array = dataset(source := tmp_path / "a")["t"]
+    dest, options = (cloud.url, cloud.options) if where == "bucket" else (str(tmp_path / "b"), None)
+    if if_exists == "update":
+        zarr.copy(source, dest, storage_options=options)
+        array[3] = 7
+    remember = EqualKeys.remember
+
+    def after_a_write(self, pairs, *others):
+        if len(pairs) == len(VALUES):
+            zarr.open_array(f"{dest}/t", storage_options=options)[3:5] = -1
+        remember(self, pairs, *others)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(EqualKeys, "remember", after_a_write)
+        zarr.copy(source, dest, storage_options=options, if_exists=if_exists)
+    zarr.copy(source, dest, storage_options=options, if_exists="update")
+    assert np.array_equal(zarr.open_array(f"{dest}/t", storage_options=options)[:], array[:])
+
+
+def test_an_unchanged_bucket_is_not_downloaded_to_update_a_folder(tmp_path, cloud):
+    zarr.create_group(cloud.url, storage_options=cloud.options).create_array("t", data=VALUES, chunks=(1, 3))
+    source = zarr.open_group(cloud.url, mode="r", storage_options=cloud.options)
+    zarr.copy(source, tmp_path, if_exists="update")
+    cloud.requests.clear()
+    assert zarr.copy(source, tmp_path, if_exists="update").n_copied == 0 and not chunk_requests(cloud, "GET")
+
+
+@pytest.mark.parametrize("chunks", [(1, 3), (2, 3)])
+def test_an_update_keeps_the_files_and_attributes_that_it_was_not_asked_to_change(tmp_path, chunks):
+    dataset(tmp_path / "a")["t"].attrs["theirs"] = 1
+    dataset(tmp_path / "b", chunks=chunks)["t"].attrs["mine"] = 2
+    (note := tmp_path / "b/t/note.txt").write_text("mine")
+    if chunks != (1, 3):
+        with pytest.raises(CopyError, match="would remove .*note.txt"):
+            zarr.copy(tmp_path / "a", tmp_path / "b", if_exists="update")
+        note = note.rename(tmp_path / "b/note.txt")
+    zarr.copy(tmp_path / "a", tmp_path / "b", if_exists="update", without_attrs=True)
+    array = zarr.open_array(tmp_path / "b/t")
+    assert note.exists() and array.chunks == (1, 3) and dict(array.attrs) == {"mine": 2}

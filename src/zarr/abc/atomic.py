@@ -151,7 +151,7 @@ def check_leases() -> None:
 
 @contextmanager
 def watch_version() -> Iterator[VersionWatch]:
-    """Learn which version answered the one `get` in this block."""
+    """Learn which version answered the one `get` in this block, or was made by the one `set`."""
     watch = VersionWatch()
     with observed_by(watch):
         yield watch
@@ -161,7 +161,7 @@ def report_version(
     version: Hashable | None, *, strong: bool = True, size: int | None = None
 ) -> VersionWatch | None:
     """Called by a store's `get` with the version of the object that it answered from, such as its ETag,
-    and with its size.
+    and with its size. A `set` may call it with the ETag or the signature of what it stored.
 
     Returns the watch, if there is one. A reader keeps it for as long as it compares others with it.
     """
@@ -171,6 +171,11 @@ def report_version(
     observer.version, observer.strong = version, strong and version is not None
     observer.size = size
     return observer
+
+
+def is_watched() -> bool:
+    """Whether the caller of the running `get` or `set` has asked for the version."""
+    return isinstance(_observer.get(), VersionWatch)
 
 
 def report_whole(data: BytesLike) -> None:

@@ -60,9 +60,8 @@ class Profile:
                 minor.append(reads.counts)
         if minor:
             requests, nbytes = sum(each.requests for each in minor), sum(each.bytes_decoded for each in minor)
-            lines.append(
-                f"{counted(len(minor), 'other array')}: {counted(requests, 'request')}, and {size(nbytes)} decoded."
-            )
+            arrays = counted(len(minor), "other array")
+            lines.append(f"{arrays}: {counted(requests, 'request')}, and {size(nbytes)} decoded.")
         return "\n".join(lines) or "No array was read."
 
 

@@ -22,7 +22,7 @@ from zarr.storage.path import StorePath
 from zarr.tools import exports, migration
 from zarr.tools.hdf5 import is_hdf5_file
 from zarr.tools.locations import place_of, writing_to
-from zarr.tools.sources import open_file_source
+from zarr.tools.sources import InFile
 from zarr.tools.unfinished import unfinished_at
 from zarr.typedefs import ZarrFormat
 
@@ -62,7 +62,7 @@ def _work(arguments: Namespace) -> Iterator[dict[str, Any]]:
 
 def _copied_from(location: str, path: str, storage_options: Any) -> Any:
     if is_hdf5_file(location):
-        return open_file_source(location, path)
+        return InFile(location, path)
     is_npy = location.lower().endswith(".npy") and "://" not in location
     if is_npy and path:
         raise ValueError(

@@ -17,7 +17,8 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from zarr.abc.store import Store
+from zarr.abc.store import Store, as_folder
+from zarr.engine.keys import ChunkKeys
 from zarr.engine.objects.awaited import AwaitedObjects
 from zarr.engine.objects.blocking import BlockingObjects, read_whole
 from zarr.engine.objects.interface import Objects
@@ -287,10 +288,18 @@ class Guard:
         try:
             await beside(write.run(wanted), objects.check)
         except StaleArrayError:
-            # The next array at this place would take these chunks for its own.
-            if self.shape is None and objects.store.supports_deletes:
-                await objects.store.delete_many(objects.stored_unchecked)
+            # The next array at this place, or this one once it has grown, would take these for its own.
+            if objects.store.supports_deletes:
+                await objects.store.delete_many(filter(self._is_outside, objects.stored_unchecked))
             raise
+
+    def _is_outside(self, key: str) -> bool:
+        """Whether the last check found no array, or one that has shrunk away from all of this chunk."""
+        if self.shape is None:
+            return True
+        at = ChunkKeys(self._metadata, self._place).coordinates(key[len(as_folder(self._place.path)) :])
+        counts = self._metadata.update_shape(self.shape).grid.grid_shape
+        return at is not None and any(map(int.__ge__, at, counts))
 
     def _may_have_changed(self, objects: Any, trusted_until: float) -> bool:
         if objects.is_far:

@@ -33,8 +33,9 @@ _CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap
 CODING = (*_DECODING, "units", _ALSO_MISSING)
 # These name other arrays, which say where values lie.
 _REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping")
+_VALID = ("valid_min", "valid_max", "valid_range")
 # All the attributes that are looked at here.
-ATTRIBUTES = (MISSING, *CODING, *_REFERENCES, "axis")
+ATTRIBUTES = (MISSING, *CODING, *_REFERENCES, *_VALID, "axis")
 
 
 class Meaning(NamedTuple):
@@ -170,6 +171,15 @@ def stated_meaning(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> Meani
     if missing is not None and number_kind(dtype):
         missing = meaning._held(missing)
     return meaning._replace(missing=missing)
+
+
+def valid_range(attributes: Mapping[str, Any]) -> tuple[float, float]:
+    """The least and the greatest valid value. netCDF's readers take those outside for missing."""
+    pair = attributes.get("valid_range")
+    if not (isinstance(pair, list | tuple) and len(pair) == 2):
+        pair = [_single(attributes.get(name)) for name in _VALID[:2]]
+    low, high = (end if isinstance(end, int | float) else sign * np.inf for end, sign in zip(pair, (-1, 1)))
+    return low, high
 
 
 def meaning_of(metadata: ArrayMetadata) -> Meaning:

@@ -25,7 +25,8 @@ from zarr.tools.file_copy import PIECE, pieces_of
 from zarr.tools.listing import Listing, StoredArray
 from zarr.tools.side_by_side import LANES, side_by_side
 from zarr.tools.stream import Runner, Stage, runs_of
-from zarr.tools.transfer import Keys, write_documents
+from zarr.tools.transfer import Keys, Receipts, write_documents
+from zarr.typedefs import ZarrFormat
 
 
 class _Side(NamedTuple):
@@ -35,18 +36,22 @@ class _Side(NamedTuple):
     version: Version
 
 
+def array_at(place: StorePath, zarr_format: ZarrFormat | None) -> StoredArray | None:
+    """The array at a place, or None if there is none that can be read."""
+    try:
+        stored = place.run(read_metadata(place, zarr_format, False))
+    except ValueError:
+        return None
+    return None if stored is None or isinstance(stored, GroupMetadata) else StoredArray(stored, place)
+
+
 def update_for(copy: ArrayCopy, *, deletes_files: bool) -> ArrayUpdate | None:
     """The update of the array that is in the way of a copy. None if its stored objects are of no use."""
     source, (target, place, _) = copy.source, copy.dest
     if not (isinstance(source, StoredArray) and copy.copies_bytes):
         return None
-    try:
-        stored = place.run(read_metadata(place, target.zarr_format, False))
-    except ValueError:
+    if (dest := array_at(place, target.zarr_format)) is None or not target.same_layout(dest.metadata):
         return None
-    if stored is None or isinstance(stored, GroupMetadata) or not target.same_layout(stored):
-        return None
-    dest = StoredArray(stored, place)
     if not place.store.supports_deletes or (listing := dest.listing()) is None:
         raise CopyError(
             f"{place} cannot be updated, since its store cannot list and delete keys. Copy it anew."
@@ -137,12 +142,14 @@ class ArrayUpdate:
         """Second step: store and remove chunks."""
         source, dest = self._source.place, self._dest.place
         keys = Keys(source, dest, [(name, self._pairs[name]) for name in self.sent])
-        for _ in runner.run(keys.stage(self._sizes(self.sent), runner.max_mem), (), self._landmarks):
-            pass
+        receipts = Receipts()
+        for _, part in runner.run(keys.stage(self._sizes(self.sent), runner.max_mem), (), self._landmarks):
+            receipts |= part
         if self.removed:
             dest.run(dest.store.delete_many([(dest / name).path for name in self.removed]))
         if self.sent or self._doubtful:
-            self._equal_keys.remember(self._pairs, self._old)
+            equal = {name: self._new[name] for name in self._new.keys() - {new for _, new in keys.names}}
+            self._equal_keys.remember(self._pairs, self._old, receipts, equal)
 
     def describe(self) -> None:
         """Last step: store the new shape and attributes."""

@@ -106,8 +106,7 @@ def copy(
         name = str(getattr(source, "name", None) or "").rpartition("/")[2]
         if not name:
             raise TypeError("The source has no name. Pass name=, or use copy_all for a group's members.")
-    opened = open_source(source)
-    with writing_to(dest, storage_options) as place:
+    with open_source(source) as opened, writing_to(dest, storage_options) as place:
         place = place if name is None else place / member_path(name)
         return _run(opened, place, options, log, dry_run, count_top=True)
 
@@ -149,9 +148,9 @@ def copy_all(
         delete=delete,
     )
     check_changes(copy_all, create_kws)
-    if not isinstance(opened := open_source(source), SourceGroup):
-        raise TypeError("copy_all copies the members of a group, but the source is an array. Use copy.")
-    with writing_to(dest, storage_options) as place:
+    with open_source(source) as opened, writing_to(dest, storage_options) as place:
+        if not isinstance(opened, SourceGroup):
+            raise TypeError("copy_all copies the members of a group, but the source is an array. Use copy.")
         if kind_at(place) == "array":
             raise ValueError(f"The destination {place} is an array, which has no members. Pass a group.")
         counts = _run(opened, place, options, log, dry_run, count_top=False)
@@ -212,10 +211,9 @@ def rechunk(
         encoding=encoding,
     )
     check_changes(rechunk, create_kws)
-    opened = open_source(source)
-    if _is_group(dest) and name is None and not isinstance(opened, SourceGroup):
-        raise TypeError("The destination is a group. Pass name= for the new array in it.")
-    with writing_to(dest, storage_options) as place:
+    with open_source(source) as opened, writing_to(dest, storage_options) as place:
+        if _is_group(dest) and name is None and not isinstance(opened, SourceGroup):
+            raise TypeError("The destination is a group. Pass name= for the new array in it.")
         place = place if name is None else place / member_path(name)
         NodeCopy(opened, place, options).run("rechunk")
     if isinstance(opened, SourceGroup):

@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Collection, Hashable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zarr.nodes.paths import local_folder
 from zarr.runtime.machine import cache_folder
@@ -23,6 +23,7 @@ from zarr.storage.path import StorePath
 from zarr.storage.remote.stamps import is_strong
 from zarr.tools.listing import Listing, digest, list_place
 from zarr.tools.locations import address
+from zarr.tools.transfer import Receipts
 
 _HASH_BYTES = 16
 _UNUSED_SECONDS = 90 * 24 * 3600
@@ -69,8 +70,21 @@ class EqualKeys:
         hashes = {data[at : at + _HASH_BYTES] for at in range(0, len(data), _HASH_BYTES)}
         return {name for name, other in pairs.items() if _hash(name, old.get(name), new.get(other)) in hashes}
 
-    def remember(self, pairs: Mapping[str, str], before: Mapping[str, Version]) -> None:
-        """Note that these keys are now equal, if those of the source still have their versions `before`."""
+    def remember(
+        self,
+        pairs: Mapping[str, str],
+        before: Mapping[str, Version],
+        sent: Receipts,
+        compared: Mapping[str, Version],
+    ) -> None:
+        """Note that these keys are now equal, except those that have changed on either side meanwhile.
+
+        Args:
+            pairs: The name in the destination of each key of the source.
+            before: The versions of the source's keys, before they were read.
+            sent: The receipts of the destination's keys that were written.
+            compared: The versions of the destination's keys that were found to be equal.
+        """
         if self._file is None or not any(version.tag for version in before.values()):
             return
         # The work is done, and a fault here only makes the next update compare more.
@@ -80,9 +94,21 @@ class EqualKeys:
             if local_folder(self._source) is None:
                 now = versions_in(listing) if (listing := list_place(self._source)) else {}
             stored = versions_in(listing) if (listing := list_place(self._dest)) else {}
+            stored = {
+                name: version
+                for name, version in stored.items()
+                if compared.get(name) == version or _is_receipt_of(sent.get(name), version.tag)
+            }
             unchanged = [name for name in pairs if now.get(name) == before.get(name)]
             hashes = [_hash(name, before.get(name), stored.get(pairs[name])) for name in unchanged]
             _save(self._file, [*filter(None, hashes)])
+
+
+def _is_receipt_of(receipt: Hashable, tag: Any) -> bool:
+    """A receipt is an ETag, or a file's inode, size and mtime. A rename changes the rest of its version."""
+    if receipt is None or tag is None:
+        return False
+    return bool(str(tag[0]).strip('"') == str(receipt).strip('"') if is_strong(tag) else tag[1:4] == receipt)
 
 
 def _hash(name: str, old: Version | None, new: Version | None) -> bytes | None:

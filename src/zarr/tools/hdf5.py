@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import os
 import warnings
 from collections.abc import Container, Iterator
@@ -73,8 +74,9 @@ def is_hdf5_file(path: object) -> bool:
     return not start.startswith(b"PK") and any(start.startswith(_SIGNATURE, at) for at in _SIGNATURE_OFFSETS)
 
 
-def open_file(path: Any, inside: str = "") -> Any:
-    """The group or the dataset at a path inside an HDF5 file, which closes once nothing refers to it.
+@contextlib.contextmanager
+def open_file(path: Any, inside: str = "") -> Iterator[Any]:
+    """The group or the dataset at a path inside an HDF5 file.
 
     Raises ImportError without h5py, OSError for a damaged file, and ValueError if there is no such member.
     """
@@ -83,9 +85,10 @@ def open_file(path: Any, inside: str = "") -> Any:
         file = h5py.File(os.path.expanduser(path), "r")
     except OSError as error:
         raise OSError(f"{path} cannot be read as HDF5 or netCDF-4: {error}") from error
-    if inside and inside not in file:
-        raise ValueError(f"{path} has nothing at the path {inside!r}. Its top has {sorted(file)!s:.300}.")
-    return file[inside or "/"]
+    with file:
+        if inside and inside not in file:
+            raise ValueError(f"{path} has nothing at the path {inside!r}. Its top has {sorted(file)!s:.300}.")
+        yield file[inside or "/"]
 
 
 def members_of(

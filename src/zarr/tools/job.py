@@ -16,6 +16,7 @@ from zarr.nodes.paths import NODE_JOB
 from zarr.nodes.unfinished import can_mark
 from zarr.storage.path import RECORD, StorePath
 from zarr.tools.stream import Runner, Stage
+from zarr.tools.transfer import Receipts
 
 _SAVE_SECONDS = 0.25
 
@@ -95,6 +96,9 @@ class Job:
         stages: The work.
         max_mem: That by which the work was cut into tasks, so that a later run can cut it in the same way.
         landmarks: Keys of the source that every worker must see.
+
+    Attributes:
+        receipts: Those of the keys that this run has copied.
     """
 
     def __init__(
@@ -108,7 +112,7 @@ class Job:
     ) -> None:
         self.record = Record(place)
         self.name, self.version, self.stages = name, version, stages
-        self._max_mem = max_mem
+        self._max_mem, self.receipts = max_mem, Receipts()
         self._landmarks = [*landmarks, *[self.record.key] * self.record.is_kept]
 
     @property
@@ -145,7 +149,8 @@ class Job:
         saved_at = save()
         try:
             with contextlib.closing(runner.run(self.stages[position], done, self._landmarks)) as results:
-                for number, _ in results:
+                for number, receipts in results:
+                    self.receipts |= receipts or {}
                     done.add(number)
                     if time.monotonic() - saved_at > _SAVE_SECONDS:
                         saved_at = save()

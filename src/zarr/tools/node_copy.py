@@ -309,6 +309,7 @@ class NodeCopy:
                 side_by_side(lambda stage: list(runner.run(stage)), files, FILES_AT_ONCE)
                 self._write_groups(levels_of(staged)[::-1])
                 _publish_all(list(stagings.values()))
+                self._after_publishing()
             except BaseException:
                 side_by_side(lambda staging: place.run(staging.leave()), stagings.values())
                 raise
@@ -336,7 +337,9 @@ class NodeCopy:
     def _remember(self, path: str, versions: Mapping[str, Version]) -> None:
         copy = self._arrays[path]
         assert copy.listing is not None
-        EqualKeys(copy.listing.place, self._place / path).remember(copy.key_pairs, versions)
+        EqualKeys(copy.listing.place, self._place / path).remember(
+            copy.key_pairs, versions, copy.job.receipts, {}
+        )
 
     def _stage(self, top: str) -> Staging:
         """Plan the node at a path, and all below it, anew for a staging place."""
@@ -378,6 +381,9 @@ class NodeCopy:
         for path in copies:
             if path not in small:
                 run(path)
+
+    def _after_publishing(self) -> None:
+        """The work that must wait until each replaced node is in its place."""
 
     def _write_groups(self, levels: list[list[str]]) -> None:
         for level in levels:

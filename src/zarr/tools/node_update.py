@@ -9,17 +9,20 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from zarr.display.text import counted
 from zarr.errors import CopyError
-from zarr.metadata import GroupMetadata
+from zarr.metadata import ArrayMetadata, GroupMetadata
 from zarr.nodes.consolidated import consolidate, update_consolidated
 from zarr.nodes.removal import check_removable, forget_and_remove
 from zarr.nodes.stored import change_attributes, read_metadata
 from zarr.storage.path import StorePath, parents
 from zarr.tools.array_copy import ArrayCopy, kind_at
-from zarr.tools.array_update import ArrayUpdate, update_for
-from zarr.tools.contents import contents_of
+from zarr.tools.array_like import ArrayLike
+from zarr.tools.array_update import ArrayUpdate, array_at, update_for
+from zarr.tools.contents import contents_of, files_among_chunks
+from zarr.tools.listing import StoredArray
 from zarr.tools.log import Counts
 from zarr.tools.node_copy import NodeCopy, levels_of
 from zarr.tools.options import Options
@@ -47,6 +50,12 @@ class NodeUpdate(NodeCopy):
         side_by_side(work, [self._updates[path] for path, size in sizes.items() if size <= _SMALL_BYTES])
         side_by_side(work, [self._updates[path] for path, size in sizes.items() if size > _SMALL_BYTES], 1)
 
+    def _target(self, path: str, array: StoredArray | ArrayLike, changes: Mapping[str, Any]) -> ArrayMetadata:
+        target = super()._target(path, array, changes)
+        if self._options.without_attrs and (stored := array_at(self._place / path, self._format)):
+            return target.update_attributes({**stored.metadata.attributes, **target.attributes})
+        return target
+
     def _decide_by_what_is_there(self, path: str) -> str:
         action, place, copy = (
             super()._decide_by_what_is_there(path),
@@ -66,6 +75,8 @@ class NodeUpdate(NodeCopy):
                 f"The {found} at {place} is in the way of the source's {wanted}. "
                 "Remove it, or ask for what only the destination has to be deleted."
             )
+        if copy is not None and action == "replace" and not self._options.delete:
+            _check_no_files_lost(copy)
         return action
 
     def _read_group(self, place: StorePath) -> object:
@@ -107,7 +118,8 @@ class NodeUpdate(NodeCopy):
             return "update" if self._has_other_attributes(path) else "skip", "", 0
         verb, about, size = super()._describe(path)
         if (update := self._updates.get(path)) is None:
-            return verb, about, size
+            is_replaced = path in self._arrays and self._actions[path] == "replace"
+            return verb, f"{about}{': all of it, since it is encoded anew' * is_replaced}", size
         if not update.is_needed:
             return "skip", about, 0
         return (
@@ -141,7 +153,10 @@ class NodeUpdate(NodeCopy):
             lambda update: update.send(self._options.runner), {p: u.nbytes for p, u in updates.items()}
         )
         super()._copy_arrays(copies)
-        side_by_side(ArrayUpdate.describe, updates.values())
+
+    def _after_publishing(self) -> None:
+        place = self._place
+        side_by_side(ArrayUpdate.describe, self._updates.values())
         side_by_side(lambda path: place.run(forget_and_remove(place / path)), self._extra_nodes)
         if self._extra_files:
             place.run(place.store.delete_many([(place / name).path for name in self._extra_files]))
@@ -160,3 +175,15 @@ class NodeUpdate(NodeCopy):
             paths.add("")
         for level in levels_of(paths)[::-1] if self._place.store.supports_consolidated_metadata else ():
             side_by_side(lambda path: self._place.run(consolidate(self._place / path, self._format)), level)
+
+
+def _check_no_files_lost(copy: ArrayCopy) -> None:
+    """Raise CopyError if the array that a copy replaces has a file in its folder that the source lacks."""
+    place = copy.dest.place
+    if (stored := array_at(place, None)) and (
+        lost := files_among_chunks(stored, stored.listing()).keys() - copy.files.keys()
+    ):
+        raise CopyError(
+            f"The array at {place} must be replaced as a whole, which would remove {place / min(lost)}. "
+            "Move that file, or ask for what only the destination has to be deleted."
+        )

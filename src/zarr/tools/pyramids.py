@@ -95,24 +95,30 @@ def pyramid(
         >>> image["2"].shape
         (16, 16)
     """
-    source = open_source(image)
-    if isinstance(source, SourceGroup):
-        raise TypeError("A pyramid is made from an array, but the image is a group. Pass one of its arrays.")
-    if hasattr(dest, "store_path") and name is None:
-        raise TypeError("The destination is a node. Pass a location, or a group and name=.")
-    shape = source.shape if isinstance(source, ArrayLike) else source.metadata.shape
-    types = multiscales.axis_types(dimension_names_of(source) if axes is None else axes, len(shape))
-    steps = multiscales.plan_steps(shape, types, factors, levels)
-    attributes = multiscales.attributes(types, steps, method, scales, units)
-    first = _first_level(source, types, {"chunks": chunks, "shards": shards, "compressors": compressors})
-    runner = Runner(max_mem, executor, progress)
-    options = Options(
-        runner, {"zarr_format": 3}, "replace" if overwrite else "raise", temp_store=temp_store, read_once=True
-    )
-    with writing_to(dest, storage_options) as place:
-        place = place if name is None else place / member_path(name)
-        levels_at = functools.partial(_Levels, source, first, steps, method, attributes)
-        _PyramidCopy(levels_at, place, options).run("pyramid")
+    with open_source(image) as source:
+        if isinstance(source, SourceGroup):
+            raise TypeError(
+                "A pyramid is made from an array, but the image is a group. Pass one of its arrays."
+            )
+        if hasattr(dest, "store_path") and name is None:
+            raise TypeError("The destination is a node. Pass a location, or a group and name=.")
+        shape = source.shape if isinstance(source, ArrayLike) else source.metadata.shape
+        types = multiscales.axis_types(dimension_names_of(source) if axes is None else axes, len(shape))
+        steps = multiscales.plan_steps(shape, types, factors, levels)
+        attributes = multiscales.attributes(types, steps, method, scales, units)
+        first = _first_level(source, types, {"chunks": chunks, "shards": shards, "compressors": compressors})
+        runner = Runner(max_mem, executor, progress)
+        options = Options(
+            runner,
+            {"zarr_format": 3},
+            "replace" if overwrite else "raise",
+            temp_store=temp_store,
+            read_once=True,
+        )
+        with writing_to(dest, storage_options) as place:
+            place = place if name is None else place / member_path(name)
+            levels_at = functools.partial(_Levels, source, first, steps, method, attributes)
+            _PyramidCopy(levels_at, place, options).run("pyramid")
     return Group(AsyncGroup(place.run(read_metadata(place, 3)), place))  # type: ignore[arg-type]
 
 

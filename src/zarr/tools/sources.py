@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class SourceGroup:
     def members(self, deep: bool) -> dict[str, Source]:
         """The members by relative path, each group before its own."""
         if self.place is None:
-            return {path: open_source(member) for path, member in hdf5.members_of(self.group, deep)}
+            return {path: _as_source(member) for path, member in hdf5.members_of(self.group, deep)}
         # Consolidated metadata may be out of date, and a copy made from it would silently lack rows.
         listable = lists_node(self.place, self.group)
         group = dataclasses.replace(self.group, consolidated_metadata=None) if listable else self.group
@@ -50,19 +50,29 @@ class SourceGroup:
 Source: TypeAlias = StoredArray | ArrayLike | SourceGroup
 
 
-def open_file_source(path: Any, inside: str = "") -> Source:
-    """The node at a path inside an HDF5 or a netCDF-4 file. Raises as `hdf5.open_file` does."""
-    if isinstance(source := open_source(hdf5.open_file(path, inside)), SourceGroup):
-        source.is_consolidated = True
-    return source
+class InFile(NamedTuple):
+    """The node at a path inside an HDF5 or a netCDF-4 file."""
+
+    file: Any
+    inside: str = ""
 
 
-def open_source(source: Any) -> Source:
-    """What `source` is: a node, the location of one, the path of a .npy or HDF5 file, or an array-like."""
-    if isinstance(source, ArrayLike | SourceGroup):
-        return source
-    if hdf5.is_hdf5_file(source):
-        return open_file_source(source)
+@contextlib.contextmanager
+def open_source(source: Any) -> Iterator[Source]:
+    """What `source` is: a node, the location of one, the path of a .npy or HDF5 file, or an array-like.
+
+    A file that is opened here is closed when the block ends.
+    """
+    if not (isinstance(source, InFile) or hdf5.is_hdf5_file(source)):
+        yield _as_source(source)
+        return
+    with hdf5.open_file(*source if isinstance(source, InFile) else InFile(source)) as node:
+        if isinstance(opened := _as_source(node), SourceGroup):
+            opened.is_consolidated = True
+        yield opened
+
+
+def _as_source(source: Any) -> Source:
     if isinstance(source, str | os.PathLike) and str(source).lower().endswith(".npy"):
         with contextlib.suppress(IsADirectoryError):
             return ArrayLike(np.load(os.path.expanduser(source), mmap_mode="r"))

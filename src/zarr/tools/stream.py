@@ -52,14 +52,16 @@ class Stage(NamedTuple):
 
 
 def in_turn(tasks: Sequence[Task]) -> Task:
-    """One task that runs these, one after the other."""
+    """One task that runs these, one after the other. The dicts that they may return are merged."""
     return tasks[0] if len(tasks) == 1 else partial(_run_all, tasks)
 
 
-def _run_all(tasks: Sequence[Task]) -> None:
+def _run_all(tasks: Sequence[Task]) -> dict[Any, Any]:
+    results: dict[Any, Any] = {}
     for task in tasks:
         checkpoint()
-        task()
+        results |= task() or {}
+    return results
 
 
 class Runner:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from zarr.abc.atomic import watch_version
 from zarr.abc.buffer import Buffer
 from zarr.abc.direct import DirectAccess
 from zarr.abc.store import as_folder
@@ -26,6 +27,9 @@ from zarr.tools.listing import StoredArray
 from zarr.tools.stream import Stage, runs_of
 from zarr.typedefs import Shape
 
+# By the name of a key in the destination: what its store said of the version that a copy made.
+Receipts: TypeAlias = dict[str, Hashable]
+
 
 class Keys(NamedTuple):
     """Keys to be copied, as pairs of names relative to two places. If `listed`, each must be there."""
@@ -40,29 +44,37 @@ class Keys(NamedTuple):
         runs, total = runs_of(sizes, max_mem)
         return Stage(len(runs), lambda number: self._replace(names=self.names[runs[number]]).copy, total)
 
-    def copy(self) -> None:
+    def copy(self) -> Receipts:
         """Copy them all now."""
         old, new = as_folder(self.source.path), as_folder(self.dest.path)
-        pairs = [(old + source, new + dest) for source, dest in self.names]
+        pairs, stored = [(old + source, new + dest) for source, dest in self.names], Receipts()
         reader, writer = self.source.store.traits.blocking, self.dest.store.traits.blocking
         if reader is not None and writer is not None:
-            for_each(partial(reader.retrying, writer.retrying, self._copy_directly, reader, writer), pairs)
+            copy = partial(self._copy_directly, reader, writer, stored)
+            for_each(partial(reader.retrying, writer.retrying, copy), pairs)
         else:
-            driver.sync(for_each_concurrently(self._copy_awaited, pairs, writes=True))
+            driver.sync(for_each_concurrently(partial(self._copy_awaited, stored), pairs, writes=True))
+        return {key[len(new) :]: version for key, version in stored.items() if version is not None}
 
-    def _copy_directly(self, reader: DirectAccess, writer: DirectAccess, keys: tuple[str, str]) -> None:
+    def _copy_directly(
+        self, reader: DirectAccess, writer: DirectAccess, stored: Receipts, keys: tuple[str, str]
+    ) -> None:
         if (snapshot := reader.open(keys[0])) is None:
             self._note_absent(keys[0])
             return
         with snapshot, writer.edit(keys[1]) as draft:
             draft.append_from(snapshot, 0, snapshot.size)
-            draft.commit()
+            with watch_version() as watch:
+                draft.commit()
+        stored[keys[1]] = watch.version
 
-    async def _copy_awaited(self, keys: tuple[str, str]) -> None:
+    async def _copy_awaited(self, stored: Receipts, keys: tuple[str, str]) -> None:
         if (value := await self.source.store.get(keys[0], prototype=cpu.buffer_prototype)) is None:
             self._note_absent(keys[0])
-        else:
+            return
+        with watch_version() as watch:
             await self.dest.store.set(keys[1], value)
+        stored[keys[1]] = watch.version
 
     def _note_absent(self, key: str) -> None:
         if self.listed:

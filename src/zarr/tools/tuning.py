@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from zarr.metadata import ArrayMetadata
 from zarr.metadata.creation import new_array_metadata
-from zarr.metadata.meaning import coordinates_among, meaning_of
+from zarr.metadata.meaning import coordinates_among, meaning_of, valid_range
 from zarr.storage.path import StorePath
 from zarr.tools.advice import Advice, ArrayAdvice
 from zarr.tools.array_like import ArrayLike
@@ -72,21 +73,22 @@ def tune(
     """
     if goal not in GOALS:
         raise ValueError(f"goal must be one of {tuple(GOALS)}, got {goal!r}.")
-    sources, coordinates, place = _open(source, storage_options)
-    arrays = {path: each for path, each in sources.items() if not isinstance(each, SourceGroup)}
-    wanted = _reads_by_array(reads, arrays)
-    tolerances = tolerances_of(tolerance, sources, coordinates)
-    costs = chunking.ON_A_SERVICE if _is_on_a_service(place if dest is None else dest) else chunking.ON_DISK
+    with _open(source, storage_options) as (sources, coordinates, place):
+        arrays = {path: each for path, each in sources.items() if not isinstance(each, SourceGroup)}
+        wanted = _reads_by_array(reads, arrays)
+        tolerances = tolerances_of(tolerance, sources, coordinates)
+        is_far = _is_on_a_service(place if dest is None else dest)
+        costs = chunking.ON_A_SERVICE if is_far else chunking.ON_DISK
 
-    def advise(path: str) -> ArrayAdvice:
-        layout = _layout_of(arrays[path], wanted[path], path in coordinates, costs)
-        try:
-            return _advise(arrays[path], layout, goal, tolerances.get(path), portable)
-        except Exception as error:
-            error.add_note(f"This came from tuning the array {path or '/'!r}.")
-            raise
+        def advise(path: str) -> ArrayAdvice:
+            layout = _layout_of(arrays[path], wanted[path], path in coordinates, costs)
+            try:
+                return _advise(arrays[path], layout, goal, tolerances.get(path), portable)
+            except Exception as error:
+                error.add_note(f"This came from tuning the array {path or '/'!r}.")
+                raise
 
-    advice = dict(zip(arrays, side_by_side(advise, arrays, _ARRAYS_AT_ONCE)))
+        advice = dict(zip(arrays, side_by_side(advise, arrays, _ARRAYS_AT_ONCE)))
     if is_dataset(source):
         # These undo what a copy would take from its source. xarray takes nothing beside an encoding.
         for each in advice.values():
@@ -99,15 +101,19 @@ def tune(
     return Advice(advice, goal, for_xarray=is_dataset(source))
 
 
-def _open(source: Any, storage_options: Any) -> tuple[dict[str, Source], set[str], StorePath | None]:
+@contextlib.contextmanager
+def _open(
+    source: Any, storage_options: Any
+) -> Iterator[tuple[dict[str, Source], set[str], StorePath | None]]:
     """The nodes of a source by path, the paths of its coordinates, and its place if it is stored as Zarr."""
     if is_dataset(source):
         variables = {str(name): EncodedVariable(variable) for name, variable in source.variables.items()}
         described = {name: (each.names, each.conventions) for name, each in variables.items()}
-        return {**variables}, {*map(str, source.coords), *coordinates_among(described)}, None
-    opened = open_source(source if storage_options is None else place_of(source, "r", storage_options))
-    sources = {"": opened, **contents_of(opened).members}
-    return sources, coordinates_in(sources), getattr(opened, "place", None)
+        yield {**variables}, {*map(str, source.coords), *coordinates_among(described)}, None
+        return
+    with open_source(source if storage_options is None else place_of(source, "r", storage_options)) as opened:
+        sources = {"": opened, **contents_of(opened).members}
+        yield sources, coordinates_in(sources), getattr(opened, "place", None)
 
 
 def _is_on_a_service(location: Any) -> bool:
@@ -184,9 +190,12 @@ def _advise(
     pieces = pieces_for(like, sampled(array), layout["chunks"])
     filters = []
     if tolerance is not None:
-        meaning = meaning_of(array.metadata) if isinstance(array, StoredArray) else array.meaning
+        if isinstance(array, StoredArray):
+            meaning, valid = meaning_of(array.metadata), valid_range(array.metadata.attributes)
+        else:
+            meaning, valid = array.meaning, valid_range(array.conventions)
         try:
-            filters = rounding_filters(tolerance, meaning, like.fill_value, pieces)
+            filters = rounding_filters(tolerance, meaning, valid, like.fill_value, pieces)
             error = 0.5 / filters[-1].codec_config["scale"]
             notes.append(f"Values are rounded by up to {error:.3g}, with a filter that TensorStore lacks.")
         except NotRoundedError as reason:

@@ -71,11 +71,24 @@ def verify(
         raise ValueError("A tolerance is for the comparison with a source. Pass source= too.")
     runner, place = Runner(max_mem, executor, progress), place_of(node, "r", storage_options)
     survey = _Survey(place)
-    report, arrays = survey.report, survey.chunk_stages(runner.max_mem)
-    check_dimensions(place, survey.nodes(), report)
-    comparisons: list[Stage] = []
-    if source is not None:
-        comparisons = compare(open_source(source), place, survey.nodes(), tolerance, runner.max_mem, report)
+    arrays = survey.chunk_stages(runner.max_mem)
+    check_dimensions(place, survey.nodes(), survey.report)
+    if source is None:
+        return _check(survey, arrays, [], runner, require_all_chunks)
+    with open_source(source) as opened:
+        comparisons = compare(opened, place, survey.nodes(), tolerance, runner.max_mem, survey.report)
+        return _check(survey, arrays, comparisons, runner, require_all_chunks)
+
+
+def _check(
+    survey: _Survey,
+    arrays: Mapping[str, Stage],
+    comparisons: list[Stage],
+    runner: Runner,
+    require_all_chunks: bool,
+) -> Report:
+    """Run the checks of each array's chunks, and the comparisons with a source."""
+    report = survey.report
 
     def results(stage: Stage, *landmarks: StorePath) -> list[Any]:
         return [part for _, part in sorted(runner.run(stage, landmarks=landmarks), key=lambda pair: pair[0])]

@@ -19,19 +19,27 @@ class NotRoundedError(Exception):
 
 
 def rounding_filters(
-    tolerance: float, meaning: Meaning, fill_value: Any, pieces: Sequence[NDArray[Any]]
+    tolerance: float,
+    meaning: Meaning,
+    valid: tuple[float, float],
+    fill_value: Any,
+    pieces: Sequence[NDArray[Any]],
 ) -> list[Any]:
     """Filters that round to the largest power of two that is at most twice the tolerance.
 
     Multiplying by a power of two is exact, so the bound holds for any value, and NaN and infinity stay.
-    A value that would overflow is refused by the write. Raises NotRoundedError.
+    A value that would overflow is refused by the write. Raises NotRoundedError, also if a value could leave
+    the `valid` range, or if a marker of missing data is zero or lies near the sampled `pieces`.
     """
-    dtype = meaning.dtype.newbyteorder("=")
-    if dtype not in ("f4", "f8"):
+    if meaning.dtype.kind != "f" or (dtype := meaning.dtype.newbyteorder("=")) not in ("f4", "f8"):
         raise NotRoundedError("only float32 and float64 are rounded")
     if meaning.coding.get("scale_factor", 1) != 1:
         raise NotRoundedError("its values are packed with a scale_factor")
     step = 2.0 ** min(math.frexp(tolerance)[1], 100)
+    with np.errstate(over="ignore"):
+        low, high = np.array(valid).astype(dtype).astype("f8") / step
+    if np.rint(low) < low or np.rint(high) > high:
+        raise NotRoundedError(f"rounding could take a value out of its valid range, {valid[0]} to {valid[1]}")
     found = np.concatenate([np.empty(0, dtype), *(np.ravel(piece) for piece in pieces)], dtype=dtype)
     markers = meaning.markers.astype(dtype)
     markers = markers[np.isfinite(markers)]
@@ -40,7 +48,7 @@ def rounding_filters(
         if math.fmod(marker, step):
             raise NotRoundedError(f"rounding would change {dtype.type(marker)}, which marks missing data")
         margin = max(data) - min(data) + step if data else 0
-        if not data or min(data) - margin <= marker <= max(data) + margin:
+        if not marker or not data or min(data) - margin <= marker <= max(data) + margin:
             raise NotRoundedError(
                 f"a value could be rounded to {dtype.type(marker)}, which marks missing data"
             )

@@ -26,7 +26,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from zarr.abc.atomic import LeaseLostError, check_leases
+from zarr.abc.atomic import LeaseLostError, check_leases, is_watched, report_version
 from zarr.abc.direct import Draft, Snapshot
 from zarr.runtime.cancel import checkpoint, current
 from zarr.runtime.locks import wait_for
@@ -233,6 +233,8 @@ class FileDraft(Draft):
     # Finishing
 
     def commit(self) -> None:
+        if is_watched():
+            report_version(_signature(os.fstat(self._descriptor)))
         guards_old = self._fsync != "never" and not self._replaces_nothing()
         rename = self._rename_locked if self.lease is None else self._rename_leased
         if not (self._durable or guards_old):

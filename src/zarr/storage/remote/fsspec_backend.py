@@ -189,7 +189,7 @@ class FsspecBackend(RemoteStore):
             raise Fault("it is a folder", FileNotFoundError)
         return _stamp(info)
 
-    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
         path, value = self._start + key, bytes(data)
         try:
             await self._call("pipe_file", path, value)
@@ -203,6 +203,7 @@ class FsspecBackend(RemoteStore):
                 # The folder of a lease is removed by each writer that leaves it empty.
                 again.transient |= again.kind is FileNotFoundError
                 raise
+        return None
 
     async def _remove_folder(self, folder: str) -> None:
         # An async file system is a service without folders, and may take this for the removal of a bucket.

@@ -35,7 +35,7 @@ class GcsBackend(FsspecBackend):
         stamp = await self._stat(key)
         return (await super()._fetch(key, byte_range))[0], stamp
 
-    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
         if condition is None:
             return await super()._put(key, data, None)
         (bucket, name), boundary = self._place(key), os.urandom(16).hex()
@@ -63,3 +63,4 @@ class GcsBackend(FsspecBackend):
             fs.invalidate_cache(self._start + key)
 
         await self._run(upload)
+        return None

@@ -141,8 +141,9 @@ class HttpBackend(FsspecBackend):
             return (await self._fetch(key, None))[1]
         return _stamp(response, response.content_length)
 
-    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
         await self._request("PUT", key, data=bytes(data))
+        return None
 
     async def _remove(self, keys: Sequence[str]) -> None:
         await self._request("DELETE", keys[0])

@@ -66,13 +66,14 @@ class S3Backend(FsspecBackend):
         response = await self._s3("head_object", **self._place(key))
         return _stamp(response, response["ContentLength"])
 
-    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
         if condition is None:
-            await self._call("pipe_file", self._start + key, bytes(data))
-        else:
-            place, header = self._place(key), _header(condition)
-            await self._s3("put_object", **place, Body=bytes(data), Metadata=condition.metadata, **header)
-            self._fs.invalidate_cache(self._start + key)
+            response = await self._call("pipe_file", self._start + key, bytes(data))
+            return (response or {}).get("ETag")
+        place, header = self._place(key), _header(condition)
+        await self._s3("put_object", **place, Body=bytes(data), Metadata=condition.metadata, **header)
+        self._fs.invalidate_cache(self._start + key)
+        return None
 
     async def _put_in_parts(self, key: str, data: memoryview, condition: Condition) -> None:
         place, size = self._place(key), part_size(len(data))

@@ -198,15 +198,14 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
     async def _stat(self, key: str) -> Stamp:
         return self._stamp(await self._call("stat", self._start + key))
 
-    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
-        if condition is None:
-            await self._call("put", self._start + key, data, "overwrite", None)
-            return
-        mode: Any = "create"
-        if (over := condition.over) is not None:
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
+        mode: Any = "overwrite" if condition is None else "create"
+        if condition is not None and (over := condition.over) is not None:
             mode = {"e_tag": over.etag, "version": over.generation}
             mode = {name: value for name, value in mode.items() if value is not None}
-        await self._call("put", self._start + key, data, mode, condition.metadata or None)
+        metadata = condition.metadata if condition else None
+        etag: str | None = await self._call("put", self._start + key, data, mode, metadata or None)
+        return etag
 
     async def _put_in_parts(self, key: str, data: memoryview, condition: Condition) -> None:
         etag = condition.over and condition.over.etag

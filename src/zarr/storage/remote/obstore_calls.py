@@ -56,9 +56,10 @@ async def stat(store: Any, key: str) -> tuple[Any, ...]:
     return _stamp(await store.get_async(key, options={"head": True}))
 
 
-async def put(store: Any, key: str, data: Any, mode: Any, metadata: dict[str, str] | None) -> None:
-    """Store a value, if obstore's `mode` allows. Only "overwrite" is uploaded in parts."""
-    await store.put_async(key, data, mode=mode, attributes=metadata, chunk_size=part_size(len(data)))
+async def put(store: Any, key: str, data: Any, mode: Any, metadata: dict[str, str] | None) -> Any:
+    """Store a value, if obstore's `mode` allows, and return its ETag. Only "overwrite" goes up in parts."""
+    size = part_size(len(data))
+    return (await store.put_async(key, data, mode=mode, attributes=metadata, chunk_size=size))["e_tag"]
 
 
 async def put_in_parts(store: Any, key: str, data: Any, etag: str | None, metadata: dict[str, str]) -> None:

@@ -67,8 +67,8 @@ class RemoteStore(Store):
         """The stamp of a value, with its size."""
 
     @abstractmethod
-    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> None:
-        """Store a value."""
+    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
+        """Store a value. A put without a condition returns the new ETag, if the client tells it."""
 
     async def _put_in_parts(self, key: str, data: memoryview, condition: Condition) -> None:
         """Store a value that is larger than `_largest_put`."""

@@ -17,6 +17,7 @@ from zarr.abc.atomic import (
     check_leases,
     current_update,
     fenced_by,
+    report_version,
     under_lease,
 )
 from zarr.errors import WriteConflictError
@@ -166,7 +167,7 @@ async def _put_over_anything(store: RemoteStore, key: str, data: memoryview, *, 
         check_all_leases()
         tries += 1
         try:
-            await store._put(key, data, None)
+            report_version(await store._put(key, data, None))
         except Fault as fault:
             # The client repeated the completion of an upload in parts, having lost the first answer.
             fault.transient |= fault.code == "NoSuchUpload"
