@@ -15,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _UNLIMITED = 1 << 16
+_STARTED_AT_ONCE = 4
 _END: Any = object()
 # How long a started write may take to finish once its call has failed.
 _GRACE_SECONDS = 30.0
@@ -88,6 +89,11 @@ async def for_each_concurrently(
     try:
         for _, item in zip(range(limit or concurrency()), iterator):
             lanes.append(asyncio.ensure_future(lane(item)))
+            # Otherwise every lane would encode its first chunk before any sent its request.
+            if len(lanes) % _STARTED_AT_ONCE == 0:
+                await asyncio.sleep(0)
+                if failure.done():
+                    break
         everything: asyncio.Future[Any] = asyncio.gather(*lanes, return_exceptions=True)
         await asyncio.wait([everything, failure], return_when=asyncio.FIRST_COMPLETED)
         if failure.done():
