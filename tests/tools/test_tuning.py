@@ -340,3 +340,44 @@ def test_an_hdf5_file_is_closed_after_each_use_of_its_path(tmp_path):
         result = use()
         h5py.File(path, "r+").close()
     assert result == 0
+
+
+def test_one_tolerance_does_not_wipe_out_a_variable_of_small_values(tmp_path):
+    rain = (maps() - 260) / 1e5
+    zarr.save_group(tmp_path / "source", heat=maps(), rain=rain)
+    advice = zarr.tune(tmp_path / "source", tolerance=0.01)
+    zarr.copy(tmp_path / "source", tmp_path / "copy", encoding=advice.options)
+    assert "less than the tolerance" in str(advice)
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "copy/rain")[:], rain)
+
+
+def test_a_tolerance_is_checked_on_the_unpacked_values():
+    source, copy = (
+        zarr.create_array({}, data=np.array([value]), attributes={"scale_factor": 100})
+        for value in (1.0, 1.009)
+    )
+    assert not zarr.verify(copy, source=source, tolerance=0.01).ok
+    assert zarr.verify(copy, source=source, tolerance=1).ok
+
+
+def test_advice_that_is_passed_in_the_wrong_way_gets_the_right_one(tmp_path):
+    group = zarr.create_group({})
+    group.create_array("heat", data=maps())
+    advice, dataset = zarr.tune(group), xr.Dataset({"heat": (AXES, maps())})
+    with pytest.raises(TypeError, match="as encoding="):
+        zarr.copy(group, tmp_path, **advice.options)
+    with pytest.raises(TypeError, match="advice's options"):
+        zarr.copy(group, tmp_path, encoding=advice)
+    with pytest.raises(TypeError, match="to_zarr"):
+        zarr.copy(dataset, tmp_path)
+
+
+def test_an_early_netcdf_file_is_known_without_its_marks(tmp_path):
+    with h5py.File(tmp_path / "old.nc", "w", track_order=True) as file:
+        file.create_dataset("time", data=[1, 2]).make_scale("time")
+        file.create_dataset("crs", data=0).attrs["radius"] = [6371229.0]
+    zarr.copy(tmp_path / "old.nc", tmp_path / "copy")
+    copy = zarr.open_group(tmp_path / "copy")
+    assert (copy["crs"].attrs["radius"], dict(copy["time"].attrs)) == (6371229.0, {})
+    with pytest.raises(FileExistsError, match="is a file"):
+        zarr.copy(copy, tmp_path / "old.nc")

@@ -269,3 +269,50 @@ def test_an_update_keeps_the_files_and_attributes_that_it_was_not_asked_to_chang
     zarr.copy(tmp_path / "a", tmp_path / "b", if_exists="update", without_attrs=True)
     array = zarr.open_array(tmp_path / "b/t")
     assert note.exists() and array.chunks == (1, 3) and dict(array.attrs) == {"mine": 2}
+
+
+def test_an_array_does_not_take_the_place_of_a_whole_dataset(tmp_path):
+    zarr.save_group(tmp_path / "mirror", heat=VALUES, rain=VALUES)
+    heat = zarr.create_array({}, data=VALUES)
+    with pytest.raises(CopyError, match="path of the array in that group"):
+        zarr.copy(heat, tmp_path / "mirror", if_exists="update", delete=True)
+    assert sorted(zarr.open_group(tmp_path / "mirror")) == ["heat", "rain"]
+
+
+def test_a_dry_run_names_the_group_that_an_array_replaces(tmp_path):
+    zarr.save_group(tmp_path / "source", heat=VALUES)
+    zarr.save_group(tmp_path / "mirror", path="heat", day=VALUES)
+    lines = []
+    zarr.copy(
+        tmp_path / "source",
+        tmp_path / "mirror",
+        if_exists="update",
+        delete=True,
+        dry_run=True,
+        log=lines.append,
+    )
+    assert "delete /heat" in lines
+
+
+def test_a_variable_that_is_left_behind_by_an_append_is_named(tmp_path):
+    source = zarr.create_group(tmp_path / "source")
+    for name in ("heat", "rain"):
+        source.create_array(name, data=VALUES, dimension_names=["time", "x"])
+    zarr.copy(source, tmp_path / "mirror")
+    del source["rain"]
+    source["heat"].append(VALUES[:1])
+    with pytest.warns(UserWarning, match="Only the destination has .*rain.*'time'"):
+        zarr.copy(source, tmp_path / "mirror", if_exists="update")
+
+
+def test_an_update_from_values_keeps_the_layout_but_no_rounding(tmp_path):
+    values, rounding = VALUES / 7, zarr.codecs.numcodecs.Quantize(digits=1, dtype="<f8")
+    zarr.copy(values, tmp_path, chunks=(5, 1), shards=(20, 3), compressors="gzip", filters=[rounding])
+    zarr.copy(values + 1, tmp_path, if_exists="update")
+    mirror = zarr.open_array(tmp_path)
+    assert (mirror.chunks, mirror.shards, mirror.compressors[0].to_dict()["name"]) == (
+        (5, 1),
+        (20, 3),
+        "gzip",
+    )
+    np.testing.assert_array_equal(mirror[:], values + 1)

@@ -13,6 +13,7 @@ from zarr.engine.freshness import note_change
 from zarr.errors import CopyError
 from zarr.metadata import ArrayMetadata, GroupMetadata
 from zarr.metadata.group import node_file
+from zarr.metadata.meaning import dimension_names
 from zarr.nodes.paths import takes_any_key
 from zarr.nodes.stored import read_metadata
 from zarr.runtime.concurrent import map_concurrently
@@ -103,6 +104,12 @@ class ArrayUpdate:
     def nbytes(self) -> int:
         """The size of the keys that are sent."""
         return sum(self._sizes(self.sent))
+
+    @property
+    def resized_dimensions(self) -> list[str]:
+        """The names of the axes whose length changes."""
+        axes = zip(dimension_names(self._target), self._target.shape, self._dest.metadata.shape)
+        return [name for name, new, old in axes if name and new != old]
 
     @property
     def is_needed(self) -> bool:

@@ -118,10 +118,7 @@ def compare(
                 f"the source has {'a group' if isinstance(original, SourceGroup) else 'an array'} here"
             )
         elif isinstance(original, SourceGroup) or isinstance(copy, GroupMetadata):
-            reasons += [
-                f"the attribute {n!r} differs"
-                for n in differing_attributes(_attributes(original), copy.attributes)
-            ]
+            reasons += _attribute_differences(_attributes(original), copy.attributes)
         else:
             array = StoredArray(copy, place / path)
             reasons += _differences(original, array)
@@ -183,7 +180,17 @@ def _differences(source: StoredArray | ArrayLike, copy: StoredArray) -> list[str
         expected, stored = ({"missing_value": meaning.missing, **each} for each in (expected, stored))
     elif (variable is not None or meaning.missing is not None) and not _marks(metadata, meaning.missing):
         reasons.append(f"missing data is marked by {meaning.missing} in the source")
-    return reasons + [f"the attribute {name!r} differs" for name in differing_attributes(expected, stored)]
+    return reasons + _attribute_differences(expected, stored)
+
+
+def _attribute_differences(source: Mapping[str, Any], copy: Mapping[str, Any]) -> list[str]:
+    def shown(attributes: Mapping[str, Any], name: str) -> str:
+        return f"{attributes[name]!r:.60}" if name in attributes else "none"
+
+    return [
+        f"the attribute {name!r} differs: it has {shown(copy, name)}, and the source {shown(source, name)}"
+        for name in differing_attributes(source, copy)
+    ]
 
 
 def _marks(copy: ArrayMetadata, missing: Any) -> bool:
@@ -240,9 +247,11 @@ def _compare_block(
     else:
         wrong = np.array(~same_values(expected, found))
         if tolerance and number_kind(found.dtype) and number_kind(expected.dtype):
-            wrong[wrong.copy()] = ~_are_close(
-                expected[wrong], found[wrong], tolerance, meaning_of(copy.metadata).markers
-            )
+            meaning = meaning_of(copy.metadata)
+            # The tolerance is for the values as they are unpacked.
+            scale = meaning.coding.get("scale_factor")
+            stored = tolerance / abs(scale) if scale and isinstance(scale, int | float) else tolerance
+            wrong[wrong.copy()] = ~_are_close(expected[wrong], found[wrong], stored, meaning.markers)
         if not wrong.any():
             return []
         at = np.unravel_index(np.argmax(wrong), wrong.shape)

@@ -62,6 +62,6 @@ def _way_back(arrays: Mapping[str, ArrayMetadata], name: str, length: int) -> st
         if shape != array.shape:
             calls.append(f"group[{member!r}].resize({shape})")
     return (
-        "If an append was interrupted, go back to the last complete step, and append again. "
-        f"This discards all after that step: {'; '.join(calls)}"
+        "If an array is left over, remove it. If an append was interrupted, go back to the last complete "
+        f"step, and append again. This discards all after that step: {'; '.join(calls)}"
     )

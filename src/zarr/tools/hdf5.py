@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import itertools
 import os
 import warnings
 from collections.abc import Container, Iterator
@@ -24,6 +25,7 @@ _BOOKKEEPING = {
     *("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"),
     *("_NCProperties", "_Netcdf4Coordinates", "_Netcdf4Dimid", "_nc3_strict"),
 }
+_EARLY_MEMBERS = 32
 _ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 # netCDF puts this before the name of a variable that is called like a dimension, but is not its coordinate.
 _NOT_A_COORDINATE = "_nc4_non_coord_"
@@ -123,11 +125,16 @@ def _is_only_a_dimension(dataset: Any) -> bool:
 
 def is_netcdf(data: Any) -> bool:
     """Whether this is a group or a dataset of a netCDF-4 file. Early ones do not say so in their root."""
-    root = getattr(data, "file", None)
+    root: Any = getattr(data, "file", None)
     if not hasattr(root, "visititems"):
         return False
-    marks = "_NCProperties" in root.attrs or "_nc3_strict" in root.attrs  # type: ignore[union-attr]
-    return marks or any("_Netcdf4Dimid" in scale.attrs for scale in scales_of(data) or ())
+    if "_NCProperties" in root.attrs or "_nc3_strict" in root.attrs:
+        return True
+    if any("_Netcdf4Dimid" in scale.attrs for scale in scales_of(data) or ()):
+        return True
+    # Unlike h5py, netCDF always records the order of creation, and writes the dimensions early.
+    is_ordered = root["/"].id.get_create_plist().get_attr_creation_order()
+    return bool(is_ordered) and any(map(_is_scale, itertools.islice(root.values(), _EARLY_MEMBERS)))
 
 
 def names_of_scales(data: Any) -> list[str | None]:

@@ -38,6 +38,8 @@ def writing_to(
 ) -> Iterator[StorePath]:
     """Like `place_of`. An archive that was given by its path is complete once the block ends."""
     place = place_of(location, mode, storage_options)
+    if (folder := local_folder(place)) and os.path.isfile(folder):
+        raise FileExistsError(f"The destination {folder} is a file that is not Zarr's. Choose another name.")
     try:
         yield place
     finally:

@@ -14,20 +14,23 @@ from typing import Any
 from zarr.display.text import counted
 from zarr.errors import CopyError
 from zarr.metadata import ArrayMetadata, GroupMetadata
+from zarr.nodes.caller_warnings import warn
 from zarr.nodes.consolidated import consolidate, update_consolidated
 from zarr.nodes.removal import check_removable, forget_and_remove
+from zarr.nodes.sources import layout_of
 from zarr.nodes.stored import change_attributes, read_metadata
 from zarr.storage.path import StorePath, parents
 from zarr.tools.array_copy import ArrayCopy, kind_at
 from zarr.tools.array_like import ArrayLike
 from zarr.tools.array_update import ArrayUpdate, array_at, update_for
+from zarr.tools.codec_checks import given_codecs, is_lossy
 from zarr.tools.contents import contents_of, files_among_chunks
 from zarr.tools.listing import StoredArray
 from zarr.tools.log import Counts
 from zarr.tools.node_copy import NodeCopy, levels_of
 from zarr.tools.options import Options
 from zarr.tools.side_by_side import side_by_side
-from zarr.tools.sources import Source, SourceGroup
+from zarr.tools.sources import Source, SourceGroup, as_array, dimension_names_of
 
 # Arrays with no more than this to compare or to send are worked on side by side.
 _SMALL_BYTES = 4 << 20
@@ -40,8 +43,12 @@ class NodeUpdate(NodeCopy):
         self._updates: dict[str, ArrayUpdate] = {}
         # The groups that are there already.
         self._groups: dict[str, GroupMetadata] = {}
+        # Those of the destination's groups that are arrays in the source.
+        self._replaced_groups: list[str] = []
         super().__init__(source, place, options)
         self._extra_nodes, self._extra_files = self._find_extras() if options.delete else ([], [])
+        if not options.delete and any(update.resized_dimensions for update in self._updates.values()):
+            self._warn_of_outgrown()
         sizes = {path: update.doubtful_bytes for path, update in self._updates.items()}
         with options.runner.showing(sum(sizes.values()), "compare"):
             self._for_each(lambda update: update.compare(options.runner), sizes)
@@ -51,6 +58,8 @@ class NodeUpdate(NodeCopy):
         side_by_side(work, [self._updates[path] for path, size in sizes.items() if size > _SMALL_BYTES], 1)
 
     def _target(self, path: str, array: StoredArray | ArrayLike, changes: Mapping[str, Any]) -> ArrayMetadata:
+        if isinstance(array, ArrayLike) and not changes:
+            changes = _layout_to_keep(array, array_at(self._place / path, self._format))
         target = super()._target(path, array, changes)
         if self._options.without_attrs and (stored := array_at(self._place / path, self._format)):
             return target.update_attributes({**stored.metadata.attributes, **target.attributes})
@@ -70,11 +79,17 @@ class NodeUpdate(NodeCopy):
             self._updates[path] = update
             return "update"
         found, wanted = kind_at(place), "group" if copy is None else "array"
+        if found == "group" and copy is not None and not path:
+            raise CopyError(
+                f"The source is an array, but {place} is a group. Give the path of the array in that group."
+            )
         if found not in (None, wanted) and not self._options.delete:
             raise CopyError(
                 f"The {found} at {place} is in the way of the source's {wanted}. "
                 "Remove it, or ask for what only the destination has to be deleted."
             )
+        if found == "group" and copy is not None:
+            self._replaced_groups.append(path)
         if copy is not None and action == "replace" and not self._options.delete:
             _check_no_files_lost(copy)
         return action
@@ -106,6 +121,25 @@ class NodeUpdate(NodeCopy):
         ]
         return nodes, [] if self._options.without_files else files
 
+    def _warn_of_outgrown(self) -> None:
+        """Name the arrays that only the destination has, and that share a dimension with a resized one."""
+        if "" not in self._groups or self._options.shallow:
+            return
+        resized = {
+            (parents(path)[-1], name)
+            for path, update in self._updates.items()
+            for name in update.resized_dimensions
+        }
+        for path, member in SourceGroup(self._groups[""], self._place).members(deep=True).items():
+            if isinstance(member, StoredArray) and path not in self._sources:
+                for name in dimension_names_of(member):
+                    if (parents(path)[-1], name) in resized:
+                        warn(
+                            f"Only the destination has {member.place}. It keeps its length along {name!r} "
+                            "while the others change, so xarray cannot open the group. Remove it, or ask "
+                            "for what only the destination has to be deleted."
+                        )
+
     def _has_other_attributes(self, path: str) -> bool:
         old, new = (
             json.dumps(each, sort_keys=True)
@@ -130,7 +164,7 @@ class NodeUpdate(NodeCopy):
 
     def report(self, say: Callable[[str], object], *, count_top: bool = True) -> Counts:
         counts = super().report(say, count_top=count_top)
-        for path in self._extra_nodes:
+        for path in [*self._replaced_groups, *self._extra_nodes]:
             say(f"delete /{(self._place / path).path}")
         for name in self._extra_files:
             say(f"delete /{(self._place / name).path} (file)")
@@ -175,6 +209,21 @@ class NodeUpdate(NodeCopy):
             paths.add("")
         for level in levels_of(paths)[::-1] if self._place.store.supports_consolidated_metadata else ():
             side_by_side(lambda path: self._place.run(consolidate(self._place / path, self._format)), level)
+
+
+def _layout_to_keep(source: ArrayLike, stored: StoredArray | None) -> dict[str, Any]:
+    """The chunks, shards and exact codecs of an earlier copy, which a source that is not Zarr cannot give."""
+    if stored is None or (stored.metadata.ndim, stored.native_dtype) != (
+        len(source.shape),
+        source.native_dtype,
+    ):
+        return {}
+    if not stored.metadata.grid.is_regular:
+        return {}
+    layout = layout_of(as_array(stored), None)
+    is_exact = not any(map(is_lossy, given_codecs(layout)))
+    kept = ("chunks", "shards", "compressors", *("filters", "serializer") * is_exact)
+    return {name: layout[name] for name in kept if name in layout}
 
 
 def _check_no_files_lost(copy: ArrayCopy) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from zarr.metadata.creation import new_array_metadata
+from zarr.metadata.meaning import ATTRIBUTES
 from zarr.tools.log import check_choice
 from zarr.tools.stream import Runner
 
@@ -62,23 +63,27 @@ def encoding_by_array(encoding: Any, arrays: Collection[str]) -> dict[str, dict[
     if not isinstance(encoding, Mapping) or not all(isinstance(each, Mapping) for each in encoding.values()):
         raise TypeError(
             "encoding has the options of each array by its name, as in {'heat': {'chunks': (1, 90)}}. "
-            f"Got {encoding!r:.100}."
+            + ("Pass the advice's options." if hasattr(encoding, "options") else f"Got {encoding!r:.100}.")
         )
     found = by_array("encoding", encoding, arrays)
     for path, options in found.items():
         for name in options.keys() - (_CHANGES - {"config"}):
             close = difflib.get_close_matches(str(name), sorted(_CHANGES), 1)
             advice = f"Did you mean {close[0]!r}?" if close else "It takes the arguments of create_array."
+            if name in ATTRIBUTES:
+                advice = "It is for xarray's to_zarr. For a copy, tune the file or the store."
             raise TypeError(f"encoding[{path!r}] has no option {name!r}. {advice}")
     return {path: dict(options) for path, options in found.items()}
 
 
-def check_changes(function: Callable[..., object], names: Iterable[str]) -> None:
+def check_changes(function: Callable[..., object], given: Mapping[str, Any]) -> None:
     """Raise TypeError for the first of a function's further keywords that describes no new array."""
-    for name in sorted(set(names) - _CHANGES):
+    for name in sorted(given.keys() - _CHANGES):
         own = inspect.signature(function).parameters
         close = difflib.get_close_matches(name, [*own, *sorted(_CHANGES)], 1)
         other, advice = _INSTEAD.get(name, (None, ""))
         if other not in own:
             advice = f"Did you mean {close[0]!r}?" if close else "Leave it out."
+        if isinstance(given[name], Mapping) and "chunks" in given[name]:
+            advice = "Pass options by the names of arrays as encoding=."
         raise TypeError(f"{function.__name__} has no argument {name!r}. {advice}")

@@ -22,7 +22,7 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         inner = "" if self.chunk is None else f", inner chunk {self.chunk}"
-        return f"{self.kind}: {self.key}{inner}: {self.message}"
+        return f"{self.kind}: {self.key or '/'}{inner}: {self.message}"
 
 
 @dataclasses.dataclass

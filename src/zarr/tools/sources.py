@@ -18,6 +18,7 @@ from zarr.nodes.members import find_members
 from zarr.storage.path import StorePath
 from zarr.tools import hdf5
 from zarr.tools.array_like import ArrayLike, ViewSource
+from zarr.tools.datasets import is_dataset
 from zarr.tools.listing import StoredArray, lists_node
 from zarr.tools.locations import node_at
 from zarr.views.view import View
@@ -76,6 +77,10 @@ def _as_source(source: Any) -> Source:
     if isinstance(source, str | os.PathLike) and str(source).lower().endswith(".npy"):
         with contextlib.suppress(IsADirectoryError):
             return ArrayLike(np.load(os.path.expanduser(source), mmap_mode="r"))
+    if is_dataset(source):
+        raise TypeError(
+            "An xarray dataset is no source for this. Use its to_zarr, or pass the path of its file."
+        )
     if hasattr(source, "visititems"):
         return SourceGroup(source)
     if hasattr(source, "store_path") or isinstance(source, str | os.PathLike | Store | StorePath | Mapping):

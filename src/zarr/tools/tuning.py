@@ -89,6 +89,8 @@ def tune(
                 raise
 
         advice = dict(zip(arrays, side_by_side(advise, arrays, _ARRAYS_AT_ONCE)))
+    for path in coordinates.intersection(tolerance) if isinstance(tolerance, Mapping) else ():
+        advice[path].notes.append("It stays exact, since it is a coordinate.")
     if is_dataset(source):
         # These undo what a copy would take from its source. xarray takes nothing beside an encoding.
         for each in advice.values():

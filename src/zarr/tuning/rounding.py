@@ -44,6 +44,10 @@ def rounding_filters(
     markers = meaning.markers.astype(dtype)
     markers = markers[np.isfinite(markers)]
     data = extremes(found[np.isfinite(found) & ~np.isin(found, markers)]).tolist()
+    if data and 0 < max(data) - min(data) <= tolerance:
+        raise NotRoundedError(
+            f"its sampled values, from {min(data):.3g} to {max(data):.3g}, differ by less than the tolerance"
+        )
     for marker in markers.tolist():
         if math.fmod(marker, step):
             raise NotRoundedError(f"rounding would change {dtype.type(marker)}, which marks missing data")
