@@ -93,7 +93,7 @@ def test_format_2_chunks_serve_format_3_as_they_are(tmp_path):
 def test_the_log_and_a_dry_run(source, dest, tmp_path):
     lines, file = [], io.StringIO()
     assert zarr.copy(source["run"], dest, shallow=True, dry_run=True, log=lines.append) == (2, 0, 0)
-    assert lines == ["copy /run", "copy /run/t (6, 5, 4) int32", "dry run: 2 copied, 0 skipped, 0 bytes"]
+    assert lines == ["copy /run", "copy /run/t (6, 5, 4) int32", "dry run: 2 copied, 0 skipped"]
     assert not list(dest)
     zarr.copy_all(source, dest, shallow=True, without_attrs=True, log=file)
     assert (list(dest), dict(dest.attrs), file.getvalue().count("\n")) == (["v"], {}, 2)

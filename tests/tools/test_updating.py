@@ -187,7 +187,8 @@ def test_what_only_the_destination_has_goes_only_on_request(tmp_path, capsys):
     assert {"delete /mine", "delete /sub/also", "delete /notes.txt (file)", "copy /README (file)"} <= set(
         said
     )
-    assert "update /t (40, 3) int32: 1 key sent, 1 removed" in said and "skip /sub/u (4, 3) int32" in said
+    assert "update /t (40, 3) int32: 1 key to send, 1 to remove" in said
+    assert "skip /sub/u (4, 3) int32" in said and said[-1].endswith(" skipped, 3 deleted")
     assert main(["sync", source, dest]) == 0
     assert files_in(tmp_path / "b") == before | files_in(tmp_path / "a")
     assert main(["sync", source, dest, "--delete"]) == 0

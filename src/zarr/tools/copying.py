@@ -237,4 +237,4 @@ def _run(
         counts = plan.report(say, count_top=count_top)
         if not dry_run:
             plan.run("copy")
-        return conclude(say, counts, dry_run)
+        return conclude(say, counts, dry_run, plan.n_deleted)

@@ -54,8 +54,11 @@ def check_choice(if_exists: str, choices: tuple[str, ...]) -> str:
     return if_exists
 
 
-def conclude(say: Callable[[str], object], counts: Counts, dry_run: bool) -> Counts:
+def conclude(say: Callable[[str], object], counts: Counts, dry_run: bool, n_deleted: int = 0) -> Counts:
     """Log the last line, and return the result."""
-    counts = counts._replace(n_bytes_copied=0) if dry_run else counts
-    say(f"{'dry run' if dry_run else 'all done'}: {counts}")
+    deleted = f", {n_deleted:,} deleted" if n_deleted else ""
+    if dry_run:
+        say(f"dry run: {counts.n_copied:,} copied, {counts.n_skipped:,} skipped{deleted}")
+        return counts._replace(n_bytes_copied=0)
+    say(f"all done: {counts}{deleted}")
     return counts

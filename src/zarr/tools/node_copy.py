@@ -255,6 +255,11 @@ class NodeCopy:
                 )
         return Counts(copied, skipped, size)
 
+    @property
+    def n_deleted(self) -> int:
+        """How many nodes and files are deleted because the source lacks them."""
+        return 0
+
     def _describe(self, path: str) -> tuple[str, str, int]:
         """For the log: what is done with a node, what it is, and how many bytes that copies."""
         verb = "skip" if self._actions[path] == "skip" else "copy"

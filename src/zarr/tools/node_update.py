@@ -158,7 +158,7 @@ class NodeUpdate(NodeCopy):
             return "skip", about, 0
         return (
             "update",
-            f"{about}: {counted(len(update.sent), 'key')} sent, {len(update.removed):,} removed",
+            f"{about}: {counted(len(update.sent), 'key')} to send, {len(update.removed):,} to remove",
             update.nbytes,
         )
 
@@ -169,6 +169,10 @@ class NodeUpdate(NodeCopy):
         for name in self._extra_files:
             say(f"delete /{(self._place / name).path} (file)")
         return counts
+
+    @property
+    def n_deleted(self) -> int:
+        return len(self._replaced_groups) + len(self._extra_nodes) + len(self._extra_files)
 
     @property
     def _other_bytes(self) -> int:
