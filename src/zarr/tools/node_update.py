@@ -164,15 +164,19 @@ class NodeUpdate(NodeCopy):
 
     def report(self, say: Callable[[str], object], *, count_top: bool = True) -> Counts:
         counts = super().report(say, count_top=count_top)
-        for path in [*self._replaced_groups, *self._extra_nodes]:
-            say(f"delete /{(self._place / path).path}")
-        for name in self._extra_files:
-            say(f"delete /{(self._place / name).path} (file)")
+        for path, remark in self._deletions:
+            say(f"delete /{(self._place / path).path}{remark}")
         return counts
 
     @property
+    def _deletions(self) -> list[tuple[str, str]]:
+        """The path of each node and file that is deleted, and what the log says after it."""
+        nodes = [(path, "") for path in (*self._replaced_groups, *self._extra_nodes)]
+        return nodes + [(name, " (file)") for name in self._extra_files]
+
+    @property
     def n_deleted(self) -> int:
-        return len(self._replaced_groups) + len(self._extra_nodes) + len(self._extra_files)
+        return len(self._deletions)
 
     @property
     def _other_bytes(self) -> int:
