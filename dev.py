@@ -21,7 +21,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-EXTRAS = ["fast", "remote", "ml", "codecs", "hdf5", "distributed"]
+EXTRAS = ["fast", "remote", "ml", "codecs", "hdf5", "tiff", "serve", "distributed"]
 
 
 def run(*command: object) -> None:

@@ -51,7 +51,8 @@ from zarr.settings import config
 if TYPE_CHECKING:
     from zarr.api.epochs import batches
     from zarr.api.profiles import profile
-    from zarr.tools.exports import copy, copy_all, copy_store, pyramid, rechunk, tune, verify
+    from zarr.api.selections import read_ahead
+    from zarr.tools.exports import copy, copy_all, copy_store, pyramid, rechunk, serve, tune, verify
     from zarr.views.exports import View, concatenate, stack
 
 __all__ = [
@@ -96,10 +97,12 @@ __all__ = [
     "print_debug_info",
     "profile",
     "pyramid",
+    "read_ahead",
     "rechunk",
     "save",
     "save_array",
     "save_group",
+    "serve",
     "set_format",
     "set_log_level",
     "shards_initialized",
@@ -118,6 +121,8 @@ def __getattr__(name: str) -> object:
         return importlib.import_module(f"{__name__}.{name}")
     if name == "batches":
         return importlib.import_module("zarr.api.epochs").batches
+    if name == "read_ahead":
+        return importlib.import_module("zarr.api.selections").read_ahead
     if name == "profile":
         return importlib.import_module("zarr.api.profiles").profile
     if name in ("View", "concatenate", "stack"):

@@ -32,7 +32,8 @@ from zarr.nodes.shorthands import (
 
 if TYPE_CHECKING:
     from zarr.api.epochs import async_batches as batches
-    from zarr.tools.awaitable import copy, copy_all, copy_store, pyramid, rechunk, tune, verify
+    from zarr.api.selections import async_read_ahead as read_ahead
+    from zarr.tools.awaitable import copy, copy_all, copy_store, pyramid, rechunk, serve, tune, verify
 
 __all__ = [
     "array",
@@ -60,10 +61,12 @@ __all__ = [
     "open_group",
     "open_like",
     "pyramid",
+    "read_ahead",
     "rechunk",
     "save",
     "save_array",
     "save_group",
+    "serve",
     "tree",
     "tune",
     "verify",
@@ -76,6 +79,8 @@ def __getattr__(name: str) -> object:
     # The tools are loaded on first use, which keeps `import zarr` quick.
     if name == "batches":
         return importlib.import_module("zarr.api.epochs").async_batches
+    if name == "read_ahead":
+        return importlib.import_module("zarr.api.selections").async_read_ahead
     if name in __all__:
         return getattr(importlib.import_module("zarr.tools.awaitable"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

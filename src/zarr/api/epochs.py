@@ -9,16 +9,23 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from zarr.display.text import counted
 from zarr.loops.ahead import Awaited, Blocking
 from zarr.loops.delivery import Delivery
-from zarr.loops.epoch import Epoch, row_bytes
-from zarr.loops.memory import check_room
-from zarr.loops.schedule import Column, Schedule, cut_into_blocks
+from zarr.loops.epoch import Epoch, InMemory
+from zarr.loops.memory import check_max_mem
+from zarr.loops.rows import StoredRows
+from zarr.loops.schedule import Schedule, cut_into_blocks
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.caller_warnings import warn
 from zarr.settings import parse_size
+from zarr.views.view import View
 
-Stored: TypeAlias = Array[Any] | AsyncArray[Any]
+# With fewer chunks in a buffer, a batch misses many of ten classes that are stored in order.
+_FEWEST_TO_MIX = 16
+
+Stored: TypeAlias = Array[Any] | AsyncArray[Any] | View
 Source: TypeAlias = Stored | Mapping[Any, Stored | NDArray[Any]]
 Seed: TypeAlias = int | Sequence[int] | None
 
@@ -60,10 +67,11 @@ def batches(
     """One epoch over the first axis, in batches of rows that are read ahead. Every row comes once.
 
     Args:
-        source: An array, or a dict of arrays of one length, with any chunks. A dict may hold NumPy arrays
-            beside stored ones, and its batches are dicts with the same keys.
+        source: An array or a view, such as a join or some rows of one; or a dict of them, of one length and
+            with any chunks. A dict may hold NumPy arrays too, and its batches are dicts with the same keys.
         batch_size: The rows in a batch. The last one may have fewer.
         shuffle: Whether to take the chunks in random order, and mix the rows of as many as `max_mem` holds.
+            A warning says if those are too few.
         seed: An integer, or several, such as `(seed, epoch)`. The same arguments give the same order.
         part: `(rank, world)` for one of `world` parts, which share out the rows and have the same number
             of batches. To that end, the last two batches of a part may be short.
@@ -123,18 +131,25 @@ def _epoch(
 
     members = dict(source.items()) if isinstance(source, Mapping) else None
     named = {"source": source} if members is None else {f"source[{k!r}]": v for k, v in members.items()}
-    arrays = _arrays(named, room, delivery)
-    stored = [array for array in arrays if isinstance(array, AsyncArray)]
-    columns = [Column(array._inner_grid.dimensions[0], row_bytes(array._engine)) for array in stored]
-    if (needed := sum(column.row_bytes for column in columns)) > room:
+    sources = _sources(named, room, delivery)
+    if shuffle:
+        sources = _in_stored_order(sources)
+    stored = [each for each in sources if isinstance(each, StoredRows)]
+    if (needed := sum(each.row_bytes for each in stored)) > room:
         raise ValueError(f"max_mem is {room:,} bytes, but one row takes {needed:,}. Raise max_mem.")
-    blocks = cut_into_blocks(columns, room, bool(shuffle))
+    blocks = cut_into_blocks([each.column() for each in stored], room, bool(shuffle))
     schedule = Schedule(blocks, batch_size, entropy if shuffle else None, part, drop_last)
     if start > schedule.count:
         raise ValueError(f"start is {start}, but the epoch has only {schedule.count} batches.")
+    if shuffle and (mixed := schedule.blocks_mixed) and mixed < min(_FEWEST_TO_MIX, batch_size):
+        warn(
+            f"A batch takes its rows from only about {counted(int(mixed), 'chunk')}, since a max_mem of "
+            f"{room:,} bytes holds no more at a time. Rows that are sorted, such as by class, will be poorly "
+            "mixed. Raise max_mem, or rechunk to fewer rows in a chunk."
+        )
     return Epoch(
-        [array._engine if isinstance(array, AsyncArray) else array for array in arrays],
-        [stored[at]._engine for at in blocks.kept],
+        sources,
+        [stored[at] for at in blocks.kept],
         schedule,
         start,
         delivery,
@@ -142,26 +157,40 @@ def _epoch(
     )
 
 
-def _arrays(named: dict[str, Any], room: int, delivery: Delivery) -> list[AsyncArray[Any] | NDArray[Any]]:
-    arrays = {}
+def _sources(named: dict[str, Any], room: int, delivery: Delivery) -> list[StoredRows | InMemory]:
+    sources: list[StoredRows | InMemory] = []
     for name, each in named.items():
-        arrays[name] = array = each.async_array if isinstance(each, Array) else each
-        if not (isinstance(array, AsyncArray) or type(array) in (np.ndarray, np.memmap)):
-            raise TypeError(f"{name} is a {type(array).__name__}. Pass an array, or a dict of arrays.")
-        if not array.shape:
+        if not (isinstance(each, Array | AsyncArray | View) or type(each) in (np.ndarray, np.memmap)):
+            raise TypeError(f"{name} is a {type(each).__name__}. Pass an array or a view, or a dict of them.")
+        if not each.shape:
             raise ValueError(f"{name} has no axes, and so no rows.")
         try:
-            delivery.check(array.dtype)
+            delivery.check(each.dtype)
         except TypeError as error:
             raise TypeError(f"{name}: {error}") from None
-        if isinstance(array, AsyncArray):
-            check_room(room, array._inner_grid, array.dtype.itemsize, name)
-    if not any(isinstance(array, AsyncArray) for array in arrays.values()):
+        if isinstance(each, np.ndarray):
+            sources.append(InMemory(each))
+        else:
+            each = each.async_array if isinstance(each, Array) else each
+            sources.append(rows := (each if isinstance(each, View) else View._of(each))._rows())
+            check_max_mem(room, rows.chunk_bytes, name)
+    if not any(isinstance(each, StoredRows) for each in sources):
         raise ValueError("source holds no Zarr array. Pass one, or a dict with at least one.")
-    if len({array.shape[0] for array in arrays.values()}) > 1:
-        lengths = ", ".join(f"{name} has {array.shape[0]} rows" for name, array in arrays.items())
+    if len({each.shape[0] for each in named.values()}) > 1:
+        lengths = ", ".join(f"{name} has {each.shape[0]} rows" for name, each in named.items())
         raise ValueError(f"The arrays must have the same length, but {lengths}.")
-    return list(arrays.values())
+    return sources
+
+
+def _in_stored_order(sources: list[StoredRows | InMemory]) -> list[StoredRows | InMemory]:
+    """The rows in the order in which the largest array has them, so that a block can be one of its chunks."""
+    largest = max((each for each in sources if isinstance(each, StoredRows)), key=lambda each: each.row_bytes)
+    if (order := largest.stored_order()) is None:
+        return sources
+    return [
+        each.reordered(order) if isinstance(each, StoredRows) else each._replace(places=order)
+        for each in sources
+    ]
 
 
 def _at_least(least: int, value: Any, name: str) -> int:

@@ -10,14 +10,16 @@ from typing import Any, NoReturn, TypeVar
 
 from zarr._version import __version__
 from zarr.cli import commands
+from zarr.ome.versions import FORMATS
 from zarr.tools.options import IF_EXISTS
 from zarr.tools.stream import DEFAULT_MAX_MEM
+from zarr.tools.tiff.finding import has_tiff_suffix
 from zarr.tuning.trials import GOALS
 
 T = TypeVar("T")
 
 _LOCATION = "a folder, a .zip or a URL"
-_SOURCE = "a folder, a .zip, a URL, or a .npy, HDF5 or netCDF-4 file"
+_SOURCE = "a folder, a .zip, a URL, a .npy, HDF5, netCDF-4 or TIFF file, or a folder or quoted glob of TIFFs"
 _WITHOUT_FILES = "leave behind the files that are not Zarr's"
 
 
@@ -103,15 +105,35 @@ def _axes(text: str) -> Any:
     return _by_name(str, "lat=space,lon=space", lists=True)(text) if "," in text else list(text)
 
 
+def _factors(text: str) -> Any:
+    if "/" in text:
+        return [*map(_factors, text.split("/"))]
+    return text if text == "auto" else _by_name(int, "2, z=1, auto or z=1/z=1/2")(text)
+
+
+def _channels(text: str) -> Any:
+    return (
+        _by_name(str, "DAPI=blue,GFP=green", lists=True)(text) if text[:1] not in "[{" else json.loads(text)
+    )
+
+
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """What a command line says. Raises UsageError."""
     # argparse would take the value in `--chunks -1,10,10` for an option.
     joined: list[str] = []
     for word in argv:
-        if joined and joined[-1] in ("--chunks", "--shards", "--read") and word.startswith("-1,"):
+        if (joined and joined[-1] in ("--chunks", "--shards", "--read") and word.startswith("-1,")) or (
+            joined and joined[-1] == "--translation"
+        ):
             word = f"{joined.pop()}={word}"
         joined.append(word)
-    arguments = build_parser().parse_args(joined)
+    parser = build_parser()
+    arguments, surplus = parser.parse_known_args(joined)
+    # A glob of two files leaves nothing over, and the second must not become the destination.
+    if any(has_tiff_suffix(word) for word in (*surplus, getattr(arguments, "dest", None) or "")):
+        raise UsageError("Give one source, and then the destination. Put a glob in quotes, as in 'z*.tif'.")
+    if surplus:
+        parser.error(f"unrecognized arguments: {' '.join(surplus)}")
     if arguments.run is commands.rechunk and not vars(arguments).keys() & {"chunks", "encoding"}:
         raise UsageError("rechunk needs --chunks or --encoding. See `zarr rechunk --help`.")
     return arguments
@@ -152,7 +174,10 @@ def _add_work(parser: argparse.ArgumentParser) -> None:
 def _add_transfer(parser: argparse.ArgumentParser, *, is_for_any_node: bool = True) -> None:
     add, absent = parser.add_argument, argparse.SUPPRESS
     add("source", metavar="SRC", help=_SOURCE)
-    add("dest", metavar="DST", help=f"{_LOCATION}, which becomes the copy")
+    if is_for_any_node:
+        add("dest", metavar="DST", help=f"{_LOCATION}, which becomes the copy")
+    else:
+        add("dest", metavar="DST", nargs="?", help=f"{_LOCATION}, or an .ozx (default: add levels to SRC)")
     add("--path", default="", help="the node's path inside SRC")
     add("--dest-path", help="the copy's path inside DST")
     add(
@@ -193,7 +218,7 @@ def _add_transfer(parser: argparse.ArgumentParser, *, is_for_any_node: bool = Tr
 def _add_pyramid(parser: argparse.ArgumentParser) -> None:
     add, methods = parser.add_argument, ("mean", "max", "min", "mode", "stride")
     add("--levels", type=int, metavar="N", help="how many resolutions (default: down to 256 pixels)")
-    add("--method", choices=methods, default="mean", help="use mode for labels (default: mean)")
+    add("--method", choices=methods, help="default: mean, and mode for labels")
     add("--axes", type=_axes, help="such as czyx, NAME,NAME,... or NAME=TYPE,... (default: those of SRC)")
     add(
         "--scales",
@@ -201,8 +226,19 @@ def _add_pyramid(parser: argparse.ArgumentParser) -> None:
         help="a pixel's size: N,... or NAME=N,...",
     )
     add("--units", type=_by_name(str, "t=second,x=meter"), help="one for all of space, or NAME=UNIT,...")
-    add("--factors", type=_by_name(int, "2 or z=1"), default=2, help="N or NAME=N,... (default: 2)")
-    _switch(parser, "--overwrite", "replace a node in the way")
+    add(
+        "--translation",
+        type=_by_name(float, "z=10,x=-4", lists=True),
+        help="the first pixel's place, as --scales",
+    )
+    add("--channels", type=_channels, help="NAME,NAME,..., NAME=COLOR,..., or JSON as for zarr.pyramid")
+    add(
+        "--factors",
+        type=_factors,
+        help="N, NAME=N,... or auto; or one for each level, between / (default: 2)",
+    )
+    add("--version", choices=[*FORMATS], help="that of OME-Zarr (default: 0.5)")
+    _switch(parser, "--overwrite", "replace a node in the way; without DST, the levels after the first")
 
 
 def _add_tolerance(parser: argparse.ArgumentParser) -> None:
@@ -234,7 +270,7 @@ def _add_tune(parser: argparse.ArgumentParser) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     """The parser. Its result's `run` is the function of the command."""
-    parser = _Parser(prog="zarr", description="Look at, tune, copy, rechunk and check Zarr data.")
+    parser = _Parser(prog="zarr", description="Look at, tune, copy, rechunk, serve and check Zarr data.")
     parser.add_argument("--version", action="version", version=f"zarr {__version__}")
     parser.add_argument("--traceback", action="store_true", help="show where an error came from")
     _switch(parser, "--verbose", "name each node or file that is written or removed")
@@ -283,6 +319,9 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command(commands.pyramid)
     _add_transfer(sub, is_for_any_node=False)
     _add_pyramid(sub)
+
+    sub = command(commands.serve, on_node=True)
+    sub.add_argument("--port", type=int, default=0, metavar="N", help="default: any that is free")
 
     sub = command(commands.verify, on_node=True)
     sub.add_argument("--source", dest="original", metavar="SRC", help="compare with what it is a copy of")

@@ -18,16 +18,28 @@ from zarr.display.text import counted, printable
 from zarr.engine.compiled import loader
 from zarr.nodes.group import Group
 from zarr.nodes.paths import join
+from zarr.ome.image import levels_in
+from zarr.ome.versions import ome_of
 from zarr.storage.path import StorePath
 from zarr.tools import exports, migration
 from zarr.tools.hdf5 import is_hdf5_file
 from zarr.tools.locations import place_of, writing_to
-from zarr.tools.sources import InFile
+from zarr.tools.sources import InFile, is_file_source
 from zarr.tools.unfinished import unfinished_at
 from zarr.typedefs import ZarrFormat
 
 _OPTIONAL = ("chunks", "shards", "compressors", "zarr_format", "without_files", "encoding")
-_PYRAMID_OPTIONS = ("levels", "method", "axes", "scales", "units", "factors", "overwrite")
+_PYRAMID_OPTIONS = (
+    "levels",
+    "method",
+    "axes",
+    "scales",
+    "units",
+    "translation",
+    "channels",
+    "factors",
+    "version",
+)
 
 
 def _options_for(location: str, arguments: Namespace, own: Any = None) -> Any:
@@ -63,12 +75,13 @@ def _work(arguments: Namespace) -> Iterator[dict[str, Any]]:
 def _copied_from(location: str, path: str, storage_options: Any) -> Any:
     if is_hdf5_file(location):
         return InFile(location, path)
-    is_npy = location.lower().endswith(".npy") and "://" not in location
-    if is_npy and path:
+    if not is_file_source(location):
+        return place_of(location, "r", storage_options) / path
+    if path:
         raise ValueError(
             f"{location} is one array, and has nothing at the path {path!r}. Leave the path out."
         )
-    return location if is_npy else place_of(location, "r", storage_options) / path
+    return location
 
 
 def _transfer(arguments: Namespace) -> dict[str, Any]:
@@ -78,7 +91,7 @@ def _transfer(arguments: Namespace) -> dict[str, Any]:
         "source": _copied_from(arguments.source, arguments.path, _options_for(arguments.source, arguments)),
         "dest": arguments.dest,
         "name": arguments.dest_path,
-        "storage_options": _options_for(arguments.dest, arguments) if own is None else own,
+        "storage_options": _options_for(arguments.dest or "", arguments) if own is None else own,
         "temp_store": temp and place_of(temp, "a", _options_for(temp, arguments, own)),
         **{name: value for name, value in vars(arguments).items() if name in _OPTIONAL},
     }
@@ -159,17 +172,31 @@ def rechunk(arguments: Namespace) -> None:
 
 
 def pyramid(arguments: Namespace) -> None:
-    """Write a multiscale OME-Zarr image. Repeat the command to resume it."""
-    transfer = _transfer(arguments)
-    own = {name: getattr(arguments, name) for name in _PYRAMID_OPTIONS}
-    with _work(arguments) as work:
-        group = exports.pyramid(transfer.pop("source"), **transfer, **own, **work)
-    shapes = sorted((array.shape for array in group.array_values()), reverse=True)
+    """Write a multiscale OME-Zarr image, or add levels to one. Repeat the command to resume it."""
+    own = {name: getattr(arguments, name) for name in (*_PYRAMID_OPTIONS, "overwrite")}
+    with contextlib.ExitStack() as stack:
+        transfer = _transfer(arguments)
+        source = transfer.pop("source")
+        if arguments.dest is None and isinstance(source, StorePath):
+            options = _options_for(arguments.source, arguments)
+            source = stack.enter_context(writing_to(arguments.source, options, "r+")) / arguments.path
+        group = exports.pyramid(source, **transfer, **own, **stack.enter_context(_work(arguments)))
+    levels = levels_in(ome_of(group.metadata.attributes)["multiscales"][0])
+    shapes = [getattr(group[level.path], "shape", ()) for level in levels]
     _report(
         arguments,
         describe(group) | {"levels": shapes},
         f"all done: {group.store_path}, {counted(len(shapes), 'level')} from {shapes[0]} to {shapes[-1]}",
     )
+
+
+def serve(arguments: Namespace) -> None:
+    """Serve an array or a hierarchy to viewers in a browser, read-only and to this machine, until Ctrl-C."""
+    with exports.serve(_source(arguments), port=arguments.port, quiet=True) as server:
+        _report(arguments, {"url": server.url, "links": server.links}, *str(server).splitlines())
+        sys.stdout.flush()
+        with contextlib.suppress(KeyboardInterrupt):
+            server.wait()
 
 
 def verify(arguments: Namespace) -> int:

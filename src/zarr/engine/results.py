@@ -40,6 +40,11 @@ def dtype_of(dtype: np.dtype[Any], fields: Fields) -> np.dtype[Any]:
     return np.dtype([(name, dtype[name]) for name in names])
 
 
+def as_scalar(result: Any) -> Any:
+    """The value in a 0-d NumPy array, or else `result`."""
+    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
+
+
 def read_selection(
     engine: Engine,
     selection: Selection,

@@ -31,6 +31,12 @@ class Delivery:
         """For `yield from`: the values in that memory. A GPU gets them on the consumer's current stream."""
         if self._gpu is not None:
             return (yield from jobs.call(self._copy, cuda.Queue(self._gpu), values))
+        return self.now(values)
+
+    def now(self, values: NDArray[Any]) -> Any:
+        """Like `hand_over`, for a caller that blocks."""
+        if self._gpu is not None:
+            return self._copy(cuda.Queue(self._gpu), values)
         return values if self._kind is cpu.NDBuffer else self._kind.from_numpy_array(values).as_ndarray_like()
 
     def _copy(self, queue: cuda.Queue, values: NDArray[Any]) -> Any:

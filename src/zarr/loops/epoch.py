@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import math
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.buffer import cpu
-from zarr.engine.engine import Engine
-from zarr.indexing.region import Points, Region, Run, box
 from zarr.loops.ahead import Job, Jobs, Steps
 from zarr.loops.delivery import Delivery
+from zarr.loops.reads import Reads
+from zarr.loops.rows import StoredRows
 from zarr.loops.schedule import Rows, Schedule, Window
-from zarr.runtime.concurrent import for_each_concurrently
 from zarr.runtime.driver import offload
 
-# An array in a store, or one in memory.
-Source: TypeAlias = Engine | NDArray[Any]
-Targets: TypeAlias = list[tuple[Region, NDArray[Any]]]
 
-# Ranges up to this size are read as one list of rows. That copies them once more, but spares a plan for each.
-_MOST_LISTED_ROWS, _MOST_LISTED_BYTES = 128, 64 << 10
+class InMemory(NamedTuple):
+    """Values that are at hand, and where in them each row of the epoch is, unless they are in its order."""
+
+    values: NDArray[Any]
+    places: Rows | None = None
+
+
+Source: TypeAlias = StoredRows | InMemory
 
 
 class _Loaded(NamedTuple):
@@ -41,34 +40,25 @@ class _Loaded(NamedTuple):
             out = whole[at : at + stop - start]
             if order is None:
                 out[...] = values[rows]
-            elif values.flags.c_contiguous and not values.dtype.hasobject:
+            elif values.flags.c_contiguous and not values.dtype.hasobject and values.dtype == out.dtype:
                 # In its default mode, `take` goes through a copy of `out`.
                 values.take(order[rows], 0, out, "clip")
             else:
                 out[...] = values[order[rows]]
 
 
-def row_bytes(engine: Engine) -> int:
-    """The size of one item along the first axis."""
-    return math.prod(engine.metadata.shape[1:]) * engine.dtype.itemsize
+def _new_batch(source: Source, rows: int) -> NDArray[Any]:
+    if isinstance(source, InMemory):
+        return np.empty((rows, *source.values.shape[1:]), source.values.dtype)
+    return np.empty((rows, *source.shape[1:]), source.cast)
 
 
-def _empty(source: Source, rows: int) -> NDArray[Any]:
-    shape = source.metadata.shape if isinstance(source, Engine) else source.shape
-    return np.empty((rows, *shape[1:]), source.dtype)
+def _new_buffer(source: StoredRows, rows: int) -> NDArray[Any]:
+    return np.empty((rows, *source.shape[1:]), source.dtype)
 
 
-def _targets(window: Window, buffer: NDArray[Any]) -> Targets:
-    """The regions of a window, whose ranges go into the buffer one after the other."""
-    others = box([0] * buffer.ndim, buffer.shape)[1:]
-    count, rows = len(window.starts), buffer[: window.size]
-    if count > 1 and window.size <= count * _MOST_LISTED_ROWS and rows.nbytes <= count * _MOST_LISTED_BYTES:
-        return [((Points((0,), (window.rows(),), np.arange(window.size)), *others), rows)]
-    at = 0
-    return [
-        ((Run(0, start, 1, stop - start), *others), buffer[at : (at := at + stop - start)])
-        for start, stop in zip(window.starts.tolist(), window.stops.tolist())
-    ]
+def _composed(places: Rows | None, order: Rows | None) -> Rows | None:
+    return order if places is None else places if order is None else places[order]
 
 
 class Epoch:
@@ -83,7 +73,7 @@ class Epoch:
     def __init__(
         self,
         sources: Sequence[Source],
-        kept: Sequence[Engine],
+        kept: Sequence[StoredRows],
         schedule: Schedule,
         first: int,
         delivery: Delivery,
@@ -101,7 +91,7 @@ class Epoch:
         windows, loaded = _Windows(self._sources, self._kept, schedule, self._first), None
         for number in range(self._first, schedule.count):
             start, stop = schedule.rows_before(number), schedule.rows_before(number + 1)
-            batch, row = [_empty(source, stop - start) for source in self._sources], start
+            batch, row = [_new_batch(source, stop - start) for source in self._sources], start
             while row < stop:
                 if loaded is None or row == loaded.window.first + loaded.window.size:
                     loaded = None
@@ -118,17 +108,14 @@ class _Windows:
     """Reads one window at a time, and so holds no more requests in flight than one read does."""
 
     def __init__(
-        self, sources: Sequence[Source], kept: Sequence[Engine], schedule: Schedule, first_batch: int
+        self, sources: Sequence[Source], kept: Sequence[StoredRows], schedule: Schedule, first_batch: int
     ) -> None:
-        self._sources, self._schedule, self._windows = sources, schedule, schedule.windows(first_batch)
-        self._unread = {engine: _empty(engine, engine.metadata.shape[0]) for engine in kept}
-        self._whole = [self._unread.get(each) if isinstance(each, Engine) else each for each in sources]
+        self._sources, self._unread = list(sources), kept
+        self._schedule, self._windows = schedule, schedule.windows(first_batch)
         self._ahead: Job | None = None
+        buffered = [source for source in sources if isinstance(source, StoredRows) and source not in kept]
         self._buffers = itertools.cycle(
-            [
-                _empty(source, schedule.capacity * (whole is None))
-                for source, whole in zip(sources, self._whole)
-            ]
+            {source: _new_buffer(source, schedule.capacity) for source in buffered}
             for _ in range(schedule.buffers)
         )
 
@@ -139,25 +126,25 @@ class _Windows:
         return loaded
 
     async def _load(self) -> _Loaded | None:
-        loaded, reads = await offload(self._prepare)
-        await for_each_concurrently(lambda read: read(cpu.buffer_prototype), reads)
+        loaded = await offload(self._plan, reads := Reads())
+        await reads.run()
         return loaded
 
-    def _prepare(self) -> tuple[_Loaded | None, list[Any]]:
+    def _plan(self, reads: Reads) -> _Loaded | None:
         if (window := next(self._windows, None)) is None:
-            return None, []
-        order, rows = self._schedule.order(window), None
-        if any(whole is not None for whole in self._whole):
-            rows = window.rows() if order is None else window.rows()[order]
-        wanted: list[tuple[Engine, Targets]] = [
-            (engine, [(box([0] * out.ndim, out.shape), out)]) for engine, out in self._unread.items()
-        ]
-        self._unread, columns = {}, []
-        for source, whole, buffer in zip(self._sources, self._whole, next(self._buffers)):
-            if whole is not None:
-                columns.append((whole, rows))
-            elif isinstance(source, Engine):
-                wanted.append((source, _targets(window, buffer)))
-                columns.append((buffer, order))
-        reads = [functools.partial(engine.read_many, targets) for engine, targets in wanted]
-        return _Loaded(window, columns), reads
+            return None
+        for source in self._unread:
+            values = _new_buffer(source, count := source.shape[0])
+            everything = Window(0, np.array([0]), np.array([count]), 0, count)
+            self._sources[self._sources.index(source)] = InMemory(
+                values, source.plan(everything, values, reads)
+            )
+        self._unread = ()
+        order, buffers, rows, columns = self._schedule.order(window), next(self._buffers), None, []
+        for each in self._sources:
+            if isinstance(each, InMemory):
+                rows = _composed(window.rows(), order) if rows is None else rows
+                columns.append((each.values, _composed(each.places, rows)))
+            else:
+                columns.append((buffers[each], _composed(each.plan(window, buffers[each], reads), order)))
+        return _Loaded(window, columns)

@@ -7,13 +7,17 @@ import math
 from zarr.indexing.grid import ChunkGrid, FixedDimension
 
 
-def check_room(room: int, chunks: ChunkGrid, itemsize: int, name: str) -> None:
-    """Raise ValueError unless `room` bytes hold the largest chunk of the array called `name`."""
-    needed = itemsize * math.prod(
+def largest_chunk_bytes(chunks: ChunkGrid, itemsize: int) -> int:
+    """The decoded size of the largest chunk of a grid."""
+    return itemsize * math.prod(
         axis.size if isinstance(axis, FixedDimension) else max(length for length, _ in axis.edges.runs)
         for axis in chunks.dimensions
     )
-    if needed > room:
+
+
+def check_max_mem(max_mem: int, chunk_bytes: int, name: str) -> None:
+    """Raise ValueError unless `max_mem` holds a chunk of the array called `name`."""
+    if chunk_bytes > max_mem:
         raise ValueError(
-            f"max_mem is {room:,} bytes, but one chunk of {name} takes {needed:,}. Raise max_mem."
+            f"max_mem is {max_mem:,} bytes, but one chunk of {name} takes {chunk_bytes:,}. Raise max_mem."
         )

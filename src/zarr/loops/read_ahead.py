@@ -1,39 +1,30 @@
-"""`Array.read_ahead`: selections are read in groups, one group while the consumer has the one before."""
+"""`read_ahead`: selections are read in groups, one group while the consumer has the one before."""
 
 from __future__ import annotations
 
-import copy
 import dataclasses
-import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
-from zarr.buffer import cpu
-from zarr.engine.engine import Engine
-from zarr.engine.results import Fields, dtype_of
-from zarr.indexing.grid import ChunkGrid
-from zarr.indexing.region import Points
-from zarr.indexing.selection import Selection, numpy_selection, split_fields
+from zarr.engine.results import as_scalar
 from zarr.loops.ahead import Job, Jobs, Steps
 from zarr.loops.delivery import Delivery
-from zarr.loops.memory import check_room
+from zarr.loops.memory import check_max_mem
+from zarr.loops.readers import Reader, Selected
+from zarr.loops.reads import Reads
 from zarr.settings import parse_size
-from zarr.typedefs import MemoryOrder
+from zarr.typedefs import Shape
 
 # A larger group would keep no more requests in flight, and its first result would come later.
 _MOST_IN_GROUP = 256
 _MOST_GROUPS = 2
 
 
-class _Item(NamedTuple):
-    selection: Selection
-    fields: Fields
-    dtype: np.dtype[Any]
-    nbytes: int
+# One selection, of each array.
+_Item: TypeAlias = list[Selected]
 
 
 @dataclasses.dataclass
@@ -46,28 +37,17 @@ class _Group:
 
 
 class ReadAhead:
-    """One call of `Array.read_ahead`, whose arguments are checked at once.
-
-    Args:
-        engine: The array's.
-        chunks: The grid of the chunks that are decoded.
-        order: The memory order of results.
-        as_result: Makes of an array what indexing would give, such as a scalar.
-    """
+    """One call of `read_ahead`, whose arguments are checked at once. For a dict of readers it gives dicts."""
 
     def __init__(
-        self,
-        engine: Engine,
-        chunks: ChunkGrid,
-        order: MemoryOrder,
-        as_result: Callable[[Any], Any],
-        keys: Iterable[Any],
-        max_mem: int | str,
-        device: Any,
+        self, source: Reader | Mapping[Any, Reader], keys: Iterable[Any], max_mem: int | str, device: Any
     ) -> None:
-        self._engine, self._order, self._as_result, self._keys = engine, order, as_result, iter(keys)
-        self._room, self._delivery = parse_size(max_mem, "max_mem"), Delivery(device)
-        check_room(self._room, chunks, engine.dtype.itemsize, "the array")
+        self._names = None if isinstance(source, Reader) else list(source)
+        self._readers = [source] if isinstance(source, Reader) else list(source.values())
+        self._keys, self._room, self._delivery = iter(keys), parse_size(max_mem, "max_mem"), Delivery(device)
+        for at, reader in enumerate(self._readers):
+            name = "the array" if self._names is None else f"source[{self._names[at]!r}]"
+            check_max_mem(self._room, reader.chunk_bytes, name)
 
     def steps(self, jobs: Jobs) -> Steps:
         """The results, in order."""
@@ -92,9 +72,10 @@ class ReadAhead:
             # Reading them one by one finds out whose error it is.
             ready = None
         for item in group.items:
-            values = (ready or (yield from jobs.start(self._read([item])).result())).popleft()
-            values = values[item.fields] if item.fields and isinstance(item.fields, str) else values
-            yield self._as_result((yield from self._delivery.hand_over(jobs, values)))
+            results = []
+            for values in (ready or (yield from jobs.start(self._read([item])).result())).popleft():
+                results.append(as_scalar((yield from self._delivery.hand_over(jobs, values))))
+            yield results[0] if self._names is None else dict(zip(self._names, results))
         if group.error is not None:
             raise group.error
 
@@ -103,11 +84,12 @@ class ReadAhead:
         try:
             for position, key in enumerate(self._keys):
                 item = self._item(position, key)
-                if group.items and group.nbytes + item.nbytes > self._room // _MOST_GROUPS:
+                nbytes = sum([selected.nbytes for selected in item])
+                if group.items and group.nbytes + nbytes > self._room // _MOST_GROUPS:
                     yield group
                     group = _Group()
                 group.items.append(item)
-                group.nbytes += item.nbytes
+                group.nbytes += nbytes
                 if len(group.items) == _MOST_IN_GROUP:
                     yield group
                     group = _Group()
@@ -118,24 +100,39 @@ class ReadAhead:
 
     def _item(self, position: int, key: Any) -> _Item:
         try:
-            key, fields = split_fields(key)
-            selection = numpy_selection(key, self._engine.metadata.shape)
-            dtype = dtype_of(self._engine.dtype, fields)
-            self._delivery.check(dtype[fields].base if fields and isinstance(fields, str) else dtype)
+            item = [reader.select(own) for reader, own in zip(self._readers, self._keys_of(key))]
+            for selected in item:
+                self._delivery.check(selected.dtype)
         except (IndexError, TypeError, ValueError) as error:
             raise type(error)(f"Selection {position}: {error}") from None
-        nbytes = math.prod(selection.shape) * dtype.itemsize
-        if points := [part for part in selection.region if isinstance(part, Points)]:
-            # The source may fill the same index array again for its next selection.
-            selection, fields = copy.deepcopy((selection, fields))
-            nbytes += sum(part.at.nbytes * (1 + len(part.axes)) for part in points)
-        return _Item(selection, fields, dtype, nbytes)
+        return item
 
-    async def _read(self, items: list[_Item]) -> deque[NDArray[Any]]:
-        results = deque(
-            np.empty(item.selection.shape, item.dtype, self._order if item.selection.is_outer else "C")
-            for item in items
-        )
-        targets = [(item.selection.region, item.selection.align(out)) for item, out in zip(items, results)]
-        await self._engine.read_many(targets, cpu.buffer_prototype)
+    def _keys_of(self, key: Any) -> Sequence[Any]:
+        """The key for each array."""
+        if self._names is None:
+            return [key]
+        if isinstance(key, Mapping):
+            if key.keys() != set(self._names):
+                raise IndexError(f"It has the keys {list(key)}, but the source has {self._names}.")
+            return [key[name] for name in self._names]
+        if len({_indexed_lengths(key, reader.shape) for reader in self._readers}) > 1:
+            shapes = {name: reader.shape for name, reader in zip(self._names, self._readers)}
+            raise IndexError(
+                f"It indexes axes of different lengths in the shapes {shapes}, so the results would not line "
+                "up. Start it with ... to index the last axes, or give a dict with a selection for each."
+            )
+        return [key] * len(self._readers)
+
+    async def _read(self, items: list[_Item]) -> deque[list[NDArray[Any]]]:
+        reads = Reads()
+        results = deque([selected.plan(reads) for selected in item] for item in items)
+        await reads.run()
         return results
+
+
+def _indexed_lengths(key: Any, shape: Shape) -> Shape:
+    """The lengths of the axes of which a key takes a part."""
+    items = [item for item in (key if isinstance(key, tuple) else (key,)) if item is not None]
+    dots = next((at for at, item in enumerate(items) if item is ...), len(items))
+    pairs = [*zip(items[:dots], shape), *zip(items[:dots:-1], shape[::-1])]
+    return tuple(length for item, length in pairs if not (isinstance(item, slice) and item == slice(None)))

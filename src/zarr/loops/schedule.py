@@ -13,10 +13,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.indexing.grid import FixedDimension, VaryingDimension
+from zarr.indexing.grid import FixedDimension
 
 Rows: TypeAlias = NDArray[np.int64]
-Axis: TypeAlias = FixedDimension | VaryingDimension
+# Chunks of one length, or else the first row of each chunk and the number of rows.
+Axis: TypeAlias = FixedDimension | Rows
 
 # These two bound the memory that the order of the blocks, and the plan for reading a window, take.
 _MOST_BLOCKS = 1 << 19
@@ -68,12 +69,13 @@ class Window(NamedTuple):
 def cut_into_blocks(columns: Sequence[Column], max_mem: int, shuffle: bool) -> Blocks:
     """Blocks that follow the chunks of the largest array, and those of the others where memory allows."""
     largest, *others = sorted(range(len(columns)), key=lambda at: -columns[at].row_bytes)
-    count, edges = columns[largest].axis.extent, _chunk_edges(columns[largest].axis)
+    edges = _chunk_edges(columns[largest].axis)
+    count = int(edges[-1])
     row_bytes = sum(column.row_bytes for column in columns) + shuffle * _ORDER_BYTES
     free, kept = max_mem, set()
     for at in others:
         axis, nbytes = columns[at].axis, columns[at].row_bytes * count
-        cuts = edges % axis.size != 0 if isinstance(axis, FixedDimension) else ~np.isin(edges, axis.offsets)
+        cuts = edges % axis.size != 0 if isinstance(axis, FixedDimension) else ~np.isin(edges, axis)
         shared = edges[~cuts | (edges == count)]
         if len(shared) == len(edges):
             continue
@@ -87,12 +89,10 @@ def cut_into_blocks(columns: Sequence[Column], max_mem: int, shuffle: bool) -> B
 
 
 def _chunk_edges(axis: Axis) -> Rows:
-    together = max(-(-axis.nchunks // _MOST_BLOCKS), 1)
     if isinstance(axis, FixedDimension):
-        starts = np.arange(0, axis.extent, axis.size * together, dtype=np.int64)
-    else:
-        starts = axis.offsets[: axis.nchunks : together]
-    return np.append(starts, axis.extent)
+        together = max(-(-axis.nchunks // _MOST_BLOCKS), 1)
+        return np.append(np.arange(0, axis.extent, axis.size * together, dtype=np.int64), axis.extent)
+    return np.append(axis[: -1 : -(-len(axis) // _MOST_BLOCKS)], axis[-1])
 
 
 def _longest(edges: Rows) -> int:
@@ -145,6 +145,15 @@ class Schedule:
         overlaps = self._size > blocks.room >= 2 * _longest(blocks.edges)
         self.buffers = 2 if overlaps else 1
         self.capacity = min(blocks.room // self.buffers, self._size)
+
+    @property
+    def blocks_mixed(self) -> float | None:
+        """About how many blocks the rows of a window come from. None if one window holds the whole part."""
+        if self.capacity == self._size:
+            return None
+        lengths = np.diff(self._edges).astype(float)
+        # The length of the block that a row chosen at random is in.
+        return float(max(self.capacity * lengths.sum() // (lengths @ lengths), 1))
 
     def rows_before(self, batch: int) -> int:
         """How many rows the earlier batches hold. A part that is a row short saves one for its last."""

@@ -12,11 +12,11 @@ from zarr.abc.buffer import BufferPrototype
 from zarr.abc.spec import ArrayConfig, ArrayConfigLike
 from zarr.buffer import cpu
 from zarr.display.info import ArrayInfo
-from zarr.engine.results import Fields
+from zarr.engine.results import Fields, as_scalar
 from zarr.indexing import selection as select
 from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncIndexer, Indexer
-from zarr.nodes.async_array import AsyncArray, M, Out, as_scalar
+from zarr.nodes.async_array import AsyncArray, M, Out
 from zarr.nodes.attributes import Attributes
 from zarr.nodes.writer.writer import DEFAULT_MAX_MEM, Writer
 from zarr.runtime import driver

@@ -19,7 +19,7 @@ from zarr.buffer import cpu
 from zarr.display.info import ArrayInfo, Stored
 from zarr.engine import freshness, gpu, old_values
 from zarr.engine.engine import Engine
-from zarr.engine.results import Fields, read_selection, read_selections
+from zarr.engine.results import Fields, as_scalar, read_selection, read_selections
 from zarr.engine.values import write_selection
 from zarr.errors import NodeTypeValidationError
 from zarr.indexing import selection as select
@@ -41,6 +41,7 @@ from zarr.typedefs import Shape, ShapeLike, ZarrFormat
 if TYPE_CHECKING:
     from zarr.loops.ahead import Awaited
     from zarr.loops.read_ahead import ReadAhead
+    from zarr.loops.readers import Reader
 
 Out: TypeAlias = NDBuffer | NDArray[Any] | None
 M = TypeVar("M", bound=ArrayMetadata, default=Any)
@@ -204,10 +205,15 @@ class AsyncArray(ArrayBase, Generic[M]):
         results = await self._read_many(selections, out, device)
         return list(map(as_scalar, results)) if out is None else out
 
+    def _selection_reader(self) -> Reader:
+        from zarr.loops.readers import array_reader
+
+        return array_reader(self._engine, self._inner_grid, self.order)
+
     def _read_ahead(self, selections: Iterable[Any], max_mem: int | str, where: Any) -> ReadAhead:
         from zarr.loops.read_ahead import ReadAhead
 
-        return ReadAhead(self._engine, self._inner_grid, self.order, as_scalar, selections, max_mem, where)
+        return ReadAhead(self._selection_reader(), selections, max_mem, where)
 
     def read_ahead(
         self, selections: Iterable[Any], max_mem: int | str = "256MiB", *, device: Any = None
@@ -373,8 +379,3 @@ class AsyncArray(ArrayBase, Generic[M]):
     async def nbytes_stored(self) -> int:
         """The size of all that is stored for the array, with its metadata."""
         return await self.store.getsize_prefix(self.path and f"{self.path}/")
-
-
-def as_scalar(result: Any) -> Any:
-    """The value in a 0-d NumPy array, or else `result`."""
-    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result

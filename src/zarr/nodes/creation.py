@@ -16,7 +16,7 @@ from zarr.metadata.group import NodeMetadata, node_file
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.enclosing import check_outside_arrays, inside_array
 from zarr.nodes.filling import Fill, taken, write_order
-from zarr.nodes.paths import check_new_path, is_within, join, takes_any_key
+from zarr.nodes.paths import check_new_path, is_in_ozx, is_within, join, takes_any_key
 from zarr.nodes.removal import can_remove, forget_and_remove, holds_node
 from zarr.nodes.staging import build_node
 from zarr.nodes.stale_copies import is_still_marked
@@ -32,13 +32,18 @@ async def choose_format(
     place: StorePath, zarr_format: ZarrFormat | None, default: ZarrFormat | None = None
 ) -> ZarrFormat:
     """The format for a new node: the one asked for, else that of the groups above it, else the default."""
-    if (asked := place.format_for(check_format(zarr_format))) is not None:
+    if (asked := place.format_for(check_format(zarr_format))) == 2 and is_in_ozx(place):
+        raise ValueError(
+            f"{place.store} is named as OME-Zarr in a single file, which is always format 3 and version 0.5. "
+            "Leave zarr_format or version out, or name it .zip."
+        )
+    if asked is not None:
         return asked
     above = [StorePath(place.store, path) for path in parents(place.path)]
     for files in reversed(await map_concurrently(_node_files, above)):
         if files:
             return 3 if ZARR_JSON in files else 2
-    chosen: ZarrFormat = default or setting("default_zarr_format")
+    chosen: ZarrFormat = 3 if is_in_ozx(place) else default or setting("default_zarr_format")
     return chosen
 
 

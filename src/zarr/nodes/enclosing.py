@@ -6,6 +6,7 @@ import os
 import weakref
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from zarr.abc.store import Store
 from zarr.errors import ContainsArrayError, MetadataValidationError
@@ -23,13 +24,16 @@ from zarr.storage.wrapper import WrapperStore
 _buckets: dict[int, Store] = {}
 
 
-def folders_above(store: Store) -> list[tuple[StorePath, str]]:
-    """Each folder above the store's root, nearest first, with the path that leads from it to the root."""
+def folders_above(store: Store, *, on_web: bool = False) -> list[tuple[StorePath, str]]:
+    """Each folder above the store's root, nearest first, with the path that leads from it to the root.
+
+    Those on a web server are left out unless `on_web`, since nothing is written there.
+    """
     inner = innermost(store)
     if isinstance(inner, LocalStore):
         root = Path(os.path.abspath(inner._access.folder))
         return [(StorePath(LocalStore(up)), root.relative_to(up).as_posix()) for up in root.parents]
-    if (found := _whole_store(store)) is None:
+    if (not on_web and str(inner).startswith(("http:", "https:"))) or (found := _whole_store(store)) is None:
         return []
     whole, prefix = found
     return [(StorePath(whole, up), prefix[len(up) :].lstrip("/")) for up in reversed(parents(prefix))]
@@ -75,10 +79,12 @@ def _whole_store(store: Any) -> tuple[Store, str] | None:
     if isinstance(store, ManagedMemoryStore):
         return ManagedMemoryStore(store.name), store.path
     if isinstance(store, FsspecStore):
-        top, _, prefix = store.fs._strip_protocol(store.path).partition("/")
-        if not prefix or top.endswith(":"):  # The latter is a web address.
+        scheme, sign, rest = store.fs._strip_protocol(store.path).rpartition("://")
+        top, _, prefix = rest.partition("/")
+        if not prefix or (scheme and "?" in prefix):
             return None
-        return FsspecStore(store.fs, path=top or "/"), join(*prefix.split("/"))
+        prefix = unquote(prefix) if scheme else prefix
+        return FsspecStore(store.fs, path=scheme + sign + top or "/"), join(*prefix.split("/"))
     if isinstance(store, UrlStore):
         return store.whole_bucket()
     if not isinstance(store, ObjectStore) or not getattr(client := store.store, "prefix", None):

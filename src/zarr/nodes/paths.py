@@ -99,6 +99,11 @@ def takes_any_key(place: StorePath) -> bool:
     return place.store.supports_consolidated_metadata
 
 
+def is_in_ozx(place: StorePath) -> bool:
+    """Whether a place lies in an archive that is named as OME-Zarr in a single file."""
+    return bool(getattr(innermost(place.store), "is_ozx", False))
+
+
 def overlap(first: StorePath, second: StorePath) -> bool:
     """Whether one place may lie within the other, even if different store objects lead to them."""
     # Two objects of a store without a URL have different addresses, but may still share their keys.

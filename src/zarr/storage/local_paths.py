@@ -10,9 +10,11 @@ from urllib.parse import unquote
 
 from zarr.abc.store import Store
 from zarr.storage.local.store import LocalStore
+from zarr.storage.path import StorePath
 from zarr.typedefs import AccessModeLiteral
 
-ARCHIVE_SUFFIXES = (".zip", ".ozx")
+_ARCHIVE_SUFFIXES = (".zip", ".ozx")
+_INTO_ARCHIVE = re.compile(r"(?i)\.(zip|ozx)(?=[/\\])")
 
 _WINDOWS = os.name == "nt"
 _SCHEMES = "https?|s3a?|gs|gcs|az|abfss?|ftp|file"
@@ -68,17 +70,27 @@ def path_of_url(url: str) -> str:
     return path if decoded != path and os.path.lexists(path) and not os.path.lexists(decoded) else decoded
 
 
-def store_at(path: str, mode: AccessModeLiteral | None) -> Store:
-    """The store for a folder or an archive. Raises FileNotFoundError if the mode is "r+" and it is absent."""
+def place_at(path: str, mode: AccessModeLiteral | None) -> StorePath:
+    """A folder, an archive or a path into one. Raises FileNotFoundError if "r+" finds it absent."""
     path = os.path.expanduser(path)
     name = path.lower()
-    if (name.endswith(ARCHIVE_SUFFIXES) and not os.path.isdir(path)) or (
+    for file, inside in paths_into_archives(path):
+        from zarr.storage.zip.store import ZipStore
+
+        if ZipStore.is_present(file) and not os.path.isdir(file):
+            return StorePath(archive_at(file, mode), inside)
+    if (name.endswith(_ARCHIVE_SUFFIXES) and not os.path.isdir(path)) or (
         name.endswith(".zarr") and _is_zip(path)
     ):
-        return archive_at(path, mode)
+        return StorePath(archive_at(path, mode))
     if mode == "r+" and not os.path.exists(path):
         raise FileNotFoundError(f"{path} does not exist")
-    return LocalStore(path, read_only=mode == "r")
+    return StorePath(LocalStore(path, read_only=mode == "r"))
+
+
+def paths_into_archives(path: str) -> list[tuple[str, str]]:
+    """Each way to read a path, such as "a.ozx/0", as the name of an archive and a path inside that."""
+    return [(path[: found.end()], path[found.end() + 1 :]) for found in _INTO_ARCHIVE.finditer(path)]
 
 
 def _is_zip(path: str) -> bool:

@@ -73,7 +73,7 @@ async def _locate(value: Any, mode: AccessModeLiteral | None, options: dict[str,
         return await stages.open_pipeline(stages.parse(value) if is_url else value, mode, options or None)
     if is_url:
         if value.lower().startswith("file:") and "::" not in value and not options:
-            return local_paths.store_at(local_paths.path_of_url(value), mode)
+            return local_paths.place_at(local_paths.path_of_url(value), mode)
         from zarr.storage.urls import open_url
 
         local_paths.check_address(value)
@@ -90,10 +90,10 @@ async def _locate(value: Any, mode: AccessModeLiteral | None, options: dict[str,
     return value if isinstance(value, Store | StorePath) else _from_object(value, mode)
 
 
-def _from_object(value: Any, mode: AccessModeLiteral | None) -> Store:
+def _from_object(value: Any, mode: AccessModeLiteral | None) -> Store | StorePath:
     read_only = mode == "r"
     if isinstance(value, str):
-        return local_paths.store_at(value, mode)
+        return local_paths.place_at(value, mode)
     if _is_instance(value, "fsspec.mapping", "FSMap"):
         from zarr.storage.remote.fsspec_store import FsspecStore
 

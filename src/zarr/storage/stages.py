@@ -70,8 +70,10 @@ async def open_stages(
         return await _open_zip(context) / inner
     if last.scheme == "file":
         path = _file_path(last, options)
-        return StorePath(
-            local_paths.store_at(path, mode) if archives else LocalStore(path, read_only=mode == "r")
+        return (
+            local_paths.place_at(path, mode)
+            if archives
+            else StorePath(LocalStore(path, read_only=mode == "r"))
         )
     from zarr.storage import urls
 
@@ -82,7 +84,7 @@ async def open_stages(
         return StorePath(ManagedMemoryStore("", path=unquote(last.body), read_only=mode == "r"))
     try:
         if archives:
-            return StorePath(await urls.open_url(_root_url(last), options or {}, mode))
+            return await urls.open_url(_root_url(last), options or {}, mode)
         return StorePath(urls.store_from_url(_root_url(last), options or {}, read_only=mode == "r"))
     except urls.UnknownScheme as error:
         raise URLPipelineError(str(error)) from None

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from zarr.abc.store import RangeByteRequest, Store
 from zarr.storage import managed
-from zarr.storage.local_paths import ARCHIVE_SUFFIXES
+from zarr.storage.local_paths import paths_into_archives
 from zarr.storage.path import StorePath
 from zarr.storage.remote.cloud_options import TRANSLATORS, NeedsFsspec, translate
 from zarr.storage.remote.faults import without_secrets
@@ -29,19 +29,23 @@ def _is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
 
 
-async def open_url(url: str, options: dict[str, Any], mode: AccessModeLiteral | None) -> Store:
-    """The store at a URL: a folder or, if it is named like one and is one, a zip archive."""
-    scheme, _, rest = url.partition("?")[0].lower().partition("://")
-    name = rest.partition("/")[2]
-    if name.endswith(ARCHIVE_SUFFIXES) and scheme in TRANSLATORS and "::" not in name:
-        place, start = file_at(url, options), None
+async def open_url(url: str, options: dict[str, Any], mode: AccessModeLiteral | None) -> StorePath:
+    """The place at a URL: a folder or, if it is named like one and is one, a zip archive or a path in it."""
+    base, mark, query = url.partition("?")
+    scheme, sign, rest = base.partition("://")
+    host, _, path = rest.partition("/")
+    is_web = scheme.lower() in ("http", "https")
+    for name, inside in (
+        paths_into_archives(f"{path}/") if scheme.lower() in TRANSLATORS and "::" not in path else ()
+    ):
+        place, start = file_at(f"{scheme}{sign}{host}/{name}{mark}{query}", options), None
         await place.ready()
         with contextlib.suppress(PermissionError):
             start = await place.get(byte_range=RangeByteRequest(0, 2))
         is_archive = start is not None and start.to_bytes() == b"PK"
-        if is_archive or (name.endswith(".ozx") and mode in ("a", "w", "w-")):
-            return await open_archive(place, mode)
-    return store_from_url(url, options, read_only=mode == "r")
+        if is_archive or (name == path and name.lower().endswith(".ozx") and mode in ("a", "w", "w-")):
+            return StorePath(await open_archive(place, mode), unquote(inside) if is_web else inside)
+    return StorePath(store_from_url(url, options, read_only=mode == "r"))
 
 
 def file_at(url: str, options: dict[str, Any]) -> StorePath:

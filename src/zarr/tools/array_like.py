@@ -23,6 +23,7 @@ from zarr.tools.listing import StoredArray, digest
 from zarr.tools.locations import address, is_private
 from zarr.tools.side_by_side import side_by_side
 from zarr.typedefs import Shape
+from zarr.views.source import Mapped
 from zarr.views.view import View
 
 
@@ -162,6 +163,11 @@ class ViewSource(ArrayLike):
     def meaning(self) -> Meaning:
         return self._view._meaning
 
+    @property
+    def mapped(self) -> Mapped:
+        """What the view does to its arrays."""
+        return self._view._mapped
+
     def part(self, starts: Shape, stops: Shape) -> View:
         """The view between two corners."""
         return self._view[tuple(map(slice, starts, stops))]
@@ -176,9 +182,7 @@ class ViewSource(ArrayLike):
 
     @property
     def identity(self) -> str:
-        return digest(
-            [*self._view._mapped.recipe(), *(address(a.store_path) for a in self._view._stored_arrays)]
-        )
+        return digest([*self.mapped.recipe(), *(address(a.store_path) for a in self._view._stored_arrays)])
 
     @property
     def landmarks(self) -> list[StorePath]:

@@ -20,6 +20,7 @@ from zarr.metadata.documents import plain_json
 from zarr.metadata.group import NodeMetadata
 from zarr.metadata.meaning import meaning_of, variable_of, without_conventions
 from zarr.nodes.paths import join
+from zarr.ome.versions import comparable
 from zarr.storage.path import StorePath
 from zarr.tools.array_like import ArrayLike
 from zarr.tools.blocks import Blocks, plan_passes
@@ -29,7 +30,7 @@ from zarr.tools.file_copy import FILES_AT_ONCE, same_file
 from zarr.tools.listing import Listing, StoredArray, item_size
 from zarr.tools.report import Problem, Report
 from zarr.tools.side_by_side import side_by_side
-from zarr.tools.sources import Source, SourceGroup, dimension_names_of
+from zarr.tools.sources import Source, SourceGroup, dimension_names_of, shape_of
 from zarr.tools.sparing import coordinates_in
 from zarr.tools.stream import LOADED_TASKS, Stage, Task, runs_of
 from zarr.tools.target import same_fill
@@ -42,7 +43,7 @@ def differing_attributes(first: Mapping[str, Any], second: Mapping[str, Any]) ->
     """The names of the attributes that differ, apart from those that each format spells in its own way."""
     one, other = (
         {name: json.dumps(value, sort_keys=True, default=plain_json) for name, value in attributes.items()}
-        for attributes in map(without_conventions, (first, second))
+        for attributes in map(comparable, map(without_conventions, (first, second)))
     )
     return sorted(name for name in one | other if one.get(name) != other.get(name))
 
@@ -123,7 +124,7 @@ def compare(
             array = StoredArray(copy, place / path)
             reasons += _differences(original, array)
             listing = original.listing() if isinstance(original, StoredArray) else None
-            if _shape(original) == copy.shape:
+            if shape_of(original) == copy.shape:
                 stages.append(_value_stage(original, listing, array, tolerances.get(path, 0), max_mem))
             if isinstance(original, StoredArray) and (files := files_among_chunks(original, listing)):
                 stages.append(_file_stage(original.place, array.place, files, max_mem))
@@ -155,16 +156,12 @@ def _attributes(source: Source) -> Mapping[str, Any]:
     return source.metadata.attributes if isinstance(source, StoredArray) else source.attributes
 
 
-def _shape(source: StoredArray | ArrayLike) -> Shape:
-    return source.metadata.shape if isinstance(source, StoredArray) else source.shape
-
-
 def _differences(source: StoredArray | ArrayLike, copy: StoredArray) -> list[str]:
     metadata = copy.metadata
     variable = variable_of(source.metadata) if isinstance(source, StoredArray) else source.variable
     reasons = []
-    if _shape(source) != metadata.shape:
-        reasons.append(f"its shape is {metadata.shape}, and that of the source {_shape(source)}")
+    if shape_of(source) != metadata.shape:
+        reasons.append(f"its shape is {metadata.shape}, and that of the source {shape_of(source)}")
     expected, stored = _attributes(source), metadata.attributes
     meaning = meaning_of(source.metadata) if isinstance(source, StoredArray) else source.meaning
     # In another type, a marker is what the values that had it have become.

@@ -13,7 +13,7 @@ from zarr.buffer import cpu
 from zarr.engine.keys import ChunkKeys
 from zarr.errors import ContainsArrayError, ContainsGroupError
 from zarr.indexing.region import box
-from zarr.metadata import ArrayV2Metadata, GroupMetadata
+from zarr.metadata import ArrayV2Metadata, ArrayV3Metadata, GroupMetadata
 from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZGROUP, ZMETADATA, dump_document
 from zarr.metadata.group import NodeMetadata
 from zarr.nodes.consolidated import consolidate, update_consolidated
@@ -21,6 +21,8 @@ from zarr.nodes.enclosing import check_outside_arrays
 from zarr.nodes.paths import METADATA_FILES
 from zarr.nodes.removal import check_removable
 from zarr.nodes.stored import Files, StoredNode, not_found, read_metadata
+from zarr.ome.image import names_by_level
+from zarr.ome.versions import converted
 from zarr.runtime.concurrent import for_each_concurrently, map_concurrently
 from zarr.runtime.driver import collect
 from zarr.storage.path import StorePath
@@ -82,9 +84,17 @@ async def _migrate(
     nodes: dict[str, StoredNode | None] = {"": root}
     nodes |= {path: node for path, node in zip(contents.members, found) if node or path in contents.implied}
 
+    groups = {path: node.parse().attributes for path, node in nodes.items() if node and node.kind == "group"}
+    images = converted(groups, 3)
+    names = names_by_level(images)
+
     async def convert(path: str) -> bytes:
         node = nodes[path]
         metadata = GroupMetadata(zarr_format=3) if node is None else await _converted(node, source / path)
+        if path in images:
+            metadata = GroupMetadata(images[path], 3)
+        elif isinstance(metadata, ArrayV3Metadata) and path in names and len(names[path]) == metadata.ndim:
+            metadata = dataclasses.replace(metadata, dimension_names=tuple(names[path]))
         data = dump_document(metadata.to_dict())
         old = None if overwrite else await (dest / path / ZARR_JSON).get_bytes()
         if old is not None and (not path or bytes(old) != data):
@@ -118,9 +128,10 @@ async def _converted(node: StoredNode, place: StorePath) -> NodeMetadata:
     old, keys = StoredArray(metadata, place).engine(), ChunkKeys(metadata, place)
     await keys.settle()
     try:
-        converted = convert_array_metadata(metadata)
-        converted = dataclasses.replace(converted, chunk_key_encoding=keys.candidates[0])
-        new = StoredArray(converted, place).engine()
+        described = dataclasses.replace(
+            convert_array_metadata(metadata), chunk_key_encoding=keys.candidates[0]
+        )
+        new = StoredArray(described, place).engine()
         async for coordinates, key in old.stored_objects():
             if (chunk := metadata.grid[coordinates]) is not None:
                 region = box(*([getattr(s, end) for s in chunk.slices] for end in ("start", "stop")))
@@ -135,7 +146,7 @@ async def _converted(node: StoredNode, place: StorePath) -> NodeMetadata:
             f"The array at {place} cannot be migrated, so nothing was written: {error} "
             "Copy it with zarr_format=3 instead."
         ) from error
-    return converted
+    return described
 
 
 async def remove_metadata(

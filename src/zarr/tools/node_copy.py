@@ -21,6 +21,7 @@ from zarr.nodes.new_array import is_tuned
 from zarr.nodes.paths import (
     NODE_JOB,
     check_new_path,
+    is_in_ozx,
     is_within,
     join,
     local_folder,
@@ -30,6 +31,8 @@ from zarr.nodes.paths import (
 from zarr.nodes.removal import check_removable, forget_and_remove, holds_node
 from zarr.nodes.staging import Staging, exclusively
 from zarr.nodes.stored import Files, change_attributes, check_format, read_array_metadata, read_metadata
+from zarr.ome.image import names_by_level
+from zarr.ome.versions import NESTED_KEYS, converted
 from zarr.runtime.concurrent import concurrency
 from zarr.storage.path import RECORD, StorePath, parents
 from zarr.tools.array_copy import ArrayCopy, kind_at
@@ -37,6 +40,7 @@ from zarr.tools.array_like import ArrayLike
 from zarr.tools.contents import Contents, contents_of, warn_of_left_out
 from zarr.tools.equal_keys import EqualKeys, Version, versions_in
 from zarr.tools.file_copy import FILES_AT_ONCE, copy_files, files_to_carry, files_to_skip
+from zarr.tools.images.single_file import check_root
 from zarr.tools.job import Record
 from zarr.tools.listing import Listing, StoredArray, digest
 from zarr.tools.locations import check_apart, is_private
@@ -96,6 +100,8 @@ class NodeCopy:
             if isinstance(member, SourceGroup):
                 self._attributes[path] = {} if options.without_attrs else member.attributes
         own = changes_by_array(self._sources, changes)
+        self._level_changes = self._convert_images()
+        check_root(place, self._attributes.get("", {}))
         own |= {path: _with_encoding(own[path], each) for path, each in encoding.items()}
         # Tuning reads a sample of each array.
         lanes = _TUNED_AT_ONCE if any(is_tuned(each.get("compressors")) for each in own.values()) else 1
@@ -137,7 +143,21 @@ class NodeCopy:
         if self._origin is not None and not options.without_files:
             self._plan_files(self._origin, contents)
 
+    def _convert_images(self) -> dict[str, dict[str, Any]]:
+        """Spell OME-Zarr's attributes for the new format. Returns what that asks of each level, by path."""
+        groups = [member.group for member in self._sources.values() if isinstance(member, SourceGroup)]
+        formats = {getattr(group, "zarr_format", self._format) for group in groups}
+        if formats <= {self._format} and not is_in_ozx(self._place):
+            return {}
+        self._attributes |= (changed := converted(self._attributes, self._format))
+        return {
+            path: {"dimension_names": names} if self._format == 3 else {"chunk_key_encoding": NESTED_KEYS}
+            for path, names in names_by_level(changed).items()
+            if isinstance(level := self._sources.get(path), StoredArray) and level.metadata.ndim == len(names)
+        }
+
     def _target(self, path: str, array: StoredArray | ArrayLike, changes: Mapping[str, Any]) -> ArrayMetadata:
+        changes = {**self._level_changes.get(path, {}), **changes}
         try:
             return target_metadata(array, self._format, changes, not self._options.without_attrs)
         except ValueError as error:

@@ -21,6 +21,10 @@ from zarr.tools.array_like import ArrayLike, ViewSource
 from zarr.tools.datasets import is_dataset
 from zarr.tools.listing import StoredArray, lists_node
 from zarr.tools.locations import node_at
+from zarr.tools.tiff.finding import find_tiffs
+from zarr.tools.tiff.opening import open_image
+from zarr.tools.tiff.source import TiffSource
+from zarr.typedefs import Shape
 from zarr.views.view import View
 
 
@@ -60,10 +64,13 @@ class InFile(NamedTuple):
 
 @contextlib.contextmanager
 def open_source(source: Any) -> Iterator[Source]:
-    """What `source` is: a node, the location of one, the path of a .npy or HDF5 file, or an array-like.
+    """What `source` is: a node or its location, the path of a .npy or HDF5 file, TIFFs, or an array-like.
 
     A file that is opened here is closed when the block ends.
     """
+    if tiffs := find_tiffs(source):
+        yield TiffSource(open_image(tiffs))
+        return
     if not (isinstance(source, InFile) or hdf5.is_hdf5_file(source)):
         yield _as_source(source)
         return
@@ -73,10 +80,19 @@ def open_source(source: Any) -> Iterator[Source]:
         yield opened
 
 
+def is_file_source(source: Any) -> bool:
+    """Whether a source is the path of files that are not Zarr."""
+    return _is_npy(source) or hdf5.is_hdf5_file(source) or find_tiffs(source) is not None
+
+
+def _is_npy(source: Any) -> bool:
+    is_path = isinstance(source, str | os.PathLike) and "://" not in str(source)
+    return is_path and str(source).lower().endswith(".npy") and not os.path.isdir(os.path.expanduser(source))
+
+
 def _as_source(source: Any) -> Source:
-    if isinstance(source, str | os.PathLike) and str(source).lower().endswith(".npy"):
-        with contextlib.suppress(IsADirectoryError):
-            return ArrayLike(np.load(os.path.expanduser(source), mmap_mode="r"))
+    if _is_npy(source):
+        return ArrayLike(np.load(os.path.expanduser(source), mmap_mode="r"))
     if is_dataset(source):
         raise TypeError(
             "An xarray dataset is no source for this. Use its to_zarr, or pass the path of its file."
@@ -97,6 +113,11 @@ def zarr_source(place: StorePath, metadata: Any) -> Source:
 def dimension_names_of(source: StoredArray | ArrayLike) -> list[str | None]:
     """The name of each axis, or None."""
     return source.names if isinstance(source, ArrayLike) else dimension_names(source.metadata)
+
+
+def shape_of(source: StoredArray | ArrayLike) -> Shape:
+    """The length of each axis."""
+    return source.shape if isinstance(source, ArrayLike) else source.metadata.shape
 
 
 def as_array(source: StoredArray) -> AsyncArray[Any]:

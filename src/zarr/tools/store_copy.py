@@ -8,12 +8,15 @@ from typing import Any, Never, TypeAlias
 
 from zarr.engine import freshness
 from zarr.errors import CopyError
+from zarr.metadata.documents import ZARR_JSON
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.enclosing import check_outside_arrays
 from zarr.nodes.filling import write_order
-from zarr.nodes.paths import METADATA_FILES, OPENING_FILES, join
+from zarr.nodes.paths import METADATA_FILES, OPENING_FILES, is_in_ozx, join
+from zarr.nodes.stored import read_metadata
 from zarr.nodes.unfinished import unfinished_records
 from zarr.storage.path import StorePath
+from zarr.tools.images.single_file import check_root
 from zarr.tools.job import Job, Record
 from zarr.tools.key_tasks import key_stage
 from zarr.tools.listing import digest, list_place
@@ -81,6 +84,9 @@ def copy_store(
             raise CopyError(f"{origin / unfinished[0]} marks unfinished work. Finish or remove that first.")
         wanted = _select(listing.sizes, origin.path, excludes, includes, flags)
         listing._replace(dangling=listing.dangling.intersection(wanted)).check_links(origin)
+        if is_in_ozx(place):
+            root_node = origin.run(read_metadata(origin, 3, False)) if ZARR_JSON in wanted else None
+            check_root(place, root_node.attributes if root_node else {})
         present = _present(place, wanted)
         sizes = {n: listing.sizes[n] for n in wanted if not (if_exists == "skip" and n in present)}
         nodes = [place / n.rpartition("/")[0] for n in sizes if n.rpartition("/")[2] in METADATA_FILES]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from zarr.loops.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.views.mapping import IndexMap
 from zarr.views.source import Mapped, Source, read_pieces
@@ -60,6 +61,14 @@ class Cast(Source):
         base = self.bases[0]
         base.read(mapping, values := np.empty(out.shape, base.source.dtype))
         out[...] = values
+
+    def plan(self, mapping: IndexMap, out: NDArray[Any], reads: Reads) -> None:
+        base = self.bases[0]
+        if reads.reserve(out.size * base.source.dtype.itemsize):
+            base.plan(mapping, values := np.empty(out.shape, base.source.dtype), reads)
+            reads.copy_afterwards(values, out)
+        else:
+            reads.add_separate(lambda: self.read(mapping, out))
 
     def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:
         raise ValueError(

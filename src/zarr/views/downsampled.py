@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from zarr.loops.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.runtime.pool import pool_size
 from zarr.runtime.scratch import Scratch
@@ -34,7 +35,7 @@ class Downsampled(Source):
         self.bases, self.dtype, self.names = (base,), base.source.dtype, base.names
         if working_type(self.dtype).kind not in ("biuf" if method in ("max", "min") else "biufc"):
             raise TypeError(f"Values of {self.dtype} have no {method}. Use 'stride', or astype first.")
-        self._factors, self._phases, self._method = factors, phases, method
+        self.factors, self.phases, self._method = factors, phases, method
         self.operation = f"{method} of {factors}" + (f" from {phases}" if any(phases) else "")
         self.shape = tuple(n and -(-(n + p) // f) for n, f, p in zip(base.mapping.shape, factors, phases))
         self._meaning = base.source.meaning
@@ -57,7 +58,7 @@ class Downsampled(Source):
 
     def _bytes_of(self, tile: list[int]) -> int:
         """What is read for a tile."""
-        sides = (min(n * f, length) for n, f, length in zip(tile, self._factors, self.bases[0].mapping.shape))
+        sides = (min(n * f, length) for n, f, length in zip(tile, self.factors, self.bases[0].mapping.shape))
         return math.prod(sides) * self.dtype.itemsize
 
     def _tile(self, mapping: IndexMap) -> list[int]:
@@ -66,7 +67,7 @@ class Downsampled(Source):
         dense = [axis for axis, e in enumerate(mapping.entries) if isinstance(e, Line) and abs(e.step) == 1]
         while self._bytes_of(tile) > _LARGEST_TILE_BYTES:
             # A tile that ends where both a chunk and a block do is too large, so give that up.
-            spans = [n * f // cuts.size * (n > 1) for n, f, cuts in zip(tile, self._factors, self._base_cuts)]
+            spans = [n * f // cuts.size * (n > 1) for n, f, cuts in zip(tile, self.factors, self._base_cuts)]
             if max(spans) < 2:
                 break
             axis = spans.index(max(spans))
@@ -74,12 +75,12 @@ class Downsampled(Source):
         for axis in [a for a in dense if self._aligned[a] is None] * int(math.log2(_MOST_CHUNKS_ACROSS)):
             if 2 * self._bytes_of(tile) <= _LARGEST_TILE_BYTES:
                 tile[axis] *= 2
-        share = math.prod(mapping.shape) * math.prod(self._factors) * self.dtype.itemsize // _TILES_EACH
+        share = math.prod(mapping.shape) * math.prod(self.factors) * self.dtype.itemsize // _TILES_EACH
         target = min(max(min(share, _BYTES_IN_FLIGHT) // pool_size(), _TILE_BYTES // 8), _TILE_BYTES)
         # Whole shards first, as far as they fit, since each tile opens all the shards that it touches.
         for axis in reversed(dense):
             size, _, per_shard = self._base_cuts[axis]
-            wanted = max(size * per_shard // (tile[axis] * self._factors[axis]), 1)
+            wanted = max(size * per_shard // (tile[axis] * self.factors[axis]), 1)
             room = max(min(2 * target, _TILE_BYTES) // self._bytes_of(tile), 1)
             tile[axis] *= math.ceil(wanted / math.ceil(wanted / room))
         for axis in reversed(dense):
@@ -88,24 +89,41 @@ class Downsampled(Source):
             tile[axis] *= math.ceil(count / math.ceil(count / most))
         return tile
 
+    def plan(self, mapping: IndexMap, out: NDArray[Any], reads: Reads) -> None:
+        box = self._box(mapping)
+        # The box around scattered blocks would take in chunks that are not wanted.
+        is_dense = math.prod(box.shape) <= out.size * math.prod(self.factors)
+        if is_dense and reads.reserve(math.prod(box.shape) * self.dtype.itemsize):
+            self.bases[0].plan(box, values := np.empty(box.shape, self.dtype), reads)
+            reads.afterwards(lambda: self._reduce(mapping, values, out))
+        else:
+            reads.add_separate(lambda: self.read(mapping, out))
+
     def _read_tile(self, piece: Piece, out: NDArray[Any]) -> None:
-        base, mapping = self.bases[0], piece.mapping
-        bounds = [mapping.bounds(axis) for axis in range(len(self.shape))]
-        starts, stops, phases = [], [], []
-        for (low, high), factor, phase, length in zip(
-            bounds, self._factors, self._phases, base.mapping.shape
-        ):
-            start = low * factor - phase
-            starts.append(max(start, 0))
-            stops.append(min(start + (high - low) * factor, length))
-            phases.append(max(-start, 0))
-        box = IndexMap.box(starts, stops)
-        results = out if mapping.is_in_order else np.empty([high - low for low, high in bounds], self.dtype)
+        box = self._box(piece.mapping)
         with Scratch() as scratch:
             size = math.prod(box.shape) * self.dtype.itemsize
-            base.read(box, values := scratch.take(size).view(self.dtype).reshape(box.shape))
-            values, reduced = values.view(self._markers.dtype), results.view(self._markers.dtype)
-            reduce_blocks(values, self._factors, tuple(phases), self._reduction, self._markers, reduced)
+            self.bases[0].read(box, values := scratch.take(size).view(self.dtype).reshape(box.shape))
+            self._reduce(piece.mapping, values, out)
+
+    def _box(self, mapping: IndexMap) -> IndexMap:
+        """The box of the base around the blocks that a map names."""
+        starts, stops = [], []
+        for axis, (factor, phase, length) in enumerate(
+            zip(self.factors, self.phases, self.bases[0].mapping.shape)
+        ):
+            low, high = mapping.bounds(axis)
+            starts.append(max(low * factor - phase, 0))
+            stops.append(min(high * factor - phase, length))
+        return IndexMap.box(starts, stops)
+
+    def _reduce(self, mapping: IndexMap, values: NDArray[Any], out: NDArray[Any]) -> None:
+        """Put in `out` what a map names, given the values of its `_box`."""
+        bounds = [mapping.bounds(axis) for axis in range(len(self.shape))]
+        phases = tuple(0 if low else phase for (low, _), phase in zip(bounds, self.phases))
+        results = out if mapping.is_in_order else np.empty([high - low for low, high in bounds], self.dtype)
+        values, reduced = values.view(self._markers.dtype), results.view(self._markers.dtype)
+        reduce_blocks(values, self.factors, phases, self._reduction, self._markers, reduced)
         if results is not out:
             out[...] = mapping.shifted({axis: -low for axis, (low, _) in enumerate(bounds)}).take(results)
 

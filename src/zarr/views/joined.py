@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from zarr.indexing.grid import VaryingDimension
+from zarr.loops.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.views.mapping import IndexMap, Piece
 from zarr.views.source import Cuts, Mapped, Source, read_pieces
@@ -49,6 +51,19 @@ class Joined(Source):
             source.read(inner, values)
 
         read_pieces(read, mapping.split({self.axis: self._dimension}), out, _PARTS_AT_ONCE)
+
+    def plan(self, mapping: IndexMap, out: NDArray[Any], reads: Reads) -> None:
+        for piece in mapping.split({self.axis: self._dimension}):
+            source, inner = self._within(piece)
+            if piece.is_scattered:
+                source.plan(inner, values := np.empty(inner.shape, out.dtype), reads)
+                reads.copy_afterwards(values, out, piece.key)
+            else:
+                source.plan(inner, out[piece.key], reads)
+
+    def parts(self, mapping: IndexMap) -> list[Mapped]:
+        """What a map that is not empty has of each part that it crosses."""
+        return [Mapped(*self._within(piece)) for piece in mapping.split({self.axis: self._dimension})]
 
     def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:
         calls = []

@@ -37,6 +37,11 @@ class Piece(NamedTuple):
     key: tuple[Any, ...]
     mapping: IndexMap
 
+    @property
+    def is_scattered(self) -> bool:
+        """Whether `key` has index arrays, with which NumPy gives a copy and not a view."""
+        return any(isinstance(item, np.ndarray) for item in self.key)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class IndexMap:

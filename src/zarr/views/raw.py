@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from zarr.loops.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.views.mapping import IndexMap
 from zarr.views.source import Mapped, Source
@@ -27,6 +28,9 @@ class Raw(Source):
 
     def read(self, mapping: IndexMap, out: NDArray[Any]) -> None:
         self.bases[0].read(mapping, out)
+
+    def plan(self, mapping: IndexMap, out: NDArray[Any], reads: Reads) -> None:
+        self.bases[0].plan(mapping, out, reads)
 
     def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:
         base = self.bases[0]

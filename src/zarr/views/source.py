@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from zarr.engine.engine import Engine
 from zarr.indexing.grid import FixedDimension
+from zarr.loops.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.runtime.pool import for_each
 from zarr.storage.path import StorePath
@@ -61,6 +62,10 @@ class Source(abc.ABC):
         """Put the values that a map names in `out`, which has the map's shape and is not empty."""
 
     @abc.abstractmethod
+    def plan(self, mapping: IndexMap, out: NDArray[Any], reads: Reads) -> None:
+        """Like `read`, but the values arrive when `reads` runs, together with those of other selections."""
+
+    @abc.abstractmethod
     def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:
         """The calls that store `values`, the reverse of `read`. Raises ValueError if any would be refused."""
 
@@ -92,6 +97,10 @@ class Mapped(NamedTuple):
     def read(self, part: IndexMap, out: NDArray[Any]) -> None:
         """Like `Source.read`."""
         self.source.read(self.mapping.then(part), out)
+
+    def plan(self, part: IndexMap, out: NDArray[Any], reads: Reads) -> None:
+        """Like `Source.plan`."""
+        self.source.plan(self.mapping.then(part), out, reads)
 
     def recipe(self) -> Iterator[object]:
         """Plain values that are equal for two views if they do the same to their arrays."""
@@ -130,7 +139,7 @@ def read_pieces(
     """Have `read` fill the place of each piece in `out`, up to `most` of them side by side."""
 
     def fill(piece: Piece) -> None:
-        if any(isinstance(item, np.ndarray) for item in piece.key):
+        if piece.is_scattered:
             read(piece, values := np.empty(piece.mapping.shape, out.dtype))
             out[piece.key] = values
         else:

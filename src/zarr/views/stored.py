@@ -10,7 +10,11 @@ from numpy.typing import NDArray
 
 from zarr.buffer import cpu
 from zarr.errors import BoundsCheckError
+from zarr.indexing.grid import ChunkGrid
 from zarr.indexing.region import Points, Region, Run, fits
+from zarr.loops.memory import largest_chunk_bytes
+from zarr.loops.reads import Reads
+from zarr.loops.rows import ArrayPart
 from zarr.metadata.meaning import Meaning, dimension_names, meaning_of
 from zarr.views.mapping import IndexMap, Line
 from zarr.views.source import Cuts, Handle, Source
@@ -35,14 +39,54 @@ class Stored(Source):
         return meaning_of(self.array.metadata)
 
     def read(self, mapping: IndexMap, out: NDArray[Any]) -> None:
+        region, aligned, finish = self._destination(mapping, out)
+        self.array.store_path.run(self.array._engine.read(region, aligned, cpu.buffer_prototype))
+        if finish is not None:
+            finish()
+
+    def plan(self, mapping: IndexMap, out: NDArray[Any], reads: Reads) -> None:
+        region, aligned, finish = self._destination(mapping, out)
+        reads.add(self.array._engine, region, aligned)
+        if finish is not None:
+            reads.afterwards(finish)
+
+    def _destination(
+        self, mapping: IndexMap, out: NDArray[Any]
+    ) -> tuple[Region, NDArray[Any], Callable[[], None] | None]:
+        """The region, an array for the engine to fill, and what then completes `out`, if anything must."""
         region, arranged, shape, repeated = self._aligned(mapping, out)
         aligned = arranged.reshape(shape)
-        self.array.store_path.run(self.array._engine.read(region, aligned, cpu.buffer_prototype))
-        if not np.may_share_memory(aligned, arranged):
-            arranged[...] = aligned.reshape(arranged.shape)
-        for axis in repeated:
-            copies = np.moveaxis(out, axis, 0)
-            copies[:-1] = copies[-1:]
+        is_copy = not np.may_share_memory(aligned, arranged)
+
+        def finish() -> None:
+            if is_copy:
+                arranged[...] = aligned.reshape(arranged.shape)
+            for axis in repeated:
+                copies = np.moveaxis(out, axis, 0)
+                copies[:-1] = copies[-1:]
+
+        return region, aligned, finish if is_copy or repeated else None
+
+    @property
+    def chunks(self) -> ChunkGrid:
+        """The grid of the chunks that are decoded."""
+        if getattr(self.array.metadata, "sharding_codec", None) is None:
+            return ChunkGrid.from_metadata(self.array.metadata)
+        return ChunkGrid.from_sizes(self.shape, [cuts.size for cuts in self.cuts])
+
+    def as_rows(self, mapping: IndexMap) -> ArrayPart | None:
+        """A map as rows of the array, if it has no tables, and keeps the order and direction of the axes."""
+        lines = [entry for entry in mapping.entries if not isinstance(entry, int)]
+        if len(lines) != len(mapping.shape) or isinstance(mapping.entries[0], int):
+            return None
+        if not all(
+            isinstance(line, Line) and line.axis == at and line.step > 0 for at, line in enumerate(lines)
+        ):
+            return None
+        first, *others = region = tuple(_part(mapping, [axis]) for axis in range(len(self.shape)))
+        self._check_fits(region)
+        start = mapping.bounds(0)[0]
+        return ArrayPart(self.array._engine, self.chunks.dimensions[0], start, first.size, tuple(others))
 
     def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:
         place = self.array.store_path
@@ -70,13 +114,22 @@ class Stored(Source):
             entry = mapping.entries[axes[0]]
             for axis in view_axes:
                 key[axis] = slice(None, None, -1 if isinstance(entry, Line) and entry.step < 0 else 1)
-        if not fits(tuple(region), now := self.array.metadata.shape):
-            raise BoundsCheckError(
-                f"{self.array.store_path} has shrunk from {self.shape} to {now}. Make the view again."
-            )
+        self._check_fits(tuple(region))
         unused = [axis for axis in range(values.ndim) if axis not in order]
         arranged = values[(*key, ...)].transpose(order + unused)
         return tuple(region), arranged, shape, [axis for axis in unused if values.shape[axis] > 1]
+
+    def _check_fits(self, region: Region) -> None:
+        if not fits(region, now := self.array.metadata.shape):
+            raise BoundsCheckError(
+                f"{self.array.store_path} has shrunk from {self.shape} to {now}. Make the view again."
+            )
+
+
+def largest_chunk_in(source: Source) -> int:
+    """The decoded size of the largest chunk of the arrays that a source is computed from."""
+    arrays = (each for each in source.walk() if isinstance(each, Stored))
+    return max(largest_chunk_bytes(array.chunks, array.dtype.itemsize) for array in arrays)
 
 
 def _independent_groups(mapping: IndexMap) -> list[tuple[list[int], list[int]]]:

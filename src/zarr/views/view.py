@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +12,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike, NDArray
 
 from zarr.display.view import view_html
+from zarr.engine.results import as_scalar
 from zarr.engine.values import prepare
+from zarr.loops.ahead import Blocking
+from zarr.loops.read_ahead import ReadAhead
+from zarr.loops.readers import Reader
+from zarr.loops.rows import StoredRows
 from zarr.metadata.meaning import Meaning
 from zarr.runtime import driver
 from zarr.typedefs import Shape
@@ -20,6 +25,8 @@ from zarr.views.cast import Cast
 from zarr.views.downsampled import Downsampled
 from zarr.views.raw import Raw
 from zarr.views.reduction import METHODS
+from zarr.views.rows import rows_of
+from zarr.views.selections import read_many, view_reader
 from zarr.views.source import Handle, Mapped, Names
 from zarr.views.stored import Stored
 
@@ -196,6 +203,26 @@ class View:
         if out.size:
             self._mapped.source.read(self._mapped.mapping, out)
         return out
+
+    def read_many(self, selections: Iterable[Any], out: Any = None, *, device: Any = None) -> Any:
+        """The values at several selections, for which each chunk is fetched and decoded only once.
+
+        The arguments, the result and the errors are those of `Array.read_many`, but `out` is on the host.
+        """
+        results = read_many(self._mapped, list(selections), out, device)
+        return list(map(as_scalar, results)) if out is None else out
+
+    def read_ahead(
+        self, selections: Iterable[Any], max_mem: int | str = "256MiB", *, device: Any = None
+    ) -> Blocking:
+        """An iterator over the values at each selection, as from `Array.read_ahead`."""
+        return Blocking(ReadAhead(self._selection_reader(), selections, max_mem, device).steps)
+
+    def _selection_reader(self) -> Reader:
+        return view_reader(self._mapped)
+
+    def _rows(self) -> StoredRows:
+        return rows_of(self._mapped)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -74,9 +74,9 @@ class UrlStore(ObjectStore[Any]):
         return self._client_to_pickle(name).client()
 
     def whole_bucket(self) -> tuple[UrlStore, str] | None:
-        """The store at the top of the same bucket, and this one's folder in it. None if there is no such."""
+        """The store at the top of the same bucket or web server, and this one's folder there, if any."""
         recipe, (url, options) = self._recipe, self._recipe.passed
-        if not recipe.folder or self._service == "HTTPStore":
+        if not recipe.folder:
             return None
         top = url.rstrip("/").removesuffix(recipe.folder)
         return type(self)(dataclasses.replace(recipe, folder="", passed=(top, options))), recipe.folder

@@ -298,13 +298,18 @@ class ZipStore(BlockingStore):
         else:
             self.path, target = None, path
         self._access = ZipAccess(target, "r" if self.read_only else mode, *self._format())
-        if compression != zipfile.ZIP_STORED and ozx.is_ozx(self._access.target):
+        if compression != zipfile.ZIP_STORED and self.is_ozx:
             raise ValueError(f"The entries of {path} are to be stored as they are. Leave compression out.")
 
     def _check_writable(self) -> None:
         super()._check_writable()
         # Each change starts here. With the lock taken first, what it then checks stays true while it writes.
         self._access.begin()
+
+    @property
+    def is_ozx(self) -> bool:
+        """Whether the archive is named as single-file OME-Zarr."""
+        return ozx.is_ozx(self._access.target)
 
     @staticmethod
     def is_present(path: Path | str) -> bool:

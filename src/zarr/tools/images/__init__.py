@@ -1,0 +1,1 @@
+"""`pyramid`, and the OME-Zarr images that it reads and writes."""

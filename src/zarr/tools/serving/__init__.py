@@ -1,0 +1,1 @@
+"""`serve`: a store over HTTP, for viewers in a browser."""
