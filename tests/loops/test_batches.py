@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -19,6 +20,9 @@ from zarr.storage import MemoryStore
 
 ROWS = np.arange(1200 * 8, dtype="f4").reshape(1200, 8) + 1
 NUMBERS = np.arange(1200)
+
+# Most tests give little memory, to have many buffers.
+pytestmark = pytest.mark.filterwarnings("ignore:A batch takes its rows from only")
 
 
 def watched(data, **layout):
@@ -128,6 +132,17 @@ def test_a_batch_mixes_many_chunks_from_all_over_the_array():
     for batch in order_of(a, shuffle=True, seed=0, max_mem=30_000):
         assert len({row // 10 for row in batch}) >= 15 and np.ptp(batch) > 600
         assert np.mean(np.diff(batch) == 1) < 0.1
+
+
+def test_a_buffer_of_few_chunks_gives_a_warning():
+    a = zarr.create_array({}, data=ROWS, chunks=(100, 8))
+    with pytest.warns(UserWarning, match="only about 2 chunks.*Raise max_mem") as caught:
+        zarr.batches(a, 50, shuffle=True, max_mem=30_000)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        zarr.batches(a, 50, shuffle=True)
+        zarr.batches(a, 50, max_mem=30_000)
+        zarr.batches(zarr.create_array({}, data=ROWS, chunks=(10, 8)), 50, shuffle=True, max_mem=30_000)
 
 
 def test_resuming_does_not_read_the_earlier_windows():

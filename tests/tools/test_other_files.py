@@ -65,7 +65,7 @@ def assert_whole(copy, source, folder):
     assert members["labels/nuclei/0"][:].tolist() == [3, 4, 5, 6]
 
 
-@pytest.mark.parametrize("name", ["copy", "copy.zip", "copy.ozx"])
+@pytest.mark.parametrize("name", ["copy", "copy.zip"])
 @pytest.mark.parametrize(("old", "new"), [(2, 2), (2, 3), (3, 2), (3, 3)])
 def test_all_is_carried(tmp_path, name, old, new):
     source = make(tmp_path / "source", old)

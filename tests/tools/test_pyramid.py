@@ -100,6 +100,17 @@ def test_other_sources_and_the_default_number_of_levels():
         ({"units": ["meter"]}, "units must"),
         ({"factors": {"c": 2}}, "factors names"),
         ({"factors": 0}, "positive"),
+        ({"factors": [2, 2], "levels": 2}, "one for each level"),
+        ({"factors": (1, 1, 2, 2)}, "by name"),
+        ({"units": "mircometer"}, "Did you mean 'micrometer'"),
+        ({"units": {"z": "s"}}, "no unit 's' for space"),
+        ({"translation": [1]}, "translation needs"),
+        ({"channels": ["one"]}, "1 entries, but the image has 2"),
+        ({"channels": {"a": "red", "b": "reddish"}}, "A color is"),
+        ({"channels": [{"contrast": (2, 1)}, "b"]}, "A contrast is"),
+        ({"channels": [{"label": "a"}, "b"]}, "A channel is"),
+        ({"version": "0.3"}, "version must be"),
+        ({"version": "0.4", "shards": (1, 2, 8, 16)}, "format 2"),
         ({"chunks": {"w": 2}}, "'w'"),
         ({"max_mem": 100, "levels": 2}, "max_mem"),
     ],
@@ -110,6 +121,47 @@ def test_bad_input_writes_nothing(tmp_path, options, words):
     assert not files_in(tmp_path)
 
 
+def test_factors_for_each_level_and_towards_cubes():
+    def shapes(**options):
+        group = zarr.pyramid(np.ones((16, 64, 64), "u1"), {}, axes="zyx", **options)
+        return [group[path].shape for path in sorted(group)][1:]
+
+    assert shapes(factors=[{"z": 1}, 4]) == [(16, 32, 32), (4, 8, 8)]
+    towards_cubes = [(16, 32, 32), (16, 16, 16), (8, 8, 8)]
+    assert shapes(levels=4, factors="auto", scales=[2, 0.5, 0.5]) == towards_cubes
+    units = {"z": "um", "y": "nm", "x": "nm"}
+    assert shapes(levels=4, factors="auto", scales=[2, 500, 500], units=units) == towards_cubes
+
+
+@pytest.mark.parametrize(
+    ("options", "chunks", "shards"),
+    [
+        ({"shards": (64, 1024, 1000)}, (32, 128, 125), (64, 1024, 1000)),
+        ({"shards": {"z": 30, "x": -1}}, (30, 128, 128), (30, 128, 384)),
+        ({"chunks": {"z": 1}}, (1, 128, 128), None),
+        ({"chunks": (2, 50, 50), "shards": {"y": 100}}, (2, 50, 50), (2, 100, 50)),
+    ],
+)
+def test_chunks_by_name_and_shards_alone(options, chunks, shards):
+    level = zarr.pyramid(np.ones((40, 200, 300), "u1"), {}, 1, axes="zyx", **options)["0"]
+    assert (level.chunks, level.shards) == (chunks, shards)
+
+
+def test_channels_get_names_colors_and_a_measured_contrast():
+    values = (
+        np.random.default_rng(0).integers(100, 200, (3, 90, 90), "u2") * np.uint16([1, 10, 1])[:, None, None]
+    )
+    values[0, 0, 0] = 60_000
+    channels = ["DAPI", {"color": "#ff8800"}, {"name": "RFP", "color": "red", "contrast": (5, 50)}]
+    found = zarr.pyramid(values, {}, 1, axes="cyx", channels=channels).attrs["ome"]["omero"]["channels"]
+    assert [(c["label"], c["color"], c["window"]["start"], c["window"]["end"]) for c in found] == [
+        ("DAPI", "00FF00", 100, 199),
+        ("channel 1", "FF8800", 1000, 1990),
+        ("RFP", "FF0000", 5, 50),
+    ]
+    assert (found[0]["window"]["min"], found[0]["window"]["max"]) == (0, 65535)
+
+
 def test_what_is_in_the_way_stays_unless_it_is_overwritten(tmp_path):
     zarr.pyramid(image({}), tmp_path, 4)
     before = files_in(tmp_path)
@@ -118,7 +170,7 @@ def test_what_is_in_the_way_stays_unless_it_is_overwritten(tmp_path):
     with pytest.raises(ValueError, match="overlap"):
         zarr.pyramid(tmp_path / "3", tmp_path, 2, overwrite=True)
     with pytest.raises(TypeError, match="group"):
-        zarr.pyramid(tmp_path, {})
+        zarr.pyramid(zarr.create_group({}), tmp_path, overwrite=True)
     assert files_in(tmp_path) == before
     check_levels(zarr.pyramid(image({}), tmp_path, 2, overwrite=True), 2)
 
@@ -155,3 +207,11 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert json.loads(capsys.readouterr().out)["levels"] == [[2, 3, 21, 30], [2, 3, 11, 15]]
     assert main(["pyramid", "a.npy", "c", "--scales", "big"]) == 2
     assert "expected values such as" in capsys.readouterr().err
+    line = (
+        "pyramid a.npy d --axes czyx --levels 1 --channels a=red,b=blue --translation -1,-2,0,0 --version 0.4"
+    )
+    assert main(line.split()) == main(["pyramid", "d", "--factors", "z=1/auto"]) == 0
+    assert "3 levels from (2, 3, 21, 30) to (2, 2, 11, 15)" in capsys.readouterr().out
+    attributes = zarr.open_group("d", mode="r").attrs
+    assert attributes["omero"]["channels"][1]["color"] == "0000FF"
+    assert attributes["multiscales"][0]["datasets"][0]["coordinateTransformations"][1]["translation"][1] == -2

@@ -149,8 +149,6 @@ def _plan_labels(
     else:
         steps = plan_steps(shape_of(source), axes, method, request.factors, count)
     if len(steps) + 1 != len(levels):
-        warn(
-            f"OME-Zarr asks for labels with their image's {len(levels)} levels, and these get {len(steps) + 1}."
-        )
+        warn(f"Labels should have the {len(levels)} levels of their image, and these get {len(steps) + 1}.")
     ome = {"image-label": known.ome.get("image-label", {}) | listing.source}
     return _Plan(source, axes, steps, method, entry, ome)
