@@ -2,7 +2,7 @@
 
     python benchmarks/joins.py [--arrays 100] [--mib 512] [--repeats 7]
 
-The arrays differ in length, and are in the page cache. The contenders take turns, and each figure is a median.
+The arrays differ in length, and are in the page cache. They take turns, and each figure is a median.
 """
 
 import argparse

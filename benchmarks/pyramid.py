@@ -3,10 +3,10 @@
     python benchmarks/pyramid.py [--size 2GiB] [--side 2048] [--codec zstd] [--peer PYTHON] [--repeat N]
 
 PYTHON is an interpreter with ngff-zarr and tifffile. The planes are uint16. Each contender runs in a fresh
-process, whose start is part of its time, and writes means of 2x2x2 pixels in chunks of 64 a side and shards of
-64 x 512 x 512, with the same codec. Peak memory is the largest resident set; ngff-zarr is told `--max-mem` as
-its memory target. It gets the planes from dask in two ways: whole, as its users mostly do, and by shards from
-maps of the files, which needs uncompressed ones. This needs POSIX, and twice the size on disk.
+process, whose start is part of its time, and writes means of 2x2x2 pixels in chunks of 64 a side and shards
+of 64 x 512 x 512, with the same codec. Peak memory is the largest resident set; ngff-zarr is told `--max-mem`
+as its memory target. It gets the planes from dask in two ways: whole, as its users mostly do, and by shards
+from maps of the files, which needs uncompressed ones. This needs POSIX, and twice the size on disk.
 """
 
 import argparse
@@ -79,7 +79,7 @@ for number, array in enumerate(levels):
     means = corner.reshape([side, 1 << number] * 3).mean(axis=(1, 3, 5))
     assert np.abs(array[-side:, -side:, -side:] - means).max() <= number, number
 stored = sum(array.nbytes_stored() for array in levels) >> 20
-print(levels[0].chunks, levels[0].shards, f"{stored} MiB", *(codec.to_dict() for codec in levels[0].compressors))
+print(levels[0].chunks, levels[0].shards, f"{stored} MiB", levels[0].compressors[0].to_dict())
 """
 BYTES = "import sys; from zarr.settings import parse_size; print(parse_size(sys.argv[1], '--max-mem'))"
 

@@ -3,8 +3,8 @@
     python benchmarks/serve.py [--clients 32] [--seconds 60] [--archive]
 
 One request in fifty asks for a whole shard and hangs up after its first bytes, as a viewer does when the view
-moves on. The server's resident memory and open files are shown ten times. The exit status is 1 if an answer was
-wrong, or the server complained. It needs Linux.
+moves on. The server's resident memory and open files are shown ten times. The exit status is 1 if an answer
+was wrong, or the server complained. It needs Linux.
 """
 
 import argparse

@@ -12,7 +12,8 @@ from zarr.buffer import cpu
 from zarr.engine.engine import Engine
 from zarr.indexing.region import Region
 from zarr.runtime.concurrent import for_each_concurrently
-from zarr.runtime.driver import offload
+from zarr.runtime.driver import offload, step
+from zarr.runtime.pool import for_each, pool_size
 
 # The memory for values that wait to be cast or downsampled.
 _TEMPORARY_BYTES = 64 << 20
@@ -51,13 +52,25 @@ class Reads:
 
     async def run(self) -> None:
         """Read. Await this on an event loop."""
+        local = [engine for engine in self._targets if _is_local(engine)]
         calls: list[Callable[[], Awaitable[None]]] = [
-            functools.partial(engine.read_many, targets, cpu.buffer_prototype)
-            for engine, targets in self._targets.items()
+            functools.partial(self._read, engine) for engine in self._targets if not _is_local(engine)
         ]
+        if local:
+            # A turn of the event loop for each array would take longer than reading a few of its chunks.
+            calls.append(lambda: offload(for_each, lambda each: step(self._read(each)), local, pool_size()))
         await for_each_concurrently(lambda call: call(), calls)
         # Each of these keeps the cores busy, and holds memory of its own.
         for read in self._separate:
             await offload(read)
         if self._finishers:
             await offload(lambda: [finish() for finish in self._finishers])
+
+    async def _read(self, engine: Engine) -> None:
+        await engine.read_many(self._targets[engine], cpu.buffer_prototype)
+
+
+def _is_local(engine: Engine) -> bool:
+    """Whether reading an array needs no event loop, and waits for no server."""
+    access = engine.store_path.store.traits.blocking
+    return access is not None and not access.is_networked and not engine.is_foreign

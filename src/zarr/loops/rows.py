@@ -139,7 +139,7 @@ class StoredRows:
         for part, offset, start, stop in zip(self.parts, self._offsets, ends, ends[1:]):
             if start < stop:
                 part.plan(rows[start:stop] - offset, buffer[start:stop], reads)
-        return None if order is None else np.argsort(order)
+        return None if order is None else _sorting(order)
 
     def _plan_ranges(self, starts: Rows, stops: Rows, buffer: NDArray[Any], reads: Reads) -> None:
         offsets, at = self._offsets.tolist(), 0
@@ -154,4 +154,12 @@ class StoredRows:
 
 
 def _sorting(rows: Rows) -> Rows | None:
-    return np.argsort(rows, kind="stable") if (rows[1:] < rows[:-1]).any() else None
+    """The stable order that sorts rows, on which all parts of an epoch agree. None if they are sorted."""
+    if not (rows[1:] < rows[:-1]).any():
+        return None
+    bits = len(rows).bit_length()
+    if int(rows.max()).bit_length() + bits > 63:
+        return np.argsort(rows, kind="stable")
+    # Sorting numbers that carry their position is several times as fast as a stable `argsort`.
+    order: Rows = np.sort(rows << bits | np.arange(len(rows))) & (1 << bits) - 1
+    return order

@@ -63,6 +63,8 @@ class Joined(Source):
 
     def parts(self, mapping: IndexMap) -> list[Mapped]:
         """What a map that is not empty has of each part that it crosses."""
+        if mapping.is_in_order and mapping.shape == self.shape:
+            return list(self.bases)
         return [Mapped(*self._within(piece)) for piece in mapping.split({self.axis: self._dimension})]
 
     def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -67,7 +68,7 @@ class Stored(Source):
 
         return region, aligned, finish if is_copy or repeated else None
 
-    @property
+    @functools.cached_property
     def chunks(self) -> ChunkGrid:
         """The grid of the chunks that are decoded."""
         if getattr(self.array.metadata, "sharding_codec", None) is None:
