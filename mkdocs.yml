@@ -55,6 +55,7 @@ nav:
       - stores.md
   - Move data and keep it safe:
       - tools.md
+      - ome-zarr.md
       - foreign-files.md
       - guarantees.md
   - Look up:

@@ -1,5 +1,8 @@
 import geopandas
+import ngff_zarr
 import numpy as np
+import ome_zarr_models.v04
+import ome_zarr_models.v05
 import pandas as pd
 import pytest
 import shapely
@@ -91,3 +94,24 @@ def test_napari_takes_images_channels_pyramids_and_labels(lazy):
         viewer.add_image([full, half], channel_axis=0)[2].data[1], IMAGE[2, ::2, ::2]
     )
     np.testing.assert_array_equal(viewer.add_labels(labels).data, LABELS)
+
+
+@pytest.mark.parametrize("converted", [False, True])
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_a_labelled_pyramid_is_valid_and_read_by_others(tmp_path, version, converted):
+    tifffile.imwrite(tmp_path / "a.ome.tif", IMAGE, metadata={"axes": "CYX", "PhysicalSizeX": 0.5})
+    first = {"0.4": "0.5", "0.5": "0.4"}[version] if converted else version
+    image = zarr.pyramid(tmp_path / "a.ome.tif", tmp_path / "first", 2, channels=list("abc"), version=first)
+    zarr.pyramid(LABELS, image, name="labels/cells")
+    zarr.pyramid(image, levels=3)
+    zarr.copy(image, path := tmp_path / "image", zarr_format=2 if version == "0.4" else 3)
+
+    schemas = ome_zarr_models.v04 if version == "0.4" else ome_zarr_models.v05
+    assert schemas.Image.from_zarr(zarr.open_group(path, mode="r")).labels is not None
+    schemas.ImageLabel.from_zarr(zarr.open_group(path / "labels/cells", mode="r"))
+    image, labels = (node for node in reader.Reader(io.parse_url(path))() if node.data)
+    assert image.metadata["channel_names"] == list("abc") and len(labels.data) == 3
+    np.testing.assert_array_equal(labels.data[0], LABELS)
+    levels = ngff_zarr.from_ngff_zarr(path, validate=True).images
+    assert [level.scale["x"] for level in levels] == [0.5, 1, 2]
+    np.testing.assert_array_equal(levels[0].data, IMAGE)
