@@ -6,13 +6,16 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.layouts import quick
 from support.tasks import Counting, Interrupted
 from support.watched import WatchedStore, files_in
 
 import zarr
 from zarr.cli.main import main
 from zarr.errors import CopyError
-from zarr.storage import MemoryStore
+from zarr.storage import LocalStore, MemoryStore
 
 tensorstore = pytest.importorskip("tensorstore")
 
@@ -61,6 +64,39 @@ def test_the_source_is_read_once(options):
     check_levels(zarr.pyramid(source, {}, 3, **options), 3)
     reads = collections.Counter(key for key in store.log["reads"] if key.startswith("c/"))
     assert (len(reads), set(reads.values())) == (source.nchunks, {1})
+
+
+@pytest.mark.parametrize("max_mem", [2000, 5000, 1 << 20])
+@pytest.mark.parametrize("method", ["mean", "mode"])
+def test_the_first_level_is_not_read_back(method, max_mem):
+    # Writing a chunk that reaches beyond the array looks for an old one.
+    dest, values = WatchedStore(MemoryStore()), DATA[:, :2, :20, :28]
+    group = zarr.pyramid(values, dest, 3, method, axes="czyx", chunks=(1, 2, 4, 4), max_mem=max_mem)
+    assert not [key for key in dest.log["reads"] if key.startswith("0/c/")]
+    check_levels(group, 3, method, values)
+
+
+@quick(40)
+@given(st.tuples(*[st.integers(1, 9)] * 3), st.integers(5000, 20_000), st.booleans())
+def test_any_chunks_in_any_memory(chunks, max_mem, is_sparse):
+    source = image({}, chunks=(1, 2, 5, 3))
+    source[0, :, :10] *= not is_sparse
+    check_levels(zarr.pyramid(source, {}, 3, chunks=(1, *chunks), max_mem=max_mem), 3, values=source[:])
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("key", ["0/c/0/0/3/1", "0/c/1/1/0/0", "1/c/1/0/0/0", "2/c/0/0/0/0"])
+def test_a_pyramid_resumes_after_a_failed_write(tmp_path, key, overwrite):
+    source, dest = image(tmp_path / "a"), WatchedStore(LocalStore(tmp_path / "b"))
+    options = {"levels": 3, "chunks": (1, 2, 4, 16), "max_mem": 2000, "overwrite": overwrite}
+    if overwrite:
+        zarr.pyramid(np.ones((4, 4)), dest)
+    dest.fails = lambda operation, name: operation == "set" and name.endswith(key)
+    with pytest.raises(PermissionError):
+        zarr.pyramid(source, dest, **options)
+    dest.fails = lambda operation, name: False
+    check_levels(zarr.pyramid(source, dest, **options), 3)
+    assert not [name for name in files_in(tmp_path) if "unfinished" in name]
 
 
 def test_a_single_file_and_a_bucket(tmp_path, s3):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 import os
 import shutil
 import tempfile
@@ -71,6 +72,8 @@ class ArrayCopy:
         )
         # The intermediate of an interrupted run that is not resumed.
         self._abandoned: StorePath | None = None
+        self._write_block: Callable[..., None] = copy_block
+        self._together: Shape | None = None
         self._documents = dest.metadata.to_buffer_dict(cpu.buffer_prototype)
         asked = {name: value.to_bytes() for name, value in self._documents.items()}, dest.keep_empty
         if isinstance(source, ArrayLike):
@@ -122,7 +125,7 @@ class ArrayCopy:
 
     def _plan(self, cut: int) -> None:
         """Make the job, with the tasks that a `max_mem` of `cut` gives."""
-        source, dest = self.source, self.dest
+        source, dest, self._cut = self.source, self.dest, cut
         self._intermediate: StorePath | None = None
         self._scratch_folder: str | None = None
         self._passes: list[Shape] = []
@@ -142,6 +145,16 @@ class ArrayCopy:
         tasks = self._passes or cut, between and address(between)
         version = self.source_version and digest([self.source_version, tasks])
         self.job = Job(dest.place, NODE_JOB + self._name, version, stages, cut, landmarks)
+
+    @property
+    def block(self) -> Shape | None:
+        """The shape of the blocks of values that are written. None if bytes are copied."""
+        return self._passes[-1] if self._passes else None
+
+    def write_with(self, write_block: Callable[..., None], together: Shape | None = None) -> None:
+        """Call this in place of `copy_block`, and finish each box of the shape `together` in turn."""
+        self._write_block, self._together = write_block, together
+        self._plan(self._cut)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -206,7 +219,15 @@ class ArrayCopy:
             # A task that carries its values holds all its parts at once.
             self._fits &= part is not None and (part == block or not _is_loaded(old))
             size = math.prod(block) * self._item_size
-            return _pass(old, new, Blocks(shape, block, stored), size, part or block, **how)
+            blocks = Blocks(shape, block, stored)
+            if new is not dest or "task" in how:
+                return _pass(old, new, blocks, size, part or block, **how)
+            writing = _pass(old, new, blocks, size, part or block, self._write_block, **how)
+            if (box := self._together) is None:
+                return writing
+            return writing._replace(
+                order=lambda at: tuple(map(operator.floordiv, blocks.corners(at)[0], box))
+            )
 
         if not always_fits(source.native_dtype, dest.native_dtype):
             self.check = stage(0, source, dest, (decoded, decoded), task=check_block)

@@ -49,6 +49,8 @@ class Stage(NamedTuple):
     nbytes: int = 0
     # How many may be with an executor at once. 0 keeps them in this process.
     window: int = 256
+    # The key by which tasks are started, if not by their numbers.
+    order: Callable[[int], Any] | None = None
 
 
 def in_turn(tasks: Sequence[Task]) -> Task:
@@ -80,6 +82,11 @@ class Runner:
             raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}.")
         self.max_mem, self._executor, self._show = parse_size(max_mem, "max_mem"), executor, progress
         self._progress = Progress(0, "", False)
+
+    @property
+    def runs_in_turn(self) -> bool:
+        """Whether tasks run here, one at a time."""
+        return self._executor is None
 
     @property
     def leaves_process(self) -> bool:
@@ -121,7 +128,7 @@ class Runner:
         self._progress.advance(rest)
 
         def waiting() -> Iterator[int]:
-            for number in range(stage.tasks):
+            for number in sorted(range(stage.tasks), key=stage.order) if stage.order else range(stage.tasks):
                 checkpoint()
                 if number in done:
                     self._progress.advance(share)

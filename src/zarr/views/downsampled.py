@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from zarr.loops.reads import Reads
 from zarr.metadata.meaning import Meaning
-from zarr.runtime.pool import pool_size
+from zarr.runtime.pool import for_each, pool_size
 from zarr.runtime.scratch import Scratch
 from zarr.typedefs import Shape
 from zarr.views.mapping import IndexMap, Line, Piece
@@ -98,6 +98,22 @@ class Downsampled(Source):
             reads.afterwards(lambda: self._reduce(mapping, values, out))
         else:
             reads.add_separate(lambda: self.read(mapping, out))
+
+    def shrink(self, values: NDArray[Any], out: NDArray[Any]) -> None:
+        """Reduce a box of the base that is in memory, and starts where a block does, on all cores."""
+        axis = next((axis for axis, count in enumerate(out.shape) if count >= pool_size()), 0)
+        step, before = -(-out.shape[axis] // (pool_size() * _TILES_EACH)), (slice(None),) * axis
+        values, out, factor = (
+            values.view(self._markers.dtype),
+            out.view(self._markers.dtype),
+            self.factors[axis],
+        )
+
+        def reduce(at: int) -> None:
+            slab, results = values[*before, at * factor : (at + step) * factor], out[*before, at : at + step]
+            reduce_blocks(slab, self.factors, (0,) * out.ndim, self._reduction, self._markers, results)
+
+        for_each(reduce, range(0, out.shape[axis], step))
 
     def _read_tile(self, piece: Piece, out: NDArray[Any]) -> None:
         box = self._box(piece.mapping)

@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 from zarr.engine.engine import Engine
 from zarr.errors import CopyError
 from zarr.metadata import ArrayMetadata
+from zarr.nodes.paths import takes_any_key
 from zarr.nodes.removal import check_removable
 from zarr.ome.factors import Step
 from zarr.storage.path import StorePath
 from zarr.tools.array_copy import ArrayCopy, kind_at
 from zarr.tools.array_like import ArrayLike, ViewSource
 from zarr.tools.images.layout import smaller_level
+from zarr.tools.images.second_level import SecondLevel
 from zarr.tools.listing import StoredArray
 from zarr.tools.node_copy import NodeCopy
 from zarr.tools.options import Options
 from zarr.tools.sources import Source, SourceGroup
+from zarr.views.downsampled import Downsampled
 from zarr.views.view import View
 
 
@@ -119,6 +122,10 @@ class PyramidCopy(NodeCopy):
         return "replace"
 
     def _copy_arrays(self, copies: Mapping[str, ArrayCopy]) -> None:
+        if copies.keys() >= {"0", "1"} and self._options.runner.runs_in_turn and takes_any_key(self._place):
+            source = copies["1"].source
+            if isinstance(source, ViewSource) and isinstance(shrinking := source.mapped.source, Downsampled):
+                SecondLevel.attach(copies["0"], copies["1"], shrinking)
         for path, copy in copies.items():
             super()._copy_arrays({path: copy})
 
