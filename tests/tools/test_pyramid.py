@@ -69,11 +69,11 @@ def test_the_source_is_read_once(options):
 @pytest.mark.parametrize("max_mem", [2000, 5000, 1 << 20])
 @pytest.mark.parametrize("method", ["mean", "mode"])
 def test_the_first_level_is_not_read_back(method, max_mem):
-    # Writing a chunk that reaches beyond the array looks for an old one.
-    dest, values = WatchedStore(MemoryStore()), DATA[:, :2, :20, :28]
-    group = zarr.pyramid(values, dest, 3, method, axes="czyx", chunks=(1, 2, 4, 4), max_mem=max_mem)
-    assert not [key for key in dest.log["reads"] if key.startswith("0/c/")]
-    check_levels(group, 3, method, values)
+    dest = WatchedStore(MemoryStore(stored := {}))
+    dest.fails = lambda operation, key: operation == "get" and key.startswith("0/c/") and key in stored
+    group = zarr.pyramid(DATA, dest, 3, method, axes="czyx", chunks=(1, 2, 4, 4), max_mem=max_mem)
+    dest.fails = lambda operation, key: False
+    check_levels(group, 3, method)
 
 
 @quick(40)
