@@ -219,7 +219,7 @@ class ArrayCopy:
             # A task that carries its values holds all its parts at once.
             self._fits &= part is not None and (part == block or not _is_loaded(old))
             size = math.prod(block) * self._item_size
-            blocks = Blocks(shape, block, stored)
+            blocks, how["runs_here"] = Blocks(shape, block, stored), self._runner.runs_in_turn
             if new is not dest or "task" in how:
                 return _pass(old, new, blocks, size, part or block, **how)
             writing = _pass(old, new, blocks, size, part or block, self._write_block, **how)
@@ -357,13 +357,15 @@ def _pass(
     part: Shape,
     task: Callable[..., None] = copy_block,
     read: Callable[..., Any] = read_block,
+    runs_here: bool = False,
 ) -> Stage:
     def move(corners: tuple[Shape, Shape]) -> Task:
         if isinstance(source, ViewSource) and source.travels:
             return partial(task, source.part(*corners).result, dest, *corners)
         if isinstance(source, ArrayLike):
             # It may not survive the trip to a worker, so it is read here, and the values travel.
-            return partial(task, source.read(*corners).view, dest, *corners)
+            values = partial(source.read, *corners) if runs_here else source.read(*corners).view
+            return partial(task, values, dest, *corners)
         return partial(task, partial(read, source, *corners), dest, *corners)
 
     def make(number: int) -> Task:
