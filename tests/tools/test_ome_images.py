@@ -1,5 +1,6 @@
 """All of an OME-Zarr image: what a new pyramid keeps, its labels, levels in place, and both versions."""
 
+import contextlib
 import json
 import zipfile
 
@@ -70,7 +71,9 @@ def test_a_pyramid_of_an_image_keeps_what_is_known(tmp_path, http, version, thro
     zarr.copy(image, tmp_path / "old.ozx")
     sources = {"group": image, "array": image["0"], "path": http.root / "old/0"}
     sources |= {"archive": tmp_path / "old.ozx/0", "web": f"{http.url}/old/0"}
-    new = zarr.pyramid(sources[through], {}, 3, factors={"z": 1})
+    new = zarr.pyramid(
+        sources[through], {}, **{} if through == "group" else {"levels": 3, "factors": {"z": 1}}
+    )
     assert placed(new) == placed(image) and ome(new)["omero"] == ome(image)["omero"]
     assert ome(new)["multiscales"][0]["axes"][1] == {"name": "z", "type": "space", "unit": "micrometer"}
 
@@ -85,6 +88,21 @@ def test_levels_and_views_keep_their_place_in_space():
     assert (placed(joined), names_of(joined)) == (placed(image)[:1], ["a", "b", "a"])
     with pytest.warns(UserWarning, match="differ in the size"):
         zarr.pyramid(zarr.concatenate([image["0"].lazy[..., :11, :15], image["1"]]), {}, 1)
+
+
+def test_joined_images_keep_only_channels_that_make_sense():
+    singles = [zarr.pyramid(values, {}, 1, axes="zyx", channels=[{}])["0"] for values in DATA]
+    stacked = zarr.pyramid(zarr.stack(singles), {}, 1, axes="czyx")
+    assert [channel["color"] for channel in ome(stacked)["omero"]["channels"]] == ["00FF00", "FF00FF"]
+    with pytest.warns(UserWarning, match="names of their channels"):
+        joined = zarr.pyramid(zarr.concatenate([make({})["0"], make({}, channels=["b", "a"])["0"]], 1), {}, 1)
+    assert "omero" not in ome(joined)
+
+
+def test_an_array_beside_invalid_metadata_gets_a_pyramid():
+    group = zarr.create_group({}, attributes={"ome": {"version": "0.5", "multiscales": [{"datasets": []}]}})
+    with pytest.warns(UserWarning, match="scales are not taken over.*lacks 'axes'"):
+        assert zarr.pyramid(group.create_array("other", data=DATA[0, 0]), {}, 2)["1"].shape == (11, 15)
 
 
 def test_other_units_need_other_scales():
@@ -141,6 +159,10 @@ def test_labels_of_a_coarser_level_and_of_a_foreign_image():
     with pytest.warns(UserWarning, match="the 3 levels of their image"):
         odd = zarr.pyramid(LABELS[:5], image, 1, axes="zyx", scales=[2.4, 0.5, 0.5], name="labels/odd")
     assert ome(odd)["multiscales"][0]["axes"][0]["unit"] == "micrometer"
+    assert placed(odd) == [[[2.4, 0.5, 0.5], [10.2, 0, 0]]]
+    assert zarr.pyramid(LABELS.astype("f4"), image, name="labels/floats")["0"].dtype == "u4"
+    with pytest.raises(ValueError, match="Nothing was copied"):
+        zarr.pyramid(LABELS + 0.5, image, name="labels/fractions")
     with pytest.warns(UserWarning, match="labels of the image"):
         zarr.pyramid(image, {})
 
@@ -148,7 +170,7 @@ def test_labels_of_a_coarser_level_and_of_a_foreign_image():
 @pytest.mark.parametrize(
     ("labels", "options", "error", "words"),
     [
-        (LABELS.astype("f4"), {}, TypeError, "integers"),
+        (LABELS.astype("c8"), {}, TypeError, "whole numbers"),
         (LABELS[:5], {}, ValueError, "fit no level"),
         (LABELS, {"method": "mean"}, ValueError, "no label"),
         (LABELS, {"version": "0.4"}, ValueError, "format 3"),
@@ -231,9 +253,43 @@ def test_interrupted_levels_leave_a_valid_image(tmp_path):
     assert zarr.verify(zarr.pyramid(image, levels=3), source=make({})).ok
 
 
+@pytest.mark.parametrize("tasks", [0, 1, 2, 4])
+@pytest.mark.parametrize("options", [{"overwrite": True}, {"levels": 6, "scales": {"x": 4}}], ids=str)
+def test_a_repeat_in_place_ends_as_one_call_does(tmp_path, options, tasks):
+    image, expected = make(tmp_path, 4), make({}, 4)
+    for each in image, expected:
+        zarr.pyramid(LABELS, each, name="labels/a")
+    with contextlib.suppress(Interrupted):
+        zarr.pyramid(tmp_path, executor=Counting(tasks), **options)
+    assert zarr.verify(zarr.pyramid(tmp_path, **options), source=zarr.pyramid(expected, **options)).ok
+
+
+def test_scales_in_place_are_those_of_the_pixels_whatever_the_spelling():
+    image = foreign_image({}, [(21, 30), (10, 15)])
+    labels = zarr.pyramid(LABELS[0], image, name="labels/a")
+    with pytest.warns(UserWarning, match="Labels should have"):
+        other = zarr.pyramid(LABELS[0, :9], image, 1, scales=[0.02, 0.01], units="um", name="labels/b")
+    zarr.pyramid(image, scales=[5, 5])
+    assert placed(image) == placed(labels) == [[[5, 5], [5, 0]], [[10, 10], [5, 0]]]
+    assert placed(other)[0][0] == pytest.approx([10, 5])
+    assert "coordinateTransformations" not in ome(image)["multiscales"][0]
+
+
+def test_levels_that_are_computed_anew_treat_missing_data_alike():
+    source = zarr.array(np.array([[0, 8], [0, 0]], "u1"), attributes={"_FillValue": 0})
+    assert zarr.pyramid(zarr.pyramid(source, {}, 2), overwrite=True)["1"][0, 0] == 8
+
+
+def test_arguments_without_effect_give_a_warning():
+    with pytest.warns(UserWarning, match="method and chunks had no effect.*overwrite=True"):
+        zarr.pyramid(make({}), method="max", chunks=(1, 1, 4, 4))
+
+
 def test_what_cannot_be_done_in_place_changes_nothing(tmp_path):
     image = make(tmp_path, 2)
     image.create_array("2", data=np.arange(3))
+    labels, twice = zarr.pyramid(LABELS, image, name="labels/a"), make({})
+    twice.attrs["ome"] = ome(twice) | {"multiscales": ome(twice)["multiscales"] * 2}
     before = files_in(tmp_path)
     for source, options, error, words in [
         (image, {"levels": 3}, CopyError, "no level of the image"),
@@ -242,6 +298,8 @@ def test_what_cannot_be_done_in_place_changes_nothing(tmp_path):
         (image, {"axes": "tzyx"}, ValueError, "has the axes"),
         (zarr.open_group(tmp_path, mode="r"), {}, ValueError, "read-only"),
         (zarr.create_group({}), {}, ValueError, "no OME-Zarr image"),
+        (labels, {"method": "mean"}, ValueError, "no label"),
+        (twice, {"overwrite": True}, CopyError, "several pyramids"),
         (image["0"], {}, TypeError, "Pass a dest"),
         (DATA, {}, TypeError, "Pass a dest"),
     ]:
@@ -291,11 +349,23 @@ def test_the_version_goes_with_the_format(tmp_path, way):
     assert zarr.verify(result, source=source).ok
 
 
+@versions
+def test_a_plate_on_a_server_that_cannot_list_is_copied_and_verified(http, version):
+    source = plate(http.root, version)
+    with pytest.warns(UserWarning, match="only what its OME-Zarr metadata names"):
+        zarr.copy(http.url, copy := {})
+    assert zarr.verify(copy, source=source).ok
+    shard = next(file for file in (http.root / "A/1/0/labels/a/1").rglob("0") if file.is_file())
+    shard.write_bytes(b"cut")
+    assert [problem.kind for problem in zarr.verify(http.url).problems] == ["chunk"]
+
+
 def test_an_ozx_holds_nothing_but_version_0_5(tmp_path):
     dest, old = tmp_path / "a.ozx", make({}, version="0.4")
     for attempt in (
         lambda: make(dest, version="0.4"),
         lambda: make(dest, name="below"),
+        lambda: make(dest / "below"),
         lambda: zarr.copy(old, dest, zarr_format=2),
         lambda: zarr.copy(old["0"], dest),
         lambda: zarr.copy(old, dest, without_attrs=True),

@@ -1,5 +1,6 @@
 """TIFF files as a source, against the values that tifffile was given."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -110,6 +111,87 @@ def test_an_imagej_stack_and_a_photo_are_turned(tmp_path):
     np.testing.assert_array_equal(image["0"][:], np.moveaxis(photo, 2, 0))
     assert [color for _, color in channels(image)] == ["FF0000", "00FF00", "0000FF"]
     assert described(image)[1] == ("y", 1, None)
+
+
+@pytest.mark.parametrize("axes", [None, "czyx", "zcyx"])
+def test_the_files_own_names_stay_with_their_axes(tmp_path, axes):
+    tifffile.imwrite(path := tmp_path / "a.tif", DATA[:2], imagej=True, metadata={"axes": "ZCYX"})
+    image = zarr.pyramid(path, {}, 1, axes=axes)
+    labels, of_copy = zarr.pyramid(path, image, axes=axes, name="labels/a"), zarr.pyramid(copied(path), {}, 1)
+    for each in image, labels, of_copy:
+        np.testing.assert_array_equal(each["0"][:], DATA[:2].swapaxes(0, 1))
+    assert zarr.verify(image, source=path).ok
+    image["0"][0, 0, 0, 0] += 1
+    assert not zarr.verify(image, source=path).ok
+
+
+@pytest.mark.parametrize(
+    "pattern", ["cells_{word}_z{z}.tif", "img_{z:03}_{word}.TIF", "{word}/slice {z}.tif"]
+)
+def test_a_word_in_the_names_makes_the_channels(tmp_path, pattern):
+    for (c, word), z in itertools.product(enumerate(["Cy3", "Cy5", "DAPI"]), range(2)):
+        (path := tmp_path / pattern.format(word=word, z=z)).parent.mkdir(exist_ok=True)
+        tifffile.imwrite(path, DATA[c, z])
+    image = zarr.pyramid(f"{tmp_path}/**/*", {}, 1, axes="czyx")
+    np.testing.assert_array_equal(image["0"][:], DATA)
+    assert [name for name, _ in channels(image)] == ["Cy3", "Cy5", "DAPI"]
+    path.unlink()
+    with pytest.raises(ValueError, match="not named like"):
+        copied(f"{tmp_path}/**/*")
+
+
+def test_a_counter_in_the_names_is_no_axis(tmp_path):
+    for number, (c, z) in enumerate(np.ndindex(3, 2)):
+        tifffile.imwrite(tmp_path / f"c{c}_z{z}_{number:04}.tif", DATA[c, z])
+    np.testing.assert_array_equal(zarr.pyramid(tmp_path, {}, 1)["0"][:], DATA)
+
+
+@pytest.mark.parametrize(
+    ("page", "options"),
+    [
+        (DATA[0, 0], {"compression": "zlib"}),
+        (DATA[0, 0].astype("f4"), {}),
+        (DATA[0, 0, :9], {}),
+        (DATA[0, 0, :9, :9], {}),
+    ],
+    ids=["compressed", "type", "rows", "small"],
+)
+def test_a_page_unlike_the_others_is_never_misread(tmp_path, page, options):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        for number in range(12):
+            writer.write(page if number == 3 else DATA[0, 0], metadata=None, **options if number == 3 else {})
+    try:
+        np.testing.assert_array_equal(copied(tmp_path / "a.tif")[:], [DATA[0, 0]] * 12)
+    except ValueError as error:
+        assert "a.tif cannot be read" in str(error)
+
+
+@pytest.mark.parametrize("in_companion", [False, True])
+def test_two_images_in_four_files(tmp_path, in_companion):
+    start = '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="{}">'
+    sizes = 'DimensionOrder="XYZCT" Type="uint16" SizeX="50" SizeY="37" SizeZ="2" SizeC="1"'
+    sizes += ' SizeT="1" PhysicalSizeZ="3"'
+    plane = '<TiffData FirstZ="{z}" IFD="0" PlaneCount="1">'
+    plane += '<UUID FileName="p{p}_z{z}.ome.tif">id{p}{z}</UUID></TiffData>'
+    images = "".join(
+        f'<Image ID="Image:{p}"><Pixels {sizes}>{plane.format(p=p, z=0)}{plane.format(p=p, z=1)}'
+        "</Pixels></Image>"
+        for p in range(2)
+    )
+    (tmp_path / "all.companion.ome").write_text(f"{start.format('all')}{images}</OME>")
+    for p, z in np.ndindex(2, 2):
+        body = '<BinaryOnly MetadataFile="all.companion.ome" UUID="all"/>' if in_companion else images
+        xml = f"{start.format(f'id{p}{z}')}{body}</OME>"
+        tifffile.imwrite(tmp_path / f"p{p}_z{z}.ome.tif", DATA[p, z], description=xml, metadata=None)
+    image = zarr.pyramid(f"{tmp_path}/*.tif/1", {}, 1)
+    np.testing.assert_array_equal(image["0"][:], DATA[1])
+    assert described(image)[0] == ("z", 3, "micrometer")
+
+
+def test_a_slide_brings_the_size_of_its_pixels(tmp_path):
+    text = "Aperio Image Library v12\n50x37 (16x16) RAW|AppMag = 20|MPP = 0.4990"
+    tifffile.imwrite(tmp_path / "a.svs", DATA[0, 0], tile=(16, 16), description=text, metadata=None)
+    assert described(zarr.pyramid(tmp_path / "a.svs", {})) == [(name, 0.499, "micrometer") for name in "yx"]
 
 
 def test_a_file_with_several_images(tmp_path):

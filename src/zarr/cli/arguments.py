@@ -171,10 +171,10 @@ def _add_work(parser: argparse.ArgumentParser) -> None:
     add("--progress", action=argparse.BooleanOptionalAction, help="show a bar (default: in a terminal)")
 
 
-def _add_transfer(parser: argparse.ArgumentParser, *, is_for_any_node: bool = True) -> None:
+def _add_transfer(parser: argparse.ArgumentParser, *, is_for_pyramid: bool = False) -> None:
     add, absent = parser.add_argument, argparse.SUPPRESS
     add("source", metavar="SRC", help=_SOURCE)
-    if is_for_any_node:
+    if not is_for_pyramid:
         add("dest", metavar="DST", help=f"{_LOCATION}, which becomes the copy")
     else:
         add("dest", metavar="DST", nargs="?", help=f"{_LOCATION}, or an .ozx (default: add levels to SRC)")
@@ -202,7 +202,7 @@ def _add_transfer(parser: argparse.ArgumentParser, *, is_for_any_node: bool = Tr
         metavar="CODEC",
         help="a name such as zstd, a codec's JSON, tuned or none; repeat it for a chain",
     )
-    if is_for_any_node:
+    if not is_for_pyramid:
         add(
             "--encoding",
             type=_encoding,
@@ -317,7 +317,7 @@ def build_parser() -> argparse.ArgumentParser:
     _switch(sub, "--overwrite", "replace a node in the way")
 
     sub = command(commands.pyramid)
-    _add_transfer(sub, is_for_any_node=False)
+    _add_transfer(sub, is_for_pyramid=True)
     _add_pyramid(sub)
 
     sub = command(commands.serve, on_node=True)

@@ -227,6 +227,16 @@ class ChunkGrid:
         """The grid of an array's stored objects: its shards, if it has any."""
         return cls(dimensions=metadata.grid.dimensions)
 
+    @classmethod
+    def of_decoded_chunks(cls, metadata: Any) -> Self:
+        """The grid of the chunks that are decoded one by one: those inside the shards, if there are any."""
+        sharding = getattr(metadata, "sharding_codec", None)
+        return (
+            cls.from_metadata(metadata)
+            if sharding is None
+            else cls.from_sizes(metadata.shape, sharding.chunk_shape)
+        )
+
     @property
     def ndim(self) -> int:
         """The number of axes."""

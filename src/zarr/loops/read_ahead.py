@@ -119,7 +119,7 @@ class ReadAhead:
             shapes = {name: reader.shape for name, reader in zip(self._names, self._readers)}
             raise IndexError(
                 f"It indexes axes of different lengths in the shapes {shapes}, so the results would not line "
-                "up. Start it with ... to index the last axes, or give a dict with a selection for each."
+                "up. If only some have channels, start it with ..., and else give a dict of selections."
             )
         return [key] * len(self._readers)
 

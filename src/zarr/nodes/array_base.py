@@ -110,8 +110,7 @@ class ArrayBase(NodeBase):
 
     @property
     def _inner_grid(self) -> ChunkGrid:
-        sharded = getattr(self.metadata, "sharding_codec", None) is not None
-        return ChunkGrid.from_sizes(self.shape, self.chunks) if sharded else self._chunk_grid
+        return ChunkGrid.of_decoded_chunks(self.metadata)
 
     @property
     def read_chunk_sizes(self) -> tuple[Shape, ...]:

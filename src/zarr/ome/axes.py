@@ -7,7 +7,8 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from zarr.ome.units import checked_unit, standard_unit
+from zarr.ome.units import METERS, checked_unit, standard_unit
+from zarr.typedefs import Shape
 
 _TYPES = {"t": "time", "time": "time", "c": "channel", "channel": "channel", **dict.fromkeys("zyx", "space")}
 # Only with these numbers of axes does the specification leave no choice.
@@ -55,15 +56,17 @@ def pixel_size_attribute(axes: Axes) -> dict[str, Any]:
     return {PIXEL_SIZE: {"scales": [axis.scale for axis in axes], "units": [axis.unit for axis in axes]}}
 
 
-def named(known: Axes, given: Sequence[str] | Mapping[str, str] | None) -> Axes:
-    """The axes with a name and a type each. Raises ValueError unless they are those of an image."""
+def named(known: Axes, given: Sequence[str] | Mapping[str, str] | None, shape: Shape) -> Axes:
+    """The axes of a source with a name and a type each. Raises ValueError unless they are an image's."""
     names = [axis.name for axis in known] if given is None else list(given)
     if not any(names) and len(known) in _IMPLIED_NAMES:
         names = list(_IMPLIED_NAMES[len(known)])
     if not len(names) == len({name for name in names if isinstance(name, str) and name}) == len(known):
+        example = "tczyx"[-len(known) :] if 2 <= len(known) <= 5 else "czyx"
         raise ValueError(
-            f"A pyramid needs a different name for each of the {len(known)} axes, to know which are in "
-            f"space, but got {names}. Give the array dimension names, or pass axes such as 'zyx' or 'cyx'."
+            f"A pyramid needs a different name for each axis of the shape {shape}, to know which are in "
+            f"space, but has {names}. Give the array dimension names, or pass axes such as {example!r}. "
+            "Positions or wells are no axis: make a pyramid of each."
         )
 
     def renamed(axis: Axis, name: Any) -> Axis:
@@ -86,7 +89,7 @@ def named(known: Axes, given: Sequence[str] | Mapping[str, str] | None) -> Axes:
 
 
 def _rank(axis: Axis) -> int:
-    return {"time": 0, "space": 2}.get(axis.type or "", 1)
+    return {"time": 0, "space": 2}.get(axis.kind or "", 1)
 
 
 def channel_axis(axes: Axes) -> int | None:
@@ -109,7 +112,7 @@ def check_order(axes: Axes) -> None:
         )
 
 
-def by_name(given: Mapping[Any, Any], what: str, axes: Sequence[Axis]) -> Mapping[Any, Any]:
+def only_of_axes(given: Mapping[Any, Any], what: str, axes: Sequence[Axis]) -> Mapping[Any, Any]:
     """`given`, if it names only these axes. Raises ValueError, which calls it `what`."""
     names = [axis.name for axis in axes]
     if unknown := [name for name in given if name not in names]:
@@ -126,7 +129,7 @@ def calibrated(axes: Axes, scales: Any, units: Any, translation: Any) -> Axes:
     units = units or {}
     if not isinstance(units, Mapping) or not all(isinstance(unit, str) for unit in units.values()):
         raise ValueError(f"units must be a name such as 'micrometer', or some by axis, got {units!r}.")
-    by_name(units, "units", axes)
+    only_of_axes(units, "units", axes)
 
     def changed(axis: Axis, scale: float, shift: float) -> Axis:
         unit = checked_unit(units[axis.name], str(axis.name), axis.type) if axis.name in units else axis.unit
@@ -146,6 +149,9 @@ def recalibrated(axes: Axes, old: Axes, new: Axes) -> Axes:
     changes = {before.name: (before, after) for before, after in zip(old, new) if before != after}
 
     def moved(axis: Axis, before: Axis, after: Axis) -> Axis:
+        if axis.unit in METERS and before.unit in METERS:
+            ratio = METERS[str(axis.unit)] / METERS[str(before.unit)]
+            axis = axis._replace(scale=axis.scale * ratio, translation=axis.translation * ratio)
         shift = (axis.translation - before.translation) / before.scale * after.scale
         scale = axis.scale / before.scale * after.scale
         return axis._replace(unit=after.unit, scale=scale, translation=after.translation + shift)
@@ -158,7 +164,7 @@ def _numbers(given: Any, what: str, axes: Axes, old: list[float], above: float) 
     if given is None:
         return old
     if isinstance(given, Mapping):
-        given = [by_name(given, what, axes).get(axis.name, value) for axis, value in zip(axes, old)]
+        given = [only_of_axes(given, what, axes).get(axis.name, value) for axis, value in zip(axes, old)]
     values = list(given) if hasattr(given, "__len__") and not isinstance(given, str) else [given]
     if len(values) != len(axes) or not all(
         isinstance(value, numbers.Real) and above < float(value) < math.inf for value in values

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # In the order in which channels without a colour get them.
-_COLORS = {
+_HUES = {
     "green": "00FF00",
     "magenta": "FF00FF",
     "cyan": "00FFFF",
@@ -20,8 +20,8 @@ _COLORS = {
     "red": "FF0000",
     "blue": "0000FF",
     "orange": "FF8000",
-    **dict.fromkeys(("white", "gray", "grey"), "FFFFFF"),
 }
+_COLORS = _HUES | dict.fromkeys(("white", "gray", "grey"), "FFFFFF")
 _FIELDS = ("name", "color", "contrast")
 # A few hot or dead pixels must not decide the contrast.
 _PERCENTILES = (0.1, 99.9)
@@ -84,7 +84,7 @@ def with_channels(
     """
     known = channels_in(omero)
     known = known if len(known) == len(given) else [{} for _ in given]
-    colors = [*_COLORS.values()][:-2] if len(given) > 1 else [_COLORS["white"]]
+    colors = [*_HUES.values()] if len(given) > 1 else [_COLORS["white"]]
     described = []
     for number, (old, new) in enumerate(zip(known, given)):
         window = {**old.get("window", {}), **new.get("window", {})}

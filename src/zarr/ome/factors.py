@@ -8,7 +8,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from zarr.ome.axes import Axes, by_name
+from zarr.ome.axes import Axes, only_of_axes
 from zarr.ome.units import METERS
 from zarr.typedefs import Shape
 
@@ -79,7 +79,7 @@ def _listed_steps(
         if steps[-1].factors != wanted:
             raise ValueError(
                 f"Level {number + 1} is stored with the factors {steps[-1].factors}, not {wanted}. "
-                "List those, or ask for the levels to be overwritten."
+                "List those, or pass overwrite=True or --overwrite."
             )
         _, shape, axes = steps[-1]
     return steps
@@ -89,6 +89,13 @@ def step_from(shape: Shape, axes: Axes, factors: Shape, method: str) -> Step:
     """The level below one. Blocks at the edges may be smaller."""
     smaller = tuple(-(-length // factor) for length, factor in zip(shape, factors))
     return Step(factors, smaller, tuple(axis.shrunk(factor, method) for axis, factor in zip(axes, factors)))
+
+
+def repeated(steps: Sequence[Step], shape: Shape, axes: Axes, method: str, levels: int | None) -> list[Step]:
+    """Steps with the same factors, from another first level, for no more than so many levels."""
+    above = Step((), shape, axes)
+    wanted = steps if levels is None else steps[: max(levels - 1, 0)]
+    return [above := step_from(above.shape, above.axes, step.factors, method) for step in wanted]
 
 
 def follows(shape: Shape, factors: Shape, smaller: Shape) -> bool:
@@ -102,7 +109,7 @@ def _factors(factors: Any, shape: Shape, axes: Axes) -> Shape:
         return _towards_cubes(shape, axes)
     is_named = isinstance(factors, Mapping)
     named = {axis.name: 2 if is_named else factors for axis in spatial}
-    named |= by_name(factors, "factors", spatial) if is_named else {}
+    named |= only_of_axes(factors, "factors", spatial) if is_named else {}
     if not all(isinstance(factor, numbers.Integral) and int(factor) >= 1 for factor in named.values()):
         raise ValueError(
             "factors must be a positive integer, some by name, a list of those with one for each level "

@@ -28,7 +28,7 @@ def levels_in(multiscale: Attributes) -> list[Level]:
             raise ValueError("it needs at least one level, and positive scales")
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"The image's 'multiscales' is not valid: {cause}. Mend that attribute.") from None
+        raise ValueError(f"its 'multiscales' is not valid: {cause}") from None
     return levels
 
 
@@ -84,6 +84,29 @@ def in_space(multiscale: Attributes, axes: Axes) -> Axes:
 def described_method(method: str) -> dict[str, Any]:
     """The part of an entry that says how its levels were made."""
     return {"type": method, "metadata": {"method": "zarr.pyramid", "kwargs": {"method": method}}}
+
+
+def is_from_this_library(multiscale: Attributes) -> bool:
+    """Whether an entry has what `described_method` gives."""
+    return isinstance(how := multiscale.get("metadata"), dict) and how.get("method") == "zarr.pyramid"
+
+
+def with_method(multiscale: Attributes, method: str) -> dict[str, Any]:
+    """An entry whose levels after the first are made anew. If it is another writer's, it stays that."""
+    others = {key: value for key, value in multiscale.items() if key != "metadata"}
+    return others | (described_method(method) if is_from_this_library(multiscale) else {"type": method})
+
+
+def declared_paths(attributes: Attributes, path: str) -> list[str]:
+    """The members that the group at a path names, or that an image may have. Others are not known."""
+    ome = ome_of(attributes) or (attributes if path.rpartition("/")[2] == "labels" else {})
+    try:
+        lists = [multiscale["datasets"] for multiscale in ome.get("multiscales", ())]
+        lists += [ome[key][listed] for key, listed in (("plate", "wells"), ("well", "images")) if key in ome]
+        names = [each["path"] for entries in lists for each in entries]
+        return [*map(str, [*names, *ome.get("labels", ())]), *["labels"] * ("multiscales" in ome)]
+    except (KeyError, TypeError):
+        return []
 
 
 def names_by_level(groups: Mapping[str, Attributes]) -> dict[str, list[str]]:

@@ -54,13 +54,22 @@ def _has_axes(image: Attributes) -> bool:
 def _with_version(ome: Attributes, version: str | None) -> dict[str, Any]:
     """OME's keys, each with this version inside it, or with none."""
 
-    def changed(key: str, value: Any) -> Any:
-        if key == "multiscales" and isinstance(value, list):
-            return [changed("image-label", image) for image in value]
-        if key not in (*_VERSIONED, "omero") or not isinstance(value, dict):
+    def versioned(value: Any, version: str | None) -> Any:
+        if not isinstance(value, dict):
             return value
         rest = {name: item for name, item in value.items() if name != "version"}
-        return {"version": version, **rest} if version and key != "omero" else rest
+        return {"version": version, **rest} if version else rest
+
+    def changed(key: str, value: Any) -> Any:
+        if key == "multiscales" and isinstance(value, list):
+            return [versioned(image, version) for image in value]
+        return (
+            versioned(value, version)
+            if key in _VERSIONED
+            else versioned(value, None)
+            if key == "omero"
+            else value
+        )
 
     return {key: changed(key, value) for key, value in ome.items() if key != "version"}
 

@@ -14,7 +14,7 @@ from zarr.storage.path import StorePath
 from zarr.typedefs import AccessModeLiteral
 
 _ARCHIVE_SUFFIXES = (".zip", ".ozx")
-_INTO_ARCHIVE = re.compile(r"(?i)\.(zip|ozx)(?=[/\\])")
+_INTO_ARCHIVE = re.compile(rf"(?i)({'|'.join(map(re.escape, _ARCHIVE_SUFFIXES))})(?=[/\\])")
 
 _WINDOWS = os.name == "nt"
 _SCHEMES = "https?|s3a?|gs|gcs|az|abfss?|ftp|file"
@@ -77,7 +77,8 @@ def place_at(path: str, mode: AccessModeLiteral | None) -> StorePath:
     for file, inside in paths_into_archives(path):
         from zarr.storage.zip.store import ZipStore
 
-        if ZipStore.is_present(file) and not os.path.isdir(file):
+        # A folder that is yet to be made may be called .zip, but an .ozx is always one file.
+        if (ZipStore.is_present(file) or file.lower().endswith(".ozx")) and not os.path.isdir(file):
             return StorePath(archive_at(file, mode), inside)
     if (name.endswith(_ARCHIVE_SUFFIXES) and not os.path.isdir(path)) or (
         name.endswith(".zarr") and _is_zip(path)

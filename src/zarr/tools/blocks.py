@@ -32,8 +32,9 @@ def plan_passes(
     most = max_mem // (_COPIES * item_size)
     if math.prod(largest := max(source, dest, key=math.prod)) > most:
         raise ValueError(
-            f"A chunk or shard of shape {largest} needs max_mem={math.prod(largest) * item_size * _COPIES} "
-            f"bytes, but it is {max_mem}. Raise it, or use smaller ones."
+            f"A chunk, shard or strip of shape {largest} needs max_mem="
+            f"{math.prod(largest) * item_size * _COPIES} bytes, but it is {max_mem}. Raise it, or use "
+            "smaller ones."
         )
     ample = min(most, _AMPLE_BYTES // item_size)
     written = _widened(shape, _grown(shape, dest, source, most), ample)

@@ -20,6 +20,7 @@ from zarr.metadata.documents import plain_json
 from zarr.metadata.group import NodeMetadata
 from zarr.metadata.meaning import meaning_of, variable_of, without_conventions
 from zarr.nodes.paths import join
+from zarr.ome.image import names_by_level
 from zarr.ome.versions import comparable
 from zarr.storage.path import StorePath
 from zarr.tools.array_like import ArrayLike
@@ -34,6 +35,7 @@ from zarr.tools.sources import Source, SourceGroup, dimension_names_of, shape_of
 from zarr.tools.sparing import coordinates_in
 from zarr.tools.stream import LOADED_TASKS, Stage, Task, runs_of
 from zarr.tools.target import same_fill
+from zarr.tools.tiff.source import TiffSource
 from zarr.tools.tolerances import tolerances_of
 from zarr.tools.transfer import read_block
 from zarr.typedefs import Shape
@@ -98,6 +100,8 @@ def compare(
     report: Report,
 ) -> list[Stage]:
     """Report how the metadata of `nodes`, by path below a place, differs. Returns the work for the rest."""
+    if not isinstance(source, SourceGroup):
+        source, place, nodes = _facing(source, place, nodes)
     contents, stages = contents_of(source), []
     if isinstance(source, SourceGroup) and source.place is not None:
         stages.append(_file_stage(source.place, place, contents.files, max_mem))
@@ -106,7 +110,7 @@ def compare(
         report.problems.append(Problem("differs", join(place.path, folder), reason))
     if not contents.is_whole:
         report.limits.append(
-            "The source cannot be listed, so only the nodes in its consolidated metadata are compared."
+            "The source cannot be listed, so only the nodes that its metadata names are compared."
         )
     sources = {"": source, **contents.members}
     tolerances = {} if tolerance is None else tolerances_of(tolerance, sources, coordinates_in(sources))
@@ -130,6 +134,22 @@ def compare(
                 stages.append(_file_stage(original.place, array.place, files, max_mem))
         report.problems += [Problem("differs", (place / path).path, reason) for reason in reasons]
     return stages
+
+
+def _facing(
+    source: StoredArray | ArrayLike, place: StorePath, nodes: Mapping[str, NodeMetadata]
+) -> tuple[StoredArray | ArrayLike, StorePath, Mapping[str, NodeMetadata]]:
+    """An array and its counterpart: an image's first level, in whose order TIFF files are put."""
+    if not isinstance(root := nodes.get(""), GroupMetadata):
+        return source, place, nodes
+    path, names = next(iter(names_by_level({"": root.attributes}).items()), ("", []))
+    if path not in nodes or not names:
+        return source, place, nodes
+    return (
+        source.in_order_of(names) if isinstance(source, TiffSource) else source,
+        place / path,
+        {"": nodes[path]},
+    )
 
 
 def _file_stage(source: StorePath, copy: StorePath, sizes: Mapping[str, int], max_mem: int) -> Stage:
@@ -163,6 +183,9 @@ def _differences(source: StoredArray | ArrayLike, copy: StoredArray) -> list[str
     if shape_of(source) != metadata.shape:
         reasons.append(f"its shape is {metadata.shape}, and that of the source {shape_of(source)}")
     expected, stored = _attributes(source), metadata.attributes
+    if isinstance(source, TiffSource):
+        # A pyramid has the sizes and the channels in its group.
+        expected = {name: value for name, value in expected.items() if name in stored}
     meaning = meaning_of(source.metadata) if isinstance(source, StoredArray) else source.meaning
     # In another type, a marker is what the values that had it have become.
     with contextlib.suppress(ValueError):

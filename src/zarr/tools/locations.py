@@ -17,6 +17,7 @@ from zarr.storage.path import RECORD, StorePath
 from zarr.storage.resolve import make_store_path
 from zarr.storage.wrapper import WrapperStore
 from zarr.tools.hdf5 import is_hdf5_file
+from zarr.tools.tiff.finding import has_tiff_suffix
 from zarr.typedefs import AccessModeLiteral
 
 
@@ -27,6 +28,10 @@ def place_of(
     location = getattr(location, "store_path", location)
     if mode == "r" and is_hdf5_file(location):
         raise ValueError(f"{location} is an HDF5 or netCDF-4 file, not Zarr. Convert it with `zarr copy`.")
+    if mode == "r" and isinstance(location, str) and has_tiff_suffix(location) and os.path.isfile(location):
+        raise ValueError(
+            f"{location} is a TIFF file, not Zarr. Convert it with `zarr pyramid` or `zarr copy`."
+        )
     is_made = isinstance(location, Store | StorePath)
     mode = None if is_made and mode == "r" else mode
     return driver.run(make_store_path(location, mode=mode, storage_options=storage_options))

@@ -14,6 +14,7 @@ from zarr.engine.freshness import wait_for_handles
 from zarr.errors import CopyError
 from zarr.metadata import ArrayMetadata, GroupMetadata
 from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.caller_warnings import warn
 from zarr.nodes.consolidated import consolidate, update_consolidated
 from zarr.nodes.creation import Creation, choose_format
 from zarr.nodes.enclosing import check_outside_arrays
@@ -80,6 +81,8 @@ class NodeCopy:
         contents = _shallow_contents(source) if options.shallow else contents_of(source)
         if self._origin is not None:
             warn_of_left_out(self._origin, contents)
+        if not contents.is_whole and isinstance(source, SourceGroup) and not source.is_consolidated:
+            warn(f"{self._origin} cannot be listed, so only what its OME-Zarr metadata names is copied.")
         self._sources |= contents.members
         self._contents = contents
         changes = dict(options.changes)

@@ -15,10 +15,12 @@ from zarr.metadata import GroupMetadata
 from zarr.metadata.meaning import dimension_names
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.members import find_members
+from zarr.ome.image import declared_paths
 from zarr.storage.path import StorePath
 from zarr.tools import hdf5
 from zarr.tools.array_like import ArrayLike, ViewSource
 from zarr.tools.datasets import is_dataset
+from zarr.tools.images.declared import declared_members
 from zarr.tools.listing import StoredArray, lists_node
 from zarr.tools.locations import node_at
 from zarr.tools.tiff.finding import find_tiffs
@@ -47,6 +49,9 @@ class SourceGroup:
             return {path: _as_source(member) for path, member in hdf5.members_of(self.group, deep)}
         # Consolidated metadata may be out of date, and a copy made from it would silently lack rows.
         listable = lists_node(self.place, self.group)
+        if not listable and not self.is_consolidated and declared_paths(self.group.attributes, ""):
+            nodes = self.place.run(declared_members(self.place, self.group))
+            return {p: zarr_source(self.place / p, node) for p, node in nodes.items() if deep or "/" not in p}
         group = dataclasses.replace(self.group, consolidated_metadata=None) if listable else self.group
         found = self.place.run(find_members(self.place, group, None if deep else 0, not listable))
         return {path: zarr_source(self.place / path, load()) for path, load in found.items()}

@@ -22,6 +22,7 @@ from zarr.storage.path import RECORD, StorePath, parents
 from zarr.tools.chunk_checks import absent_regions, check_objects, has_checksum
 from zarr.tools.comparison import compare, disagreements
 from zarr.tools.dimension_checks import check_dimensions
+from zarr.tools.images.declared import declared_members
 from zarr.tools.listing import StoredArray, list_place
 from zarr.tools.locations import place_of
 from zarr.tools.misplaced import in_place_of_folders, is_spelled_otherwise
@@ -47,6 +48,7 @@ def verify(
         node: An array or a group; or a store, path or URL, which also serves if the node does not open.
         source: What the node is a copy of, as for `copy`. All that it has must be there, with equal values,
             dimension names, attributes and other files. Chunks, codecs and the format may differ.
+            An array, or TIFF files, are compared with the first level of an image.
         tolerance: How far a value may be from the source's, as for `tune`. Coordinates must be exact, and
             the same values must be missing.
         require_all_chunks: Whether a chunk that is not stored is a problem. It is listed in any case.
@@ -196,8 +198,10 @@ class _Survey:
             raise place.run(not_found(place, "group", None))
         if isinstance(root, GroupMetadata) and root.consolidated_metadata is not None:
             paths += root.consolidated_metadata.flattened_metadata
+        elif isinstance(root, GroupMetadata):
+            paths += place.run(declared_members(place, root))
         self.report.limits.append(
-            "The store cannot be listed, so stray keys, and members that are not consolidated, are not seen."
+            "The store cannot be listed, so stray keys, and members that no metadata names, are not seen."
         )
         return {join(path, name): 0 for path in paths for name in sorted(METADATA_FILES)}
 

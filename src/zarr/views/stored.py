@@ -71,9 +71,7 @@ class Stored(Source):
     @functools.cached_property
     def chunks(self) -> ChunkGrid:
         """The grid of the chunks that are decoded."""
-        if getattr(self.array.metadata, "sharding_codec", None) is None:
-            return ChunkGrid.from_metadata(self.array.metadata)
-        return ChunkGrid.from_sizes(self.shape, [cuts.size for cuts in self.cuts])
+        return ChunkGrid.of_decoded_chunks(self.array.metadata)
 
     def as_rows(self, mapping: IndexMap) -> ArrayPart | None:
         """A map as rows of the array, if it has no tables, and keeps the order and direction of the axes."""

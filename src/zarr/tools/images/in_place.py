@@ -10,53 +10,72 @@ from typing import Any, NamedTuple
 from zarr.errors import CopyError
 from zarr.metadata import GroupMetadata
 from zarr.metadata.documents import ZARR_JSON
+from zarr.nodes.caller_warnings import warn
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.removal import check_removable, forget_and_remove
 from zarr.nodes.stored import change_document
 from zarr.ome.axes import Axes, check_order, named, recalibrated
-from zarr.ome.factors import Step, follows, plan_steps, step_from
-from zarr.ome.image import Level, described_method, levels_in, with_levels
+from zarr.ome.factors import Step, factors_between, follows, plan_steps, repeated
+from zarr.ome.image import Level, described_method, levels_in, with_levels, with_method
 from zarr.ome.versions import ome_of
 from zarr.storage.path import StorePath
 from zarr.tools.array_copy import kind_at
 from zarr.tools.images.contrast import described_channels
 from zarr.tools.images.inherited import inherited_from
-from zarr.tools.images.labels import labels_of, match, steps_like
+from zarr.tools.images.labels import check_label_method, labels_of, match, steps_like
 from zarr.tools.images.layout import first_level, smaller_level
 from zarr.tools.images.levels import LevelCopy, check_method, shrunk
 from zarr.tools.images.request import Request
 from zarr.tools.images.stored import Image, change_ome, image_in
 from zarr.tools.listing import StoredArray
 from zarr.tools.sources import SourceGroup, dimension_names_of
+from zarr.tools.target import is_keep
 from zarr.views.reduction import METHODS
+
+_OVERWRITE = "To compute the levels after the first anew, pass overwrite=True or --overwrite."
 
 
 def add_levels(place: StorePath, group: GroupMetadata, request: Request) -> None:
     """Check everything, and then write one level after the other. Each is listed once it is whole."""
     request.zarr_format(group.zarr_format)
     image = image_in(place, group) or _plain_group(place, group, request)
+    images = [each.in_space() if request.is_calibrating else each for each in (image, *labels_of(image))]
+    image, *labels = images
     first, old = image.array(image.levels[0]), image.levels[0].axes
     if request.axes is not None and list(request.axes) != [axis.name for axis in old]:
         raise ValueError(
             f"The image has the axes {[axis.name for axis in old]}. Leave axes out, or give a dest."
         )
     axes, shape, method = request.calibrated(old), first.metadata.shape, request.method or _method_of(image)
+    if "image-label" in image.ome:
+        check_label_method(method)
     present = _moved(image.steps(), old, axes)
     if request.overwrite:
-        # The factors stay, unless others are given.
-        again = [] if request.factors is not None else present[: (request.levels or len(image.levels)) - 1]
-        present = _recomputed(Step((), shape, axes), again, method)
+        present = repeated(present, shape, axes, method, request.levels) if request.factors is None else []
     else:
         _check_present(image, shape, present, request)
     steps = plan_steps(shape, axes, method, request.factors, request.levels, present)
     ome = described_channels(first, axes, image.ome.get("omero", {}), request.channels)
-    changes = [_Change.of(image, axes, steps, method, ome, request)]
-    levels = [Step((1,) * len(shape), shape, axes), *steps]
-    for labels in labels_of(image):
-        changes.append(_follow(labels, levels, old, request))
+    own, levels = (
+        _Change.of(image, axes, steps, method, ome, request),
+        [Step((1,) * len(shape), shape, axes), *steps],
+    )
+    following = [_follow(each, levels, old, request._replace(layout={})) for each in labels]
+    if not own.new:
+        _warn_of_unused(image, request)
     _name_axes(first, axes)
-    for change in changes:
-        change.run(request)
+    # The image's old scales say how to change those of its labels, so a repeat needs them until last.
+    for change in (*following, own):
+        change.begin()
+    for change in (own, *following):
+        change.write(request)
+
+
+def _warn_of_unused(image: Image, request: Request) -> None:
+    given = {"method": request.method, "factors": request.factors}
+    given |= {name: True for name, value in request.layout.items() if not is_keep(value)}
+    if unused := [name for name, value in given.items() if value is not None]:
+        warn(f"{image.place} gets no new level, so {' and '.join(unused)} had no effect. {_OVERWRITE}")
 
 
 def _plain_group(place: StorePath, group: GroupMetadata, request: Request) -> Image:
@@ -70,11 +89,17 @@ def _plain_group(place: StorePath, group: GroupMetadata, request: Request) -> Im
             "called '0'. Pass such a group, or an array and a dest."
         )
     known = inherited_from(arrays[path])
-    check_order(axes := named(known.axes, request.axes))
+    check_order(axes := named(known.axes, request.axes, arrays[path].metadata.shape))
     names = dimension_names_of(arrays[path])
     if group.zarr_format == 3 and any(names) and names != [axis.name for axis in axes]:
         raise ValueError(f"The axes must be the array's dimension names, {names}. Give those, or a dest.")
-    return Image(place, group.zarr_format, known.ome, {"name": "image"}, [Level(path, axes)])
+    return Image(
+        place,
+        group.zarr_format,
+        known.ome,
+        {"name": "image", **described_method("mean")},
+        [Level(path, axes)],
+    )
 
 
 def _name_axes(level: StoredArray, axes: Axes) -> None:
@@ -100,36 +125,34 @@ def _moved(steps: Sequence[Step], old: Axes, new: Axes) -> list[Step]:
     return [step._replace(axes=recalibrated(step.axes, old, new)) for step in steps]
 
 
-def _recomputed(above: Step, steps: Sequence[Step], method: str) -> list[Step]:
-    """The same factors, from a first level whose shape may have changed."""
-    return [above := step_from(above.shape, above.axes, step.factors, method) for step in steps]
-
-
 def _check_present(image: Image, shape: tuple[int, ...], present: Sequence[Step], request: Request) -> None:
-    advice = "Ask for the levels after the first to be overwritten."
     if request.levels is not None and 0 < request.levels < len(image.levels):
-        raise CopyError(f"The image at {image.place} has {len(image.levels)} levels already. {advice}")
+        raise CopyError(f"The image at {image.place} has {len(image.levels)} levels already. {_OVERWRITE}")
     for level, step in zip(image.levels[1:], present):
         if not follows(shape, step.factors, step.shape):
             raise CopyError(
                 f"{image.place / level.path} has the shape {step.shape}, which does not follow from {shape}, "
-                f"the shape of the level before it. {advice}"
+                f"the shape of the level before it. {_OVERWRITE}"
             )
         shape = step.shape
 
 
 def _follow(labels: Image, levels: Sequence[Step], old: Axes, request: Request) -> _Change:
     """The change that keeps labels in step with all the levels of their image."""
-    axes = recalibrated(labels.levels[0].axes, old, levels[0].axes)
-    shape, method = labels.array(labels.levels[0]).metadata.shape, _method_of(labels)
-    steps = _moved(labels.steps(), old, levels[0].axes)
-    if found := match(levels, shape, [axis.name for axis in axes]):
-        wanted = steps_like(found, shape, axes, len(levels) - 1, method)
-        if request.overwrite:
-            return _Change.of(labels, axes, wanted, method, {}, request._replace(layout={}))
-        if [step.shape for step in steps] == [step.shape for step in wanted[: len(steps)]]:
-            steps += wanted[len(steps) :]
-    return _Change.of(labels, axes, steps, method, {}, request._replace(layout={}), keep_all=True)
+    axes, new = labels.levels[0].axes, levels[0].axes
+    shape, method, steps = labels.array(labels.levels[0]).metadata.shape, _method_of(labels), labels.steps()
+    found = match(levels, shape, [axis.name for axis in axes])
+    # An interrupted call may have moved them already.
+    if found is None or found.axes != axes:
+        axes, steps = recalibrated(axes, old, new), _moved(steps, old, new)
+    if found is None:
+        return _Change.of(labels, axes, steps, method, {}, request.without_overwriting())
+    wanted = steps_like(found, shape, axes, len(levels) - 1, method)
+    if request.overwrite:
+        steps = wanted
+    elif [step.shape for step in steps] == [step.shape for step in wanted[: len(steps)]]:
+        steps += wanted[len(steps) :]
+    return _Change.of(labels, axes, steps, method, {}, request)
 
 
 class _Change(NamedTuple):
@@ -138,13 +161,15 @@ class _Change(NamedTuple):
     Attributes:
         image: As it is now.
         levels: All that it has in the end.
-        new: The last of these, which are written, each with the array that it is made from, and its step.
+        listed: How many of them are listed from the start, since they are stored with the right factors.
+        new: The last levels, which are written: the array that each is made from, its step, and its array.
         method: How they are made.
         ome: Keys besides "multiscales" that the group gets.
     """
 
     image: Image
     levels: list[Level]
+    listed: int
     new: list[tuple[StoredArray, Step, StoredArray]]
     method: str
     ome: dict[str, Any]
@@ -158,55 +183,63 @@ class _Change(NamedTuple):
         method: str,
         ome: dict[str, Any],
         request: Request,
-        *,
-        keep_all: bool = False,
     ) -> _Change:
         """Plan it. Raises CopyError if a node is in the way of a level."""
-        kept = 1 if request.overwrite and not keep_all else len(image.levels)
-        paths = [level.path for level in image.levels]
+        kept, paths = 1 if request.overwrite else len(image.levels), [level.path for level in image.levels]
         while len(paths) <= len(steps):
             paths.append(_next_path(paths))
             if not request.overwrite and kind_at(image.place / paths[-1]):
                 raise CopyError(
-                    f"{image.place / paths[-1]} exists, but is no level of the image. Remove it, or ask for "
-                    "the levels after the first to be overwritten."
+                    f"{image.place / paths[-1]} exists, but is no level of the image. {_OVERWRITE}"
                 )
-        if paths[kept : len(image.levels)]:
+        if kept < len(image.levels):
             check_removable(image.place)
+            if len(image.ome["multiscales"]) > 1:
+                raise CopyError(f"{image.place} has several pyramids, which may share levels. Give a dest.")
         above, new = image.array(image.levels[kept - 1]), []
-        like = above._replace(
-            metadata=first_level(above, axes, image.zarr_format, request.layout, zero_is_data=True)
+        metadata = first_level(
+            above, axes, image.zarr_format, request.layout, zero_is_data=image.zero_is_data
         )
+        like = above._replace(metadata=metadata)
         # It is read with the marker of missing data that the new levels get.
-        above = above._replace(metadata=above.metadata.update_attributes(dict(like.metadata.attributes)))
+        above = above._replace(metadata=above.metadata.update_attributes(dict(metadata.attributes)))
         check_method(above, method)
         for path, step in zip(paths[kept:], steps[kept - 1 :]):
             like = StoredArray(smaller_level(like, step.shape), image.place / path)
             new.append((above, step, like))
             above = like
+        stored = itertools.starmap(factors_between, itertools.pairwise(level.axes for level in image.levels))
+        same = itertools.takewhile(bool, (factors == step.factors for factors, step in zip(stored, steps)))
         levels = list(map(Level, paths, [axes, *(step.axes for step in steps)]))
-        return cls(image, levels, new, method, ome)
+        return cls(image, levels, max(1 + len([*same]), kept), new, method, ome)
 
-    def run(self, request: Request) -> None:
-        """Write and list the levels, and remove those that the image has no more."""
-        place, kept = self.image.place, len(self.levels) - len(self.new)
-        self._list(kept)
+    def begin(self) -> None:
+        """Change the metadata, and remove the levels that the image has no more."""
+        self._list(self.listed)
         for level in self.image.levels[len(self.levels) :]:
-            place.run(forget_and_remove(place / level.path))
-        for count, (above, step, array) in enumerate(self.new, kept + 1):
-            options = request.options_for(self.image.zarr_format)
+            self.image.place.run(forget_and_remove(self.image.place / level.path))
+
+    def write(self, request: Request) -> None:
+        """Write and list the new levels."""
+        options = request.options_for(self.image.zarr_format)
+        for count, (above, step, array) in enumerate(self.new, len(self.levels) - len(self.new) + 1):
             LevelCopy(shrunk(above, step, self.method), array, options).run("pyramid")
-            self._list(count)
+            if count > self.listed:
+                self._list(count)
 
     def _list(self, count: int) -> None:
-        is_all_new = len(self.new) == len(self.levels) - 1 > 0
-        multiscale = with_levels(self.image.multiscale, self.levels[:count])
-        multiscale |= described_method(self.method) if is_all_new else {}
+        entry = self.image.multiscale
+        if len(self.new) == len(self.levels) - 1 > 0:
+            entry = with_method(entry, self.method)
 
         def change(attributes: dict[str, Any]) -> dict[str, Any]:
             stored, *others = ome_of(attributes).get("multiscales") or [None]
-            is_same = stored is not None and levels_in(stored) == self.levels[:count] and not is_all_new
-            return {"multiscales": [stored if is_same else multiscale, *others], **self.ome}
+            # An entry that says the same keeps its own spelling.
+            is_same = stored == entry and levels_in(entry) == self.levels[:count]
+            return {
+                "multiscales": [entry if is_same else with_levels(entry, self.levels[:count]), *others],
+                **self.ome,
+            }
 
         change_ome(self.image.place, self.image.zarr_format, change)
 

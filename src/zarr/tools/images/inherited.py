@@ -24,11 +24,12 @@ from zarr.views.stored import Stored
 
 
 class Inherited(NamedTuple):
-    """The axes of a source, its keys "omero" and "image-label", and the name of its image, if it has one."""
+    """The axes of a source, its keys "omero" and "image-label", and more that its image may say."""
 
     axes: Axes
     ome: dict[str, Any]
-    name: str | None = None
+    name: str = "image"
+    zero_is_data: bool = False
 
     @property
     def channels(self) -> list[dict[str, Any]]:
@@ -60,9 +61,8 @@ def inherited_from(source: StoredArray | ArrayLike) -> Inherited:
 def of_level(image: Image, level: Level) -> Inherited:
     """What an image says of one of its levels."""
     ome = {key: image.ome[key] for key in ("omero", "image-label") if isinstance(image.ome.get(key), dict)}
-    return Inherited(
-        in_space(image.multiscale, level.axes), ome, str(image.multiscale.get("name") or "image")
-    )
+    name = str(image.multiscale.get("name") or "image")
+    return Inherited(in_space(image.multiscale, level.axes), ome, name, image.zero_is_data)
 
 
 def _of_view(view: Mapped) -> Inherited:
@@ -105,10 +105,17 @@ def _of_source(source: Source) -> Inherited:
         warn("The joined images differ in the size of their pixels, so none is taken over. Pass scales.")
         first = first._replace(axes=tuple(Axis(axis.name, axis.type) for axis in first.axes))
     first = first._replace(axes=tuple(a._replace(name=n or a.name) for a, n in zip(first.axes, source.names)))
+    joined, parts = first.axes[source.axis], [part.channels for part in (first, *others)]
     # A new axis, as `stack` makes it, may turn out to be that of the channels.
-    if (
-        first.axes[source.axis].kind == "channel"
-        or channel_axis(first.axes) is None is first.axes[source.axis].name
-    ):
-        return first.with_channels([channel for part in (first, *others) for channel in part.channels])
+    if joined.kind == "channel" or (joined.name is None and channel_axis(first.axes) is None):
+        return first.with_channels(_told_apart([channel for part in parts for channel in part]))
+    if len({tuple(channel.get("label") for channel in part) for part in parts}) > 1:
+        warn("The joined images differ in the names of their channels, so none is taken over. Pass channels.")
+        return first.with_channels([])
     return first
+
+
+def _told_apart(channels: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Without a name or a color that all have, as images of one channel do by default."""
+    shared = [key for key in ("label", "color") if len({str(channel.get(key)) for channel in channels}) == 1]
+    return [{key: value for key, value in channel.items() if key not in shared} for channel in channels]

@@ -10,7 +10,7 @@ from zarr.metadata import GroupMetadata
 from zarr.nodes.consolidated import update_consolidated
 from zarr.ome.axes import Axes, recalibrated
 from zarr.ome.factors import Step, follows, plan_steps, step_from
-from zarr.ome.versions import ome_of, with_ome
+from zarr.ome.versions import ome_of
 from zarr.storage.path import StorePath, parents
 from zarr.tools.images.stored import Image, change_ome, group_at, image_in, places_above
 from zarr.typedefs import Shape, ZarrFormat
@@ -25,22 +25,22 @@ class Listing(NamedTuple):
     name: str
 
     def prepare(self) -> None:
-        """Create the groups above the label image. With a bare "labels" the image would not be valid."""
-        zarr_format = self.image.zarr_format
-        for path in parents(self.name):
-            if group_at(place := self.image.place / _GROUP / path, zarr_format) is None:
-                attributes = {} if path else with_ome({}, {_GROUP: []}, zarr_format)
-                files = GroupMetadata(attributes, zarr_format).to_buffer_dict(cpu.buffer_prototype)
-                _create(place, files)
-                place.run(update_consolidated(place, zarr_format=zarr_format, members=True))
+        """Create the groups above the label image, and the list, without which the image is not valid."""
+        self._add()
 
     def announce(self) -> None:
         """Add the name to the list."""
+        self._add(self.name)
 
-        def add(attributes: dict[str, Any]) -> dict[str, Any]:
-            return {_GROUP: [*dict.fromkeys([*_names_in(attributes), self.name])]}
-
-        change_ome(self.image.place / _GROUP, self.image.zarr_format, add)
+    def _add(self, *names: str) -> None:
+        zarr_format, labels = self.image.zarr_format, self.image.place / _GROUP
+        for place in (labels / path for path in parents(self.name)):
+            if group_at(place, zarr_format) is None:
+                # Another process may be adding its own labels.
+                for name, data in GroupMetadata({}, zarr_format).to_buffer_dict(cpu.buffer_prototype).items():
+                    place.run((place / name).set_if_not_exists(data))
+                place.run(update_consolidated(place, zarr_format=zarr_format, members=True))
+        change_ome(labels, zarr_format, lambda old: {_GROUP: [*dict.fromkeys([*_names_in(old), *names])]})
 
     @property
     def source(self) -> dict[str, Any]:
@@ -48,15 +48,15 @@ class Listing(NamedTuple):
         return {"source": {"image": "../" * (len(parents(self.name)) + 1)}}
 
 
-def _create(place: StorePath, files: dict[str, Any]) -> None:
-    # Another process may be adding its own labels.
-    for name, data in files.items():
-        place.run((place / name).set_if_not_exists(data))
-
-
 def _names_in(attributes: dict[str, Any]) -> list[str]:
     names = (ome_of(attributes) or attributes).get(_GROUP)
     return list(map(str, names)) if isinstance(names, list) else []
+
+
+def check_label_method(method: str) -> None:
+    """Raise ValueError for a method that makes up values."""
+    if method == "mean":
+        raise ValueError("The mean of two labels is no label. Leave method out, which gives the mode.")
 
 
 def listing_for(place: StorePath) -> Listing | None:

@@ -44,12 +44,13 @@ def first_level(
         axes: Its axes, with their names.
         zarr_format: That of the pyramid.
         changes: Arguments of `create_array`, or "keep".
-        zero_is_data: Whether a marker of missing data is dropped if it is zero. Writers of OME-Zarr 0.4 leave
-            one behind by naming the axes for xarray, and means would then pass over the background.
+        zero_is_data: Whether a marker of missing data is dropped if it is zero.
     """
     changes = {name: value for name, value in changes.items() if not is_keep(value)}
     changes |= _grid(source, axes, changes) | {"dimension_names": [axis.name for axis in axes]}
     if zarr_format == 2:
+        if changes.get("shards") is not None:
+            raise ValueError("Version 0.4 is stored in format 2, which has no shards. Leave one of them out.")
         changes["chunk_key_encoding"] = NESTED_KEYS
     metadata = target_metadata(source, zarr_format, changes, True)
     if defaults := _portable_codecs(metadata, changes):

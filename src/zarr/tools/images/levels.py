@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from zarr.engine.engine import Engine
@@ -15,6 +15,7 @@ from zarr.ome.factors import Step
 from zarr.storage.path import StorePath
 from zarr.tools.array_copy import ArrayCopy, kind_at
 from zarr.tools.array_like import ArrayLike, ViewSource
+from zarr.tools.images.labels import Listing
 from zarr.tools.images.layout import smaller_level
 from zarr.tools.images.second_level import SecondLevel
 from zarr.tools.listing import StoredArray
@@ -91,13 +92,11 @@ class _Levels(SourceGroup):
 class PyramidCopy(NodeCopy):
     """The copy of a group whose arrays depend on each other, and so are written in order, and all or none.
 
-    `announce` is called once the group is stored. If it is interrupted, a repeat calls it again.
+    With a `listing` it is a label image, which is listed once its group is stored.
     """
 
-    def __init__(
-        self, pyramid: Pyramid, place: StorePath, options: Options, announce: Callable[[], None] | None = None
-    ) -> None:
-        self._pyramid, self._levels, self._announce = pyramid, _Levels(pyramid, place), announce
+    def __init__(self, pyramid: Pyramid, place: StorePath, options: Options, listing: Listing | None) -> None:
+        self._pyramid, self._levels, self._listing = pyramid, _Levels(pyramid, place), listing
         super().__init__(self._levels, place, options)
         self._arrays["0"].check_apart(place)
 
@@ -116,12 +115,14 @@ class PyramidCopy(NodeCopy):
         if self._options.if_exists != "replace" and not record.says(job=self._identity["job"]):
             raise CopyError(
                 f"A node, or an unfinished copy of something else, already exists at {place}. "
-                "Choose another place, or ask for it to be overwritten."
+                "Choose another place, or pass overwrite=True or --overwrite."
             )
         check_removable(place)
         return "replace"
 
     def _copy_arrays(self, copies: Mapping[str, ArrayCopy]) -> None:
+        if self._listing is not None:
+            self._listing.prepare()
         if copies.keys() >= {"0", "1"} and self._options.runner.runs_in_turn and takes_any_key(self._place):
             source = copies["1"].source
             if isinstance(source, ViewSource) and isinstance(shrinking := source.mapped.source, Downsampled):
@@ -131,8 +132,8 @@ class PyramidCopy(NodeCopy):
 
     def _write_group(self, path: str) -> None:
         super()._write_group(path)
-        if self._announce is not None:
-            self._announce()
+        if self._listing is not None:
+            self._listing.announce()
 
 
 class LevelCopy(NodeCopy):

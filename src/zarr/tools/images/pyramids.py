@@ -61,7 +61,7 @@ def pyramid(
         levels: How many resolutions, with the full one. By default until no axis that shrinks exceeds 256.
         method: As for `View.downsample`. By default "mean", and for labels "mode", which makes up no values.
         axes: The name of each axis of the source. "z", "y" and "x" are in space, "t" is time and "c" is the
-            channel. For other names, map each to its type.
+            channel. For other names, map each to its type. An axis that TIFF files name stays what it is.
         scales: The size of a pixel at full resolution, for each axis or for some by name. By default 1.
         units: Those of the scales, such as "micrometer" or "um": one for all spatial axes, or some by name.
         translation: Where the centre of the first pixel is, in those units. It is given like `scales`.
@@ -116,8 +116,7 @@ def pyramid(
 
 def _in_place(image: Any, name: str | None, storage_options: Any, request: Request) -> StorePath:
     needs_dest = TypeError(
-        "Without a dest, levels are added to the group that is passed, and name= has no use. Pass a dest, or "
-        "only the group of an image."
+        "The destination is missing. Pass a dest; or, to add levels in place, only the group of an image."
     )
     is_location = isinstance(image, str | os.PathLike | Store | StorePath | Mapping)
     if name is not None or not (hasattr(image, "store_path") or is_location) or is_file_source(image):

@@ -31,6 +31,11 @@ class Request(NamedTuple):
         """Whether what is in the way is replaced."""
         return self.options.if_exists == "replace"
 
+    @property
+    def is_calibrating(self) -> bool:
+        """Whether it says where pixels lie."""
+        return self.scales is not None or self.translation is not None
+
     def calibrated(self, axes: Axes) -> Axes:
         """The axes with the scales, units and translation that were given. Raises ValueError."""
         return calibrated(axes, self.scales, self.units, self.translation)
@@ -47,6 +52,10 @@ class Request(NamedTuple):
                 f"Leave version out, or convert the image first, by a copy with zarr_format={asked}."
             )
         return asked
+
+    def without_overwriting(self) -> Request:
+        """The same, but what is stored stays."""
+        return self._replace(options=dataclasses.replace(self.options, if_exists="raise"))
 
     def options_for(self, zarr_format: ZarrFormat) -> Options:
         """The options of the copy that writes the levels."""

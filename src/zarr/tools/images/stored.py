@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from zarr.metadata import GroupMetadata
+from zarr.nodes.caller_warnings import warn
 from zarr.nodes.consolidated import update_consolidated
 from zarr.nodes.enclosing import folders_above
 from zarr.nodes.paths import join
 from zarr.nodes.stored import change_attributes, read_array_metadata, read_metadata
 from zarr.ome.factors import Step, factors_between
-from zarr.ome.image import Level, levels_in
+from zarr.ome.image import Level, in_space, is_from_this_library, levels_in
 from zarr.ome.versions import ome_of, with_ome
 from zarr.storage.path import StorePath, parents
 from zarr.tools.listing import StoredArray
@@ -43,6 +44,21 @@ class Image(NamedTuple):
             )
         return StoredArray(metadata, place)
 
+    @property
+    def zero_is_data(self) -> bool:
+        """Whether a marker of missing data is ignored if it is zero.
+
+        Other writers of version 0.4 leave one behind by naming the axes for xarray, and means would then pass
+        over the background.
+        """
+        return "image-label" in self.ome or not is_from_this_library(self.multiscale)
+
+    def in_space(self) -> Image:
+        """The same image, with the transformations that its levels share made part of each."""
+        entry = {key: value for key, value in self.multiscale.items() if key != "coordinateTransformations"}
+        levels = [level._replace(axes=in_space(self.multiscale, level.axes)) for level in self.levels]
+        return self._replace(multiscale=entry, levels=levels)
+
     def steps(self) -> list[Step]:
         """The levels after the first, with the shapes that they have now."""
         arrays = side_by_side(self.array, self.levels[1:])
@@ -66,7 +82,12 @@ def image_in(place: StorePath, group: GroupMetadata | None, level: str | None = 
     if group is None or not isinstance(entries := (ome := ome_of(group.attributes)).get("multiscales"), list):
         return None
     for multiscale in entries:
-        levels = levels_in(multiscale)
+        try:
+            levels = levels_in(multiscale)
+        except ValueError as error:
+            raise ValueError(
+                f"The image at {place} cannot be used, since {error}. Mend that attribute."
+            ) from None
         if level is None or level in (each.path for each in levels):
             return Image(place, group.zarr_format, ome, multiscale, levels)
     return None
@@ -88,7 +109,12 @@ def image_of_level(array: StoredArray) -> tuple[Image, Level] | None:
         # A folder above may be closed to this user, or hold something else.
         with contextlib.suppress(PermissionError, ValueError):
             group = group_at(above, array.metadata.zarr_format)
-        if image := image_in(above, group, path):
+        try:
+            image = image_in(above, group, path)
+        except ValueError as error:
+            warn(f"If {array.place} is a level, its scales are not taken over. {error}")
+            return None
+        if image is not None:
             level = next(level for level in image.levels if level.path == path)
             return (image, level) if len(level.axes) == array.metadata.ndim else None
     return None

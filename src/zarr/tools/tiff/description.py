@@ -17,7 +17,8 @@ from zarr.ome.units import standard_unit
 _MICROMETERS = {2: 25400, 3: 10000, 4: 1000, 5: 1}
 # Programs state a resolution such as 72 or 300 dots to the inch for any image. Only a finer one is believed.
 _FINEST_DEFAULT = 25400 / 601
-_RGB = 2
+# TIFF's PhotometricInterpretation for RGB, and for a JPEG's luma and chroma, which are decoded to RGB.
+_COLOR = (2, 6)
 
 
 class Description(NamedTuple):
@@ -42,18 +43,26 @@ def describe(file: Any, series: Any) -> Description:
         sizes, channels = _from_tags(page), []
     if "S" in letters and "C" not in letters:
         letters, samples = letters.replace("S", "C"), page.samplesperpixel
-        # A JPEG's luma and chroma are decoded to RGB too.
-        colors = ["red", "green", "blue", *["gray"] * (samples - 3)] if page.photometric in (_RGB, 6) else []
+        colors = ["red", "green", "blue", *["gray"] * (samples - 3)] if page.photometric in _COLOR else []
         channels = [{"color": color} for color in colors]
     count = series.shape[letters.index("C")] if "C" in letters else 1
     axes = tuple(_axis(letter, *sizes.get(letter, (None, None))) for letter in letters)
     return Description(axes, channels if len(channels) == count and any(channels) else [])
 
 
+def companion_of(file: Any) -> str | None:
+    """The name of the file with the OME-XML of one of tifffile's open files, if that is another one."""
+    if not file.is_ome or "BinaryOnly" not in file.ome_metadata:
+        return None
+    reference = ElementTree.fromstring(file.ome_metadata).find("{*}BinaryOnly")
+    return None if reference is None else reference.get("MetadataFile")
+
+
 def _axis(letter: str, size: Any, unit: Any) -> Axis:
     name = letter.lower() if letter in "TCZYXS" else None
     try:
-        if not 0 < float(size) < math.inf:
+        # The spacing of planes is negative if the stage moved down.
+        if not 0 < (size := abs(float(size))) < math.inf:
             return Axis(name)
     except (TypeError, ValueError):
         return Axis(name)
@@ -112,6 +121,9 @@ def _pixel_size(page: Any) -> list[float | None]:
 
 
 def _from_tags(page: Any) -> Sizes:
+    # Aperio's slides have the micrometers for a pixel in their description.
+    if stated := re.search(r"(?s)^Aperio.*\|MPP = ([\d.]+)", page.description):
+        return dict.fromkeys("XY", (stated[1], "um"))
     factor = _MICROMETERS.get(page.tags.valueof("ResolutionUnit", 2), 0)
     sizes = [factor * (size or 0) for size in _pixel_size(page)]
     is_measured = all(0 < size < _FINEST_DEFAULT for size in sizes)

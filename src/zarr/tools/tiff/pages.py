@@ -197,6 +197,8 @@ def pixels_of(series: Any, encodings: dict[int, Encoding]) -> tuple[Pixels, set[
         if not len(offsets) == len(sizes) >= math.prod(encodings[key.hash].counts):
             raise ValueError("a page lacks some of its strips or tiles")
         if key.is_final and offsets[0] and (offsets[1:] == (offsets + sizes)[:-1]).all():
+            if sizes.sum() < math.prod(shape[split:]) * dtype.itemsize:
+                raise ValueError("a page is smaller than the others, or stored in another way")
             return RawPages(path, int(offsets[0]), shape[split:], dtype.newbyteorder(frame.parent.byteorder))
         options = {"jpegtables": frame.jpegtables, "jpegheader": key.jpegheader}
         options = {name: value for name, value in options.items() if value is not None}

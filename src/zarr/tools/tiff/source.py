@@ -50,6 +50,14 @@ class TiffSource(ArrayLike):
         """The same image, whose axis `i` is `order[i]` of this one."""
         return TiffSource(self._image, [self._order[at] for at in order])
 
+    def in_order_of(self, names: Sequence[str | None]) -> TiffSource:
+        """The same image with each named axis where `names` has it. Other axes fill the gaps, in order."""
+        own = [name if name is not None and name in names else None for name in self.names]
+        if not len(own) == len(names) == len(set(names)):
+            return self
+        others = (at for at, name in enumerate(own) if name is None)
+        return self.transposed([own.index(name) if name and name in own else next(others) for name in names])
+
     def description(self, with_attributes: bool) -> dict[str, Any]:
         # Strips and tiles are too small and too flat for chunks.
         return super().description(with_attributes) | {"chunks": "auto"}
