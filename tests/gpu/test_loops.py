@@ -35,6 +35,7 @@ def test_read_many_fills_a_batch(cp, array):
     check(cp, [out], [np.stack([DATA[n : n + 2] for n in range(3)])])
 
 
+@pytest.mark.filterwarnings("ignore:A batch takes its rows from only")
 def test_batches(cp, array):
     source, options = {"x": array, "row": np.arange(12)}, {"shuffle": True, "seed": 0, "max_mem": 400}
     rows = [batch["row"] for batch in zarr.batches(source, 5, **options)]
