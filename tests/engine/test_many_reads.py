@@ -287,3 +287,22 @@ def test_scrolling_through_cached_chunks_sees_each_change(tmp_path, layout, monk
             time.sleep(0.02)
             zarr.open_array(tmp_path)[7, 5, 4] = values[7, 5, 4] = -values[7, 5, 4]
             assert np.array_equal(array[7, 1:, ::2], values[7, 1:, ::2])
+
+
+@pytest.mark.both_executors
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize(
+    "layout", [{}, {"shards": (8, 6, 6)}, {"filters": [zarr.codecs.TransposeCodec(order=(2, 0, 1))]}]
+)
+def test_scrolling_decodes_each_chunk_once(cache, tmp_path, layout, is_sparse, monkeypatch):
+    monkeypatch.setattr("zarr.storage.local.reading.SETTLED_NS", 0)
+    values = np.arange(1, 1201, dtype="i4").reshape(12, 10, 10)
+    values[4:8, :3, :3] *= not is_sparse
+    array = zarr.create_array(tmp_path, data=values, chunks=(4, 3, 3), **layout)
+    for z in range(12):
+        for key in np.s_[z, :4], np.s_[z]:
+            assert np.array_equal(array[key], values[key])
+    # An absent chunk of a shard may be cached too.
+    hits, misses, held, *_ = zarr.cache_info()
+    assert array.nchunks - is_sparse <= misses == held <= array.nchunks
+    assert 12 * (8 + 16) - 8 * is_sparse <= hits + misses <= 12 * (8 + 16)

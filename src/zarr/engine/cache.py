@@ -187,6 +187,7 @@ def cached_box(
     ranges: Sequence[Sequence[int]],
     locate: Callable[[Shape], tuple[str, Shape]],
     version_of: Callable[[str], Hashable | None],
+    just_missed: int = 0,
 ) -> CachedBox | None:
     """The chunks of a box, if the cache has the present version of each.
 
@@ -195,6 +196,7 @@ def cached_box(
         ranges: The places of the chunks along each axis.
         locate: Gives the key of a chunk's stored object, and the place under which the chunk is cached.
         version_of: Gives the present version of a stored object.
+        just_missed: How many of them `fill_box` has added for this call. Those are no hits.
     """
     name, box = (array, *ranges), _cache.last_box
     if box is not None and box.name == name:
@@ -212,8 +214,54 @@ def cached_box(
             return None
         box.chunks.append(entry.values)
         names.append(chunk)
-    _cache.note_hits(names, cache_room(), box)
+    if just_missed:
+        with _cache.lock:
+            _cache.hits += len(names) - just_missed
+    else:
+        _cache.note_hits(names, cache_room(), box)
     return box
+
+
+def fits_easily(count: int, nbytes: int) -> bool:
+    """Whether so many new chunks of a size fit in the cache, and none of them makes room for another."""
+    return count * (nbytes + _ENTRY_BYTES) <= cache_room() - _cache.reused.nbytes
+
+
+def fill_box(
+    array: Hashable,
+    ranges: Sequence[Sequence[int]],
+    locate: Callable[[Shape], tuple[str, Shape]],
+    version_of: Callable[[str], Hashable | None],
+    decode: Callable[[list[Shape]], list[NDArray[Any]] | None],
+) -> int:
+    """Put the chunks of a box in the cache that it lacks, and return how many. 0 if that cannot be done.
+
+    `decode` gives the chunks at some places of the grid, or None. The rest is as for `cached_box`.
+    """
+    names = {at: (array, *locate(at)) for at in itertools.product(*ranges)}
+    versions = {key: version_of(key) for key in {name[1] for name in names.values()}}
+    if None in versions.values():
+        return 0
+
+    def is_missing(at: Shape) -> bool:
+        return (entry := _cache.get(names[at])) is None or entry.version != versions[names[at][1]]
+
+    # Whoever else misses these chunks waits, and then finds them.
+    with contextlib.ExitStack() as locks:
+        deadline, missed = time.monotonic() + _LONGEST_WAIT_SECONDS, [*filter(is_missing, names)]
+        for at in missed:
+            locks.enter_context(NamedLock(names[at], deadline))
+        missed = [*filter(is_missing, missed)]
+        # An object that was replaced meanwhile may have given chunks of either version.
+        if not (chunks := missed and decode(missed)) or [*map(version_of, versions)] != [*versions.values()]:
+            return 0
+        room = cache_room()
+        for at, values in zip(missed, chunks):
+            entry = _Entry(values, versions[names[at][1]], None, values.nbytes + _ENTRY_BYTES)
+            _cache.put(names[at], entry, room, True)
+    with _cache.lock:
+        _cache.misses += len(missed)
+    return len(missed)
 
 
 class CachedRead:

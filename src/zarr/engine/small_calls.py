@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Sequence
 from itertools import product, repeat
 from typing import Any
 
@@ -18,11 +19,11 @@ from numpy.typing import NDArray
 
 from zarr.abc.direct import DirectAccess
 from zarr.engine import batching
-from zarr.engine.cache import cache_room, cached_box, note_write
+from zarr.engine.cache import cache_room, cached_box, fill_box, fits_easily, note_write
 from zarr.engine.compiled import direct, executor
 from zarr.engine.compiled.executor import Coder
 from zarr.engine.compiled.loader import loaded_loop
-from zarr.engine.compiled.records import ABSENT
+from zarr.engine.compiled.records import ABSENT, FOUND
 from zarr.engine.freshness import Guard
 from zarr.engine.layout import Layout
 from zarr.engine.objects.blocking import BlockingObjects
@@ -33,7 +34,8 @@ from zarr.indexing.slices import Slices, parse_slices
 from zarr.indexing.spans import cut_run
 from zarr.runtime import cancel
 from zarr.runtime.driver import is_inline, step
-from zarr.typedefs import MemoryOrder
+from zarr.runtime.scratch import Fresh
+from zarr.typedefs import MemoryOrder, Shape
 
 # The tests turn this off, to compare with the general way.
 enabled = True
@@ -50,6 +52,8 @@ class SmallCalls:
         self._shape, self._dtype = layout.metadata.shape, layout.metadata.dtype.to_native_dtype()
         self._chain = layout.chain(None)
         self._coder: Coder | None = None
+        # Whether a chunk has been found absent. The loop does not say which, and absent ones are not cached.
+        self._is_sparse = False
 
     def is_brief(self, key: Any) -> bool:
         """Whether reading a key takes no longer than handing it to another thread would."""
@@ -114,6 +118,8 @@ class SmallCalls:
         ranges, windows, insides = zip(*map(cut_run, starts, steps, counts, _ZEROS, self._chain.shape))
         box = cached_box(layout.identity, ranges, layout.locate, access.version)
         access.paces[0].note(time.perf_counter() - began, math.prod(map(len, ranges)))
+        if box is None and (missed := self._fill_cache(access, ranges)):
+            box = cached_box(layout.identity, ranges, layout.locate, access.version, missed)
         if box is None:
             return False
         if len(box.chunks) >= _FEWEST_COPIED_BY_LOOP and (coder := self._cache_coder()) is not None:
@@ -125,6 +131,25 @@ class SmallCalls:
         for chunk, window, inside in zip(box.chunks, product(*windows), product(*insides)):
             out[window] = chunk[inside]
         return True
+
+    def _fill_cache(self, access: DirectAccess, ranges: Sequence[Sequence[int]]) -> int:
+        """Have the compiled loop decode the chunks of a box that the cache lacks. Returns how many."""
+        layout, chain = self._layout, self._chain
+        coder = None if access.is_networked or self._is_sparse else layout.file_coder(access)
+        if (
+            coder is None
+            or chain.dtype != self._dtype
+            or not fits_easily(math.prod(map(len, ranges)), chain.nbytes)
+        ):
+            return 0
+
+        def decode(places: list[Shape]) -> list[NDArray[Any]] | None:
+            chunks = [chain.blank(1, Fresh())[0] for _ in places]
+            outcome = direct.read_chunks(coder, places, chunks)
+            self._is_sparse = outcome >= 0 and bool(outcome & ABSENT)
+            return chunks if outcome == FOUND else None
+
+        return fill_box(layout.identity, ranges, layout.locate, access.version, decode)
 
     def _cache_coder(self) -> Coder | None:
         if self._coder is None or loaded_loop() is not self._coder.loop:

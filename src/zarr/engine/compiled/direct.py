@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from zarr.engine.compiled.executor import Coder, FileCoder
 from zarr.indexing.slices import Slices
 from zarr.runtime.addresses import address_of, extent_of
 from zarr.runtime.pool import pool_size
-from zarr.typedefs import MemoryOrder
+from zarr.typedefs import MemoryOrder, Shape
 
 _READ = records.READ_FILES | records.IF_CURRENT
 
@@ -25,6 +27,17 @@ def read(coder: FileCoder, slices: Slices, order: MemoryOrder) -> tuple[NDArray[
     selection = coder.pack(0, 0, *starts, *counts, *steps, *out.strides, address_of(out), out.nbytes)
     outcome = coder.loop.run(coder.address, selection, _READ, pool_size())
     return out if len(shape) == len(counts) else out.reshape(shape, order=order), outcome
+
+
+def read_chunks(coder: FileCoder, places: Sequence[Shape], chunks: Sequence[NDArray[Any]]) -> int:
+    """Decode whole chunks, each into its own array of one layout, and return the loop's outcome."""
+    first = chunks[0]
+    same = (*first.shape, *[1] * first.ndim, *first.strides)
+    selections = [
+        coder.pack(0, 0, *map(operator.mul, place, first.shape), *same, address_of(chunk), first.nbytes)
+        for place, chunk in zip(places, chunks)
+    ]
+    return coder.read_selections(selections, [])
 
 
 def write(coder: FileCoder, slices: Slices, values: NDArray[Any], rules: FileRules) -> bool:

@@ -193,9 +193,13 @@ class FileCoder(Coder):
         if is_networked:
             self.describe(most_waiting=most_waiting())
         kept: list[Any] = []
-        selections = b"".join([self.selection(region, array, kept) for region, array in targets])
-        tables = None if len(targets) == 1 else self._group_by_chunk(selections, len(targets), kept)
-        return self.loop.run(self.address, selections, records.READ_FILES, pool_size(), tables)
+        return self.read_selections([self.selection(region, array, kept) for region, array in targets], kept)
+
+    def read_selections(self, selections: Sequence[bytes], kept: list[Any]) -> int:
+        """Like `read`, for SELECTION records. `kept` has what they point to."""
+        joined, count = b"".join(selections), len(selections)
+        tables = None if count == 1 else self._group_by_chunk(joined, count, kept)
+        return self.loop.run(self.address, joined, records.READ_FILES, pool_size(), tables)
 
     def _group_by_chunk(self, selections: bytes, count: int, kept: list[Any]) -> bytes:
         list_chunks = functools.partial(self.loop.run, self.address, selections, records.LIST_CHUNKS, 1)
