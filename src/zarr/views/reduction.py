@@ -26,7 +26,7 @@ _MOST_ADDED_IN_ORDER = 64
 # The mode of up to this many integers is found by comparing neighbours.
 _MOST_COMPARED = 16
 # So much is reduced at a time, so that the partial results stay in a core's cache.
-_SLAB_BYTES = 2 << 20
+_SLAB_BYTES = 4 << 20
 
 
 def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
