@@ -18,8 +18,9 @@ from zarr.storage.remote import window
 @pytest.fixture
 def clock(monkeypatch):
     """For the window, time passes only where a request says so, however busy the machine is."""
-    clock = types.SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
+    clock = types.SimpleNamespace(now=1000.0, monotonic=lambda: clock.now, process_time=lambda: 0)
     monkeypatch.setattr(window, "time", clock)
+    return clock
 
 
 async def most_at_once(gate, seconds, count):
@@ -90,6 +91,14 @@ async def test_a_slow_start_does_not_make_a_service_far(clock, monkeypatch):
     await most_at_once(very_far, 0.2, 1)
     assert await most_at_once(near, 0, 100) <= 6
     assert await most_at_once(very_far, 0.02, 100) == 100
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+async def test_a_few_answers_are_believed_if_this_process_only_waited(clock, monkeypatch, is_busy):
+    monkeypatch.setattr(window, "_SILENCE_SECONDS", 100)
+    clock.process_time, gate = lambda: clock.now * is_busy, window.Window()
+    await most_at_once(gate, 0.03, 4)
+    assert await most_at_once(gate, 0.02, 10) == (6 if is_busy else 10)
 
 
 async def test_a_cancelled_request_gives_its_turn_back(clock, monkeypatch):

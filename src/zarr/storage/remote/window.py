@@ -24,6 +24,8 @@ _SECONDS_PER_REQUEST = 60e-6
 # The first answers also wait for our own start-up, and make a near service seem far. So only a few requests
 # are in flight until there have been enough to judge by, unless even the quickest took this long.
 _AT_FIRST, _FIRST_ANSWERS, _SURELY_FAR_SECONDS = 6, 16, 0.1
+# Fewer answers are enough if this process was idle for so long during each, since start-up keeps it busy.
+_IDLE_ANSWERS, _IDLE_SECONDS = 4, 0.01
 # A bucket is built for load, unlike some web servers.
 _AT_FIRST_IN_A_BUCKET = 64
 # If no answer comes for this long, there is room for twice as many.
@@ -41,7 +43,7 @@ class Window:
         self._at_first = _AT_FIRST_IN_A_BUCKET if is_bucket else _AT_FIRST
         self._lock = threading.Lock()
         self._waiting: deque[asyncio.Future[None]] = deque()
-        self._running = self._answers = 0
+        self._running = self._answers = self._idle_answers = 0
         self._next_look = 0.0
         # What the time to an answer calls for, what the service can bear, and what this process can.
         self._wanted: float = self._at_first
@@ -56,6 +58,7 @@ class Window:
         """Make a request when it is its turn."""
         await self._take_turn()
         began, answers, answered = time.monotonic(), self._answers, False
+        busy_before = time.process_time() if answers < _FIRST_ANSWERS else None
         try:
             result = await request(*args)
             answered = True
@@ -68,7 +71,10 @@ class Window:
             with self._lock:
                 self._running -= 1
                 if answered:
-                    self._learn(time.monotonic() - began, self._answers - answers)
+                    seconds = time.monotonic() - began
+                    if busy_before is not None:
+                        self._idle_answers += seconds - (time.process_time() - busy_before) > _IDLE_SECONDS
+                    self._learn(seconds, self._answers - answers)
                 self._admit()
 
     def back_off(self) -> None:
@@ -84,7 +90,10 @@ class Window:
         self._borne += 1 / _ANSWERS_PER_STEP
         if self._answers <= _FIRST_ANSWERS:
             quickest = self._quickest_at_first = min(self._quickest_at_first, seconds)
-            is_known = self._answers == _FIRST_ANSWERS or quickest > _SURELY_FAR_SECONDS
+            is_far = quickest > (
+                _IDLE_SECONDS if self._idle_answers >= _IDLE_ANSWERS else _SURELY_FAR_SECONDS
+            )
+            is_known = is_far or self._answers == _FIRST_ANSWERS
             self._wanted = _called_for(quickest) if is_known else min(self._at_first, _called_for(quickest))
         else:
             # The quickest answer counts, since a slower one may have queued behind our own requests. But it
