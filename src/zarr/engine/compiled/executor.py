@@ -52,6 +52,8 @@ _MOST_SHARD_CHUNKS = 1 << 20
 _READ_FILE_NS, _CREATE_FILE_NS = 4000, 25_000
 # What it takes at least to copy a part of a chunk that is not in the processor's cache.
 _COPY_CELL_NS = 1000
+# Selections that touch more chunks than this on average are listed a second time, with enough room.
+_USUAL_CELLS = 16
 
 
 @functools.cache
@@ -202,12 +204,17 @@ class FileCoder(Coder):
         return self.loop.run(self.address, joined, records.READ_FILES, pool_size(), tables)
 
     def _group_by_chunk(self, selections: bytes, count: int, kept: list[Any]) -> bytes:
-        list_chunks = functools.partial(self.loop.run, self.address, selections, records.LIST_CHUNKS, 1)
-        rows = np.empty((list_chunks(_tables(count, kept=kept)), 3), np.int64)
-        list_chunks(_tables(count, results=rows, kept=kept))
-        rows = rows[rows[:, 0].argsort(kind="stable")]
-        bounds = np.concatenate([[0], np.flatnonzero(np.diff(rows[:, 0])) + 1, [len(rows)]])
-        return _tables(count, members=rows[:, 1:].copy(), bounds=bounds, kept=kept)
+        room, cells = 0, _USUAL_CELLS * count
+        while room < cells:
+            room, chunks, members = cells, np.empty(cells, np.int64), np.empty((cells, 2), np.int64)
+            tables = _tables(count, results=chunks, members=members, kept=[])
+            cells = self.loop.run(self.address, selections, records.LIST_CHUNKS, 1, tables)
+        chunks = chunks[:cells]
+        if (chunks[1:] > chunks[:-1]).all():
+            return _tables(count, members=members, bounds=np.arange(cells + 1), kept=kept)
+        order = chunks.argsort(kind="stable")
+        bounds = np.concatenate([[0], np.flatnonzero(np.diff(chunks[order])) + 1, [cells]])
+        return _tables(count, members=members.take(order, 0), bounds=bounds, kept=kept)
 
     def write(self, objects: Any, rules: FileRules) -> NDArray[np.bool]:
         """Store the chunks or shards of a box. Marks those that are left to the interpreted executor."""

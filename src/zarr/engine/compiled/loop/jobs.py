@@ -89,19 +89,21 @@ def run(workspace: int, array_address: int, selections: int, task: int, threads:
     Returns FAILED, NEEDS_HELPERS if the pool should grow first, or the bits that say what was met.
     """
     space = workspace_at(workspace)
-    thread_state, space.locked_file = c.PyEval_SaveThread(), -1
+    space.locked_file = -1
     if not array_address:
+        c.PyEval_SaveThread()
         _help(space)
     job, array = space.job, array_at(array_address)
-    space.thread_state, job.array, job.selections = thread_state, array_address, selections
-    job.task, job.flags = task & records.TASK_BITS, task
+    job.array, job.selections, job.task, job.flags = array_address, selections, task & records.TASK_BITS, task
     if tables:
         c.memcpy(address_of(job, "tables"), tables, _TABLES_SIZE)
     else:
         c.memset(address_of(job, "tables"), 0, _TABLES_SIZE)
+    # This is mostly quicker than getting the GIL back.
     if task == LIST_CHUNKS:
-        outcome = _list_chunks(space, job, array)
-    elif task & IF_CURRENT and job.task != READ_FILES and not _is_current(space, array):
+        return _list_chunks(space, job, array)
+    thread_state = space.thread_state = c.PyEval_SaveThread()
+    if task & IF_CURRENT and job.task != READ_FILES and not _is_current(space, array):
         outcome = records.FAILED
     else:
         outcome = _run_job(space, job, array, threads)
@@ -124,16 +126,16 @@ def _is_current(space: Any, array: Any) -> bool:
 
 @jit
 def _list_chunks(space: Any, job: Any, array: Any) -> int:
-    """Count the cells of all selections. A table, if any, gets each one's chunk, selection and number."""
-    rows, table = 0, job.tables.results
+    """Count the cells of all selections, and list as many as `results` and `members` have room for."""
+    rows, chunks, members = 0, job.tables.results, job.tables.members
     for index in range(job.tables.selections):
         selection = selection_of(job, index)
         cells = count_cells(array, selection)
-        for cell in range(cells if table.size else 0):
+        for cell in range(min(cells, chunks.size // 8 - rows)):
             find_cell(array, selection, cell, space.box)
-            set_number(table, 3 * (rows + cell), chunk_number(array, space.box))
-            set_number(table, 3 * (rows + cell) + 1, index)
-            set_number(table, 3 * (rows + cell) + 2, cell)
+            set_number(chunks, rows + cell, chunk_number(array, space.box))
+            set_number(members, 2 * (rows + cell), index)
+            set_number(members, 2 * (rows + cell) + 1, cell)
         rows += cells
     return rows
 
