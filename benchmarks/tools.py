@@ -27,7 +27,7 @@ SERIES = (DAYS, 10, 10)
 # Linux counts the parent's memory into a child's peak, so this process never loads any values.
 MAKE = """
 import math, sys, numpy as np, zarr
-from zarr.tools.stream import parse_size
+from zarr.tools.tasks.runner import parse_size
 days = int(sys.argv[3])
 side = math.ceil(math.sqrt(parse_size(sys.argv[2]) / (4 * days)))
 maps = zarr.create_array(sys.argv[1], shape=(days, side, side), chunks=(1, side, side), dtype="f4")

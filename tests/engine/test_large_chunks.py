@@ -46,7 +46,7 @@ def _short_way(monkeypatch):
     """Lets small calls take the short way from the start, however young the files and busy the machine."""
     monkeypatch.setattr(small_calls, "enabled", True)
     monkeypatch.setattr("zarr.storage.local.reading.SETTLED_ELSEWHERE_NS", -(10**12))
-    monkeypatch.setattr("zarr.runtime.pace.LONG_WAIT_SECONDS", 100)
+    monkeypatch.setattr("zarr.runtime.latency.LONG_WAIT_SECONDS", 100)
 
 
 @pytest.mark.parametrize("codec", COMPRESSORS)

@@ -7,9 +7,9 @@ from support.watched import files_in
 
 import zarr
 from zarr.codecs import ShardingCodec
-from zarr.engine.shards import stream
 from zarr.engine.update import Change
 from zarr.errors import CorruptChunkError
+from zarr.nodes.writer import shard_stream as stream
 from zarr.runtime.driver import sync
 
 pytestmark = pytest.mark.both_executors

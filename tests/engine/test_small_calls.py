@@ -153,7 +153,7 @@ def test_a_listed_box_is_read_without_the_general_way(
 ):
     monkeypatch.setattr("zarr.storage.local.reading.SETTLED_NS", -1)
     monkeypatch.setattr("zarr.storage.local.reading.SETTLED_ELSEWHERE_NS", -1)
-    monkeypatch.setattr("zarr.runtime.pace.LONG_WAIT_SECONDS", 100)
+    monkeypatch.setattr("zarr.runtime.latency.LONG_WAIT_SECONDS", 100)
     model = np.arange(1, 1 + 128 * 300, dtype="f8").reshape(128, 300)
     options = {"chunks": (32, 96), "shards": shards, "compressors": compressors, "filters": filters}
     array = zarr.create_array(tmp_path, data=model, **options)

@@ -18,7 +18,7 @@ import zarr
 from zarr.errors import ContainsArrayError, ZarrUserWarning
 from zarr.metadata import GroupMetadata
 from zarr.metadata.migrate_v3 import migrate_v2_to_v3
-from zarr.nodes import consolidated
+from zarr.nodes.hierarchy import consolidated
 from zarr.storage import FsspecStore, LocalStore, ManagedMemoryStore, MemoryStore, WrapperStore, ZipStore
 from zarr.storage.deferred import waiting
 
@@ -311,7 +311,7 @@ def test_the_end_of_the_process_ends_the_run(s3):
     build(f"{s3.url}/g", 3, storage_options=s3.options)
     program = f"""
 import zarr
-from zarr.nodes import consolidated
+from zarr.nodes.hierarchy import consolidated
 consolidated._MANY_ENTRIES, consolidated._MANY_REWRITES, consolidated._PAUSE_SECONDS = 1, 1, 1000
 zarr.open_group("{s3.url}/g", storage_options={s3.options}).require_groups("a", "b", "c")
 """

@@ -11,7 +11,7 @@ import xarray as xr
 from support.layouts import AwaitedStore
 
 import zarr
-from zarr.nodes import streaming
+from zarr.nodes.writing import streaming
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 
 same = np.testing.assert_array_equal

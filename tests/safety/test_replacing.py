@@ -577,7 +577,7 @@ def test_a_slow_local_disk_is_still_checked_in_every_call(tmp_path, other_proces
     array = with_old(tmp_path)["a"]
     array[...] = OLD
     other_process(lambda: REPLACEMENTS["create_array"](zarr.open_group(tmp_path), NEW))
-    array.store.traits.blocking.paces[0].is_slow = True
+    array.store.traits.blocking.latencies[0].is_slow = True
     with pytest.raises(StaleArrayError):
         array[...] = 7
 

@@ -115,12 +115,12 @@ def test_a_whole_chunk_goes_to_a_bucket_without_waiting_for_the_metadata(s3, mon
     monkeypatch.setattr(freshness, "FRESH_SECONDS", 1000)
     array = zarr.create_array(s3.url, data=VALUES, chunks=(2,), storage_options=s3.options)
     array[2:4] = 1
-    put, look, order = array.store.set, freshness.Guard.look, []
+    put, revalidate, order = array.store.set, freshness.Guard.revalidate, []
 
-    async def late_look(*arguments):
+    async def late_revalidate(*arguments):
         await stored.wait()
-        await look(*arguments)
-        order.append("look")
+        await revalidate(*arguments)
+        order.append("revalidate")
 
     async def put_and_tell(*arguments):
         await put(*arguments)
@@ -128,10 +128,10 @@ def test_a_whole_chunk_goes_to_a_bucket_without_waiting_for_the_metadata(s3, mon
         stored.set()
 
     stored = asyncio.Event()
-    monkeypatch.setattr(freshness.Guard, "look", late_look)
+    monkeypatch.setattr(freshness.Guard, "revalidate", late_revalidate)
     monkeypatch.setattr(array.store, "set", put_and_tell)
     array[:2] = 0, 5
-    assert order == ["put", "look"]
+    assert order == ["put", "revalidate"]
 
 
 def test_opening_stands_for_the_first_check_until_it_is_old(http, monkeypatch):

@@ -28,7 +28,7 @@ DATA = np.arange(1, 6 * 43 + 1, dtype="i4").reshape(6, 43)
 @pytest.fixture(autouse=True)
 def in_order(monkeypatch):
     """With more threads, a chunk at the edge may get there first, and make the folder."""
-    monkeypatch.setattr("zarr.runtime.pace.LONG_WAIT_SECONDS", 100)
+    monkeypatch.setattr("zarr.runtime.latency.LONG_WAIT_SECONDS", 100)
     with zarr.config.set({"threading.max_workers": 1}):
         yield
 
@@ -158,7 +158,7 @@ def test_what_a_killed_writer_left_is_hidden_and_then_removed(tmp_path, remedy):
         import os, zarr
         zarr.storage.local.posix.rename_to_new = lambda *_: os.kill(os.getpid(), 9)
         zarr.config.set({"threading.max_workers": 1})
-        zarr.runtime.pace.LONG_WAIT_SECONDS = 100
+        zarr.runtime.latency.LONG_WAIT_SECONDS = 100
         zarr.open(".")[:2, :40] = 5
     """
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL

@@ -10,7 +10,7 @@ import zarr
 from zarr.cli.main import main
 from zarr.display import progress
 from zarr.errors import CopyError
-from zarr.tools.stream import Runner, Stage
+from zarr.tools.tasks.runner import Runner, Stage
 
 MAPS = np.arange(1, 48 * 12 * 12 + 1, dtype="f4").reshape(48, 12, 12)
 

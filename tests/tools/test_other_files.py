@@ -14,7 +14,7 @@ import zarr
 from zarr.errors import CopyError, ZarrUserWarning
 from zarr.metadata.migrate_v3 import migrate_v2_to_v3
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
-from zarr.tools import file_copy
+from zarr.tools.copying import file_copy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 

@@ -13,7 +13,7 @@ from support.watched import WatchedStore, files_in
 
 import zarr
 from zarr.storage import LocalStore, MemoryStore
-from zarr.tools.blocks import plan_passes
+from zarr.tools.tasks.blocks import plan_passes
 
 MAPS = np.arange(24 * 12 * 12, dtype="f4").reshape(24, 12, 12)
 

@@ -13,7 +13,7 @@ from support.watched import WatchedStore, files_in
 import zarr
 from zarr.errors import CopyError, NodeNotFoundError
 from zarr.storage import LocalStore, WrapperStore
-from zarr.tools import transfer
+from zarr.tools.tasks import transfer
 
 MAPS = np.arange(1, 24 * 12 * 12 + 1, dtype="f4").reshape(24, 12, 12)
 
@@ -71,7 +71,7 @@ def test_an_interrupted_replacement_resumes_too(root, tmp_path, job, wrap):
 
 KILLED = """
 import os, signal, sys, zarr
-from zarr.tools import job
+from zarr.tools.tasks import job
 job._SAVE_SECONDS, left = 0, int(sys.argv[3])
 
 def or_die(store):

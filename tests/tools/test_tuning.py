@@ -14,7 +14,7 @@ import zarr
 from zarr.cli.main import main
 from zarr.codecs import BloscCodec
 from zarr.storage import MemoryStore, WrapperStore
-from zarr.tools.chunk_checks import has_checksum
+from zarr.tools.verifying.chunk_checks import has_checksum
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 AXES = ("time", "lat", "lon")

@@ -15,7 +15,7 @@ import zarr
 from zarr.cli.main import main
 from zarr.errors import CopyError
 from zarr.storage import LocalStore, MemoryStore, WrapperStore, ZipStore
-from zarr.tools.equal_keys import EqualKeys
+from zarr.tools.copying.equal_keys import EqualKeys
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 VALUES = np.arange(1, 121, dtype="i4").reshape(40, 3)

@@ -10,7 +10,7 @@ import zarr
 from zarr.errors import NodeNotFoundError
 from zarr.metadata.migrate_v3 import migrate_v2_to_v3
 from zarr.storage import LocalStore, WrapperStore
-from zarr.tools import chunk_checks
+from zarr.tools.verifying import chunk_checks
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 

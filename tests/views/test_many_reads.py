@@ -11,7 +11,7 @@ from support.watched import WatchedStore
 
 import zarr
 from zarr.api import asynchronous
-from zarr.loops import reads
+from zarr.loading import reads
 from zarr.storage import MemoryStore
 
 VALUES = np.arange(300 * 24, dtype="i4").reshape(300, 4, 6)

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 from zarr.abc.atomic import LeaseLostError
 from zarr.abc.ranges import Extent
 from zarr.runtime.cancel import checkpoint
+from zarr.runtime.latency import Latency
 from zarr.runtime.locks import NamedLock
-from zarr.runtime.pace import Pace
 from zarr.runtime.scratch import Scratch
 from zarr.typedefs import BytesLike
 
@@ -145,12 +145,12 @@ class DirectAccess(ABC):
     lock_scope: Hashable
 
     @functools.cached_property
-    def paces(self) -> tuple[Pace, Pace]:
-        """How operations on keys have been going, and how reads from open snapshots have.
+    def latencies(self) -> tuple[Latency, Latency]:
+        """The latency of operations on keys, and that of reads from open snapshots.
 
         On a mount an open file may answer from the page cache, though opening it never does.
         """
-        return Pace(self.is_networked), Pace(self.is_networked)
+        return Latency(self.is_networked), Latency(self.is_networked)
 
     @property
     def is_networked(self) -> bool:
@@ -160,7 +160,7 @@ class DirectAccess(ABC):
     @property
     def is_near(self) -> bool:
         """Whether a write is known to wait for no server and no disk."""
-        return not self.paces[0].is_slow
+        return not self.latencies[0].is_slow
 
     def retrying(self, operation: Callable[..., T], *args: Any) -> T:
         """Call an operation that opens snapshots or drafts and closes them, again after a transient fault."""

@@ -16,8 +16,8 @@ from zarr.api.opening import (
 )
 from zarr.api.saving import load, save, save_array, save_group
 from zarr.api.showing import tree
-from zarr.nodes.new_array import create_array, from_array
-from zarr.nodes.shorthands import (
+from zarr.nodes.creating.new_array import create_array, from_array
+from zarr.nodes.creating.shorthands import (
     array,
     create,
     empty,

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.display.text import counted
-from zarr.loops.ahead import Awaited, Blocking
-from zarr.loops.delivery import Delivery
-from zarr.loops.epoch import Epoch, InMemory
-from zarr.loops.memory import check_max_mem
-from zarr.loops.rows import StoredRows
-from zarr.loops.schedule import Schedule, cut_into_blocks
+from zarr.loading.ahead import Awaited, Blocking
+from zarr.loading.delivery import Delivery
+from zarr.loading.epoch import Epoch, InMemory
+from zarr.loading.memory import check_max_mem
+from zarr.loading.rows import StoredRows
+from zarr.loading.schedule import Schedule, cut_into_blocks
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.caller_warnings import warn
@@ -124,28 +124,28 @@ def _epoch(
     device: Any,
 ) -> Epoch:
     batch_size, start = _at_least(1, batch_size, "batch_size"), _at_least(0, start, "start")
-    part, room, delivery = _part(part), parse_size(max_mem, "max_mem"), Delivery(device)
+    part, max_bytes, delivery = _part(part), parse_size(max_mem, "max_mem"), Delivery(device)
     if shuffle and seed is None and (part[1] > 1 or start):
         raise ValueError("Shuffling with part or start needs a seed, so that all calls agree on the order.")
     entropy = _entropy(seed)
 
     members = dict(source.items()) if isinstance(source, Mapping) else None
     named = {"source": source} if members is None else {f"source[{k!r}]": v for k, v in members.items()}
-    sources = _sources(named, room, delivery)
+    sources = _sources(named, max_bytes, delivery)
     if shuffle:
         sources = _in_stored_order(sources)
     stored = [each for each in sources if isinstance(each, StoredRows)]
-    if (needed := sum(each.row_bytes for each in stored)) > room:
-        raise ValueError(f"max_mem is {room:,} bytes, but one row takes {needed:,}. Raise max_mem.")
-    blocks = cut_into_blocks([each.column() for each in stored], room, bool(shuffle))
+    if (needed := sum(each.row_bytes for each in stored)) > max_bytes:
+        raise ValueError(f"max_mem is {max_bytes:,} bytes, but one row takes {needed:,}. Raise max_mem.")
+    blocks = cut_into_blocks([each.column() for each in stored], max_bytes, bool(shuffle))
     schedule = Schedule(blocks, batch_size, entropy if shuffle else None, part, drop_last)
     if start > schedule.count:
         raise ValueError(f"start is {start}, but the epoch has only {schedule.count} batches.")
     if shuffle and (mixed := schedule.blocks_mixed) and mixed < min(_FEWEST_TO_MIX, batch_size):
         warn(
             f"A batch takes its rows from only about {counted(int(mixed), 'chunk')}, since a max_mem of "
-            f"{room:,} bytes holds no more at a time. Rows that are sorted, such as by class, will be poorly "
-            "mixed. Raise max_mem, or rechunk to fewer rows in a chunk."
+            f"{max_bytes:,} bytes holds no more at a time. Rows that are sorted, such as by class, will be "
+            "poorly mixed. Raise max_mem, or rechunk to fewer rows in a chunk."
         )
     return Epoch(
         sources,
@@ -157,7 +157,7 @@ def _epoch(
     )
 
 
-def _sources(named: dict[str, Any], room: int, delivery: Delivery) -> list[StoredRows | InMemory]:
+def _sources(named: dict[str, Any], max_bytes: int, delivery: Delivery) -> list[StoredRows | InMemory]:
     sources: list[StoredRows | InMemory] = []
     for name, each in named.items():
         if not (isinstance(each, Array | AsyncArray | View) or type(each) in (np.ndarray, np.memmap)):
@@ -173,7 +173,7 @@ def _sources(named: dict[str, Any], room: int, delivery: Delivery) -> list[Store
         else:
             each = each.async_array if isinstance(each, Array) else each
             sources.append(rows := (each if isinstance(each, View) else View._of(each))._rows())
-            check_max_mem(room, rows.chunk_bytes, name)
+            check_max_mem(max_bytes, rows.chunk_bytes, name)
     if not any(isinstance(each, StoredRows) for each in sources):
         raise ValueError("source holds no Zarr array. Pass one, or a dict with at least one.")
     if len({each.shape[0] for each in named.values()}) > 1:

@@ -13,14 +13,14 @@ from zarr.metadata.group import NodeMetadata
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.async_group import AsyncGroup, AsyncNode, make_node, new_group
 from zarr.nodes.caller_warnings import warn
-from zarr.nodes.consolidated import consolidate, refresh_consolidated
-from zarr.nodes.creation import create_nodes, parse_hierarchy
-from zarr.nodes.ignored_arguments import drop_ignored
-from zarr.nodes.new_array import passed_on
-from zarr.nodes.shorthands import create, like, with_write_empty_chunks
-from zarr.nodes.sources import is_view
-from zarr.nodes.stored import Kind, not_found, read_metadata
-from zarr.nodes.unfinished import wait_for_creation
+from zarr.nodes.creating.creation import create_nodes, parse_hierarchy
+from zarr.nodes.creating.ignored_arguments import drop_ignored
+from zarr.nodes.creating.new_array import passed_on
+from zarr.nodes.creating.shorthands import create, like, with_write_empty_chunks
+from zarr.nodes.creating.sources import is_view
+from zarr.nodes.hierarchy.consolidated import consolidate, refresh_consolidated
+from zarr.nodes.hierarchy.stored import Kind, not_found, read_metadata
+from zarr.nodes.replacing.unfinished import wait_for_creation
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.typedefs import AccessModeLiteral, ZarrFormat

@@ -9,12 +9,12 @@ from zarr.abc.store import Store
 from zarr.metadata import GroupMetadata
 from zarr.metadata.group import NodeMetadata
 from zarr.nodes.async_group import AsyncGroup, AsyncNode, make_node
-from zarr.nodes.creation import Creation, choose_format, parse_hierarchy
-from zarr.nodes.new_array import NewArray
+from zarr.nodes.creating.creation import Creation, choose_format, parse_hierarchy
+from zarr.nodes.creating.new_array import NewArray
+from zarr.nodes.creating.shorthands import array
+from zarr.nodes.creating.sources import layout_of
+from zarr.nodes.hierarchy.stored import not_found, read_metadata
 from zarr.nodes.paths import member_path
-from zarr.nodes.shorthands import array
-from zarr.nodes.sources import layout_of
-from zarr.nodes.stored import not_found, read_metadata
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.typedefs import ZarrFormat

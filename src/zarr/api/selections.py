@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from zarr.loops.ahead import Awaited, Blocking
-from zarr.loops.read_ahead import ReadAhead
-from zarr.loops.readers import Reader
+from zarr.loading.ahead import Awaited, Blocking
+from zarr.loading.read_ahead import ReadAhead
+from zarr.loading.readers import Reader
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
 from zarr.views.view import View

@@ -11,9 +11,9 @@ from typing import Any, NoReturn, TypeVar
 from zarr._version import __version__
 from zarr.cli import commands
 from zarr.ome.versions import FORMATS
-from zarr.tools.options import IF_EXISTS
-from zarr.tools.stream import DEFAULT_MAX_MEM
-from zarr.tools.tiff.finding import has_tiff_suffix
+from zarr.tools.copying.options import IF_EXISTS
+from zarr.tools.sources.tiff.finding import has_tiff_suffix
+from zarr.tools.tasks.runner import DEFAULT_MAX_MEM
 from zarr.tuning.trials import GOALS
 
 T = TypeVar("T")

@@ -21,11 +21,12 @@ from zarr.nodes.paths import join
 from zarr.ome.image import levels_in
 from zarr.ome.versions import ome_of
 from zarr.storage.path import StorePath
-from zarr.tools import exports, migration
-from zarr.tools.hdf5 import is_hdf5_file
-from zarr.tools.locations import place_of, writing_to
-from zarr.tools.sources import InFile, is_file_source
-from zarr.tools.unfinished import unfinished_at
+from zarr.tools import exports
+from zarr.tools.migrating import migration
+from zarr.tools.sources.hdf5 import is_hdf5_file
+from zarr.tools.sources.locations import place_of, writing_to
+from zarr.tools.sources.opening import InFile, is_file_source
+from zarr.tools.verifying.unfinished import unfinished_at
 from zarr.typedefs import ZarrFormat
 
 _OPTIONAL = ("chunks", "shards", "compressors", "zarr_format", "without_files", "encoding")

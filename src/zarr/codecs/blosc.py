@@ -178,9 +178,9 @@ class BloscCodec(Configured, HostBytesCodec):
     ) -> Sequence[BytesLike]:
         """Each `size` bytes of `data` as a frame, one after the other in the same memory."""
         count = len(data) // size if size else 1
-        room = scratch.take(count * (size + _HEADER.size)).data
-        bounds = self._compress_at(library, pointer(memoryview(data)), size, count, pointer(room))
-        return Adjacent(room[: bounds[-1]], bounds)
+        buffer = scratch.take(count * (size + _HEADER.size)).data
+        bounds = self._compress_at(library, pointer(memoryview(data)), size, count, pointer(buffer))
+        return Adjacent(buffer[: bounds[-1]], bounds)
 
     def _compress_at(
         self, library: SimpleNamespace, source: int, size: int, count: int, target: int
@@ -221,16 +221,16 @@ class BloscCodec(Configured, HostBytesCodec):
                 raise ValueError("the blosc data is damaged") from error
         return into
 
-    def bind_decoder(self, room: memoryview, size: int) -> BoundDecoder | None:
+    def bind_decoder(self, buffer: memoryview, size: int) -> BoundDecoder | None:
         if (library := _library()) is None:
             return None
-        source, read_header = pointer(room), _HEADER.unpack_from
+        source, read_header = pointer(buffer), _HEADER.unpack_from
         decompress = library.blosc_decompress_ctx
 
         def decode(at: int, length: int, target: int) -> bool:
             if length < _HEADER.size:
                 return False
-            flags, stated, stored = read_header(room, at)
+            flags, stated, stored = read_header(buffer, at)
             is_usual = stated == size and _HEADER.size <= stored <= length and flags >> 5 != _SNAPPY_FORMAT
             return bool(is_usual and decompress(source + at, target, size, 1) == size)
 

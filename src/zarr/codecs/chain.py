@@ -289,7 +289,7 @@ class CodecChain:
                 stack[position, ...] = self._decode_chunk(data)
         return stack
 
-    def room_for(self, data: BytesLike, scratch: Scratch) -> memoryview:
+    def buffer_for(self, data: BytesLike, scratch: Scratch) -> memoryview:
         """Memory for `decode_one`. Raises DamageError if it is too much for a chunk that is damaged."""
         try:
             self._check_limit()

@@ -58,8 +58,8 @@ class HostBytesCodec(BytesBytesCodec):
         """Decode `data`, which must give exactly `len(into)` bytes: in `into` if that saves an allocation."""
         return check_size(self.decode_bytes(data, len(into)), len(into))
 
-    def bind_decoder(self, room: memoryview, size: int) -> BoundDecoder | None:
-        """A function that decodes a range of `room` to `size` bytes by one C call, if there is such.
+    def bind_decoder(self, buffer: memoryview, size: int) -> BoundDecoder | None:
+        """A function that decodes a range of `buffer` to `size` bytes by one C call, if there is such.
 
         One thread uses it at a time. What it declines, such as damaged data, is left to `decode_exact`.
         """

@@ -121,13 +121,13 @@ class ZstdCodec(HostBytesCodec):
             return check_size(self.decode_bytes(data, len(into)), len(into))
         return into
 
-    def bind_decoder(self, room: memoryview, size: int) -> BoundDecoder | None:
+    def bind_decoder(self, buffer: memoryview, size: int) -> BoundDecoder | None:
         if (library := zstd_library.functions()) is None:
             return None
         contexts: Any = _contexts()
-        decompress, source = library.ZSTD_decompressDCtx, pointer(room)
+        decompress, source = library.ZSTD_decompressDCtx, pointer(buffer)
         return lambda at, length, target: (
-            room[at : at + 4] == _MAGIC_BYTES
+            buffer[at : at + 4] == _MAGIC_BYTES
             and decompress(contexts.coder.decoder, target, size, source + at, length) == size
         )
 

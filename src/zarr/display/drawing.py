@@ -74,9 +74,9 @@ def stored_map(counts: Shape, stored: Sequence[Shape], names: Sequence[str]) -> 
     shades = collections.defaultdict(list)
     for row in range(rows):
         for column in range(columns):
-            room = min(tall, nrows - row * tall) * min(wide, ncolumns - column * wide) * behind
+            capacity = min(tall, nrows - row * tall) * min(wide, ncolumns - column * wide) * behind
             # Only an empty cell gets shade 0, and only a full one shade 4.
-            shade = found[row, column] and 1 + 3 * found[row, column] // room
+            shade = found[row, column] and 1 + 3 * found[row, column] // capacity
             shades[shade].append(cell(row, column))
     parts = [
         _fill("".join(cells), 0.2 + 0.2 * shade) if shade else _fill("".join(cells), 0.2, "gray")

@@ -1,4 +1,4 @@
-"""The process-wide cache of decoded chunks. It is off until the setting `cache.max_bytes` gives it room.
+"""The process-wide cache of decoded chunks. It is off until the setting `cache.max_bytes` is above zero.
 
 An entry is used only for the version of the stored object that it came from. Where a version cannot be
 told, the entry keeps the stored bytes too, and is used if the store still has the same.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -25,6 +24,7 @@ from zarr.indexing.copying import Part, copy_out
 from zarr.indexing.listing import Listing
 from zarr.indexing.plan import Plan
 from zarr.runtime.cancel import brief_lock
+from zarr.runtime.forks import after_fork
 from zarr.runtime.locks import NamedLock
 from zarr.runtime.pool import for_each
 from zarr.runtime.scratch import Fresh, Scratch
@@ -77,7 +77,7 @@ class CachedBox(NamedTuple):
     notes: list[Any]
 
 
-class _Shelf:
+class _LruList:
     """Entries from the least recently used to the most."""
 
     def __init__(self) -> None:
@@ -107,7 +107,7 @@ class _Cache:
         self.clear()
 
     def clear(self) -> None:
-        self.new, self.reused = _Shelf(), _Shelf()
+        self.new, self.reused = _LruList(), _LruList()
         # The names that lately left `new`. One that comes back was in use after all, only too slowly.
         self.dropped: OrderedDict[Hashable, None] = OrderedDict()
         # For a stored object, the version that the store last confirmed, and when.
@@ -119,7 +119,7 @@ class _Cache:
     def get(self, name: Hashable) -> _Entry | None:
         return self.reused.entries.get(name) or self.new.entries.get(name)
 
-    def note_hits(self, names: Sequence[Hashable], room: int, box: CachedBox | None = None) -> None:
+    def note_hits(self, names: Sequence[Hashable], capacity: int, box: CachedBox | None = None) -> None:
         with self.lock:
             self.hits, self.last_box = self.hits + len(names if box is None else box.chunks), box
             for name in names:
@@ -127,20 +127,20 @@ class _Cache:
                     self.reused.entries.move_to_end(name)
                 elif (entry := self.new.take(name)) is not None:
                     self.reused.add(name, entry)
-            self.shrink(room)
+            self.shrink(capacity)
 
-    def put(self, name: Hashable, entry: _Entry, room: int, may_evict: bool) -> None:
+    def put(self, name: Hashable, entry: _Entry, capacity: int, may_evict: bool) -> None:
         with self.lock:
             self.last_box = None
             is_reused = bool(self.reused.take(name) or self.new.take(name)) or name in self.dropped
-            if entry.nbytes <= (room if may_evict else room - self.new.nbytes - self.reused.nbytes):
+            if entry.nbytes <= (capacity if may_evict else capacity - self.new.nbytes - self.reused.nbytes):
                 (self.reused if is_reused else self.new).add(name, entry)
-            self.shrink(room)
+            self.shrink(capacity)
 
-    def shrink(self, room: int) -> None:
-        while self.reused.entries and self.reused.nbytes > _REUSED_SHARE * room:
+    def shrink(self, capacity: int) -> None:
+        while self.reused.entries and self.reused.nbytes > _REUSED_SHARE * capacity:
             self.new.add(*self.reused.take_oldest())
-        while self.new.entries and self.new.nbytes + self.reused.nbytes > room:
+        while self.new.entries and self.new.nbytes + self.reused.nbytes > capacity:
             self.dropped[self.new.take_oldest()[0]] = self.last_box = None
         while len(self.dropped) > len(self.new.entries) + len(self.reused.entries):
             self.dropped.popitem(last=False)
@@ -148,14 +148,13 @@ class _Cache:
 
 _cache = _Cache()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_cache.__init__)  # type: ignore[misc]
+after_fork(_cache.__init__)  # type: ignore[misc]
 
 
 def cache_info() -> CacheInfo:
     """The hits, the misses and the size of the chunk cache, which the setting `cache.max_bytes` turns on."""
-    shelves = _cache.new, _cache.reused
-    chunks, nbytes = sum(len(shelf.entries) for shelf in shelves), sum(shelf.nbytes for shelf in shelves)
+    lists = _cache.new, _cache.reused
+    chunks, nbytes = sum(len(lru.entries) for lru in lists), sum(lru.nbytes for lru in lists)
     return CacheInfo(_cache.hits, _cache.misses, chunks, nbytes, size_setting("cache", "max_bytes"))
 
 
@@ -165,7 +164,7 @@ def clear_cache() -> None:
         _cache.clear()
 
 
-def cache_room() -> int:
+def cache_capacity() -> int:
     """The bytes that the cache may hold. If it has been switched off, its memory is let go."""
     if setting("cache", "max_bytes"):
         return size_setting("cache", "max_bytes")
@@ -202,7 +201,7 @@ def cached_box(
     if box is not None and box.name == name:
         if [*map(version_of, box.versions)] != [*box.versions.values()]:
             return None
-        _cache.note_hits((), cache_room(), box)
+        _cache.note_hits((), cache_capacity(), box)
         return box
     box, names = CachedBox(name, {}, [], []), []
     for key, place in map(locate, itertools.product(*ranges)):
@@ -218,13 +217,13 @@ def cached_box(
         with _cache.lock:
             _cache.hits += len(names) - just_missed
     else:
-        _cache.note_hits(names, cache_room(), box)
+        _cache.note_hits(names, cache_capacity(), box)
     return box
 
 
 def fits_easily(count: int, nbytes: int) -> bool:
     """Whether so many new chunks of a size fit in the cache, and none of them makes room for another."""
-    return count * (nbytes + _ENTRY_BYTES) <= cache_room() - _cache.reused.nbytes
+    return count * (nbytes + _ENTRY_BYTES) <= cache_capacity() - _cache.reused.nbytes
 
 
 def fill_box(
@@ -255,10 +254,10 @@ def fill_box(
         # An object that was replaced meanwhile may have given chunks of either version.
         if not (chunks := missed and decode(missed)) or [*map(version_of, versions)] != [*versions.values()]:
             return 0
-        room = cache_room()
+        capacity = cache_capacity()
         for at, values in zip(missed, chunks):
             entry = _Entry(values, versions[names[at][1]], None, values.nbytes + _ENTRY_BYTES)
-            _cache.put(names[at], entry, room, True)
+            _cache.put(names[at], entry, capacity, True)
     with _cache.lock:
         _cache.misses += len(missed)
     return len(missed)
@@ -270,14 +269,14 @@ class CachedRead:
     Args:
         array: Equal for arrays whose keys hold the same chunks, and decode them alike.
         handle: Stands for the handle that reads. Only what a store has confirmed to it counts as recent.
-        room: The bytes that the cache may hold.
+        capacity: The bytes that the cache may hold.
         nbytes: The decoded size of the chunks that the call touches.
     """
 
-    def __init__(self, array: Hashable, handle: Hashable, room: int, nbytes: int) -> None:
-        self._array, self._handle, self._room, self._began = array, handle, room, time.monotonic()
+    def __init__(self, array: Hashable, handle: Hashable, capacity: int, nbytes: int) -> None:
+        self._array, self._handle, self._max_bytes, self._began = array, handle, capacity, time.monotonic()
         # A call that cannot be held anyway uses only what room is free.
-        self._may_evict = nbytes <= room
+        self._may_evict = nbytes <= capacity
         self._confirmed = _cache.confirmed
         self._max_age: float = setting("cache", "max_age_seconds") or 0
 
@@ -309,7 +308,7 @@ class CachedRead:
                     hits.append(names[at])
                 else:
                     missed.append(at)
-            _cache.note_hits(hits, self._room)
+            _cache.note_hits(hits, self._max_bytes)
             return missed
 
         def decode(task: tuple[int, BytesLike]) -> None:
@@ -346,7 +345,7 @@ class CachedRead:
             values = (decode() if counts is None else counts.decoding(1, chain.nbytes, decode))[0, ...]
         kept = bytes(data) if version is None else None
         entry = _Entry(values, version, kept, values.nbytes + len(kept or b"") + _ENTRY_BYTES)
-        _cache.put(name, entry, self._room, self._may_evict)
+        _cache.put(name, entry, self._max_bytes, self._may_evict)
         with _cache.lock:
             _cache.hits, _cache.misses = _cache.hits + is_hit, _cache.misses + (not is_hit)
         return values

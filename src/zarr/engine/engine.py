@@ -198,7 +198,7 @@ class Engine:
         """Raise StaleArrayError if the array was replaced, or has shrunk away from the regions."""
         if (guard := self.guard) is not None:
             try:
-                await self.on_objects(guard.look)
+                await self.on_objects(guard.revalidate)
                 if must_be_present:
                     guard.check_present()
                 guard.check_shape(regions)

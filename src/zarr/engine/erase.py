@@ -26,7 +26,7 @@ from zarr.typedefs import Shape
 
 # Up to this many places are asked for one by one. For more, one listing is cheaper.
 _MOST_PROBES = 2048
-_BYTES_PER_LOOK = 16 << 20
+_BYTES_PER_READ = 16 << 20
 
 
 async def erase_outside(engine: Engine, keep: Shape) -> None:
@@ -57,7 +57,7 @@ async def erase(engine: Engine, starts: Shape, stops: Shape) -> None:
         else:
             partial.append((key, *part))
     await engine.store_path.store.delete_many(whole)
-    limit = concurrency(_BYTES_PER_LOOK)
+    limit = concurrency(_BYTES_PER_READ)
     await for_each_concurrently(lambda part: _erase_part(engine, *part), partial, limit=limit)
 
 
@@ -151,10 +151,10 @@ async def _index_of(objects: Objects, layout: Layout, format: ShardFormat, key: 
 
 def _slabs(starts: Shape, stops: Shape, itemsize: int) -> Iterator[tuple[Shape, Shape]]:
     """A box, as boxes of a bounded size."""
-    room, lengths = _BYTES_PER_LOOK // max(itemsize, 1), []
+    budget, lengths = _BYTES_PER_READ // max(itemsize, 1), []
     for start, stop in zip(reversed(starts), reversed(stops)):
-        lengths.append(max(min(stop - start, room), 1))
-        room //= lengths[-1]
+        lengths.append(max(min(stop - start, budget), 1))
+        budget //= lengths[-1]
     dimensions = [FixedDimension(n, b - a) for n, a, b in zip(reversed(lengths), starts, stops)]
     for place in iter_grid(tuple(d.nchunks for d in dimensions)):
         corner = tuple(a + d.chunk_offset(i) for a, d, i in zip(starts, dimensions, place))

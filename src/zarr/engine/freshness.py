@@ -3,8 +3,8 @@
 With direct access, every read and write looks at the version of the metadata: in a folder, one `stat`. On a
 service, the metadata is fetched beside a call's other requests, so that it costs no round trip of its own.
 
-On a service or a slow mount, a handle trusts its last look for `FRESH_SECONDS`. That is safe because whoever
-removes a node there waits as long before it stores a new one in its place: see `wait_for_handles`.
+On a service or a slow mount, a handle trusts its last revalidation for `FRESH_SECONDS`. That is safe because
+whoever removes a node there waits as long before it stores a new one in its place: see `wait_for_handles`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
-import os
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -33,6 +32,7 @@ from zarr.metadata.documents import parse_document
 from zarr.metadata.group import node_file
 from zarr.runtime.cancel import brief_lock
 from zarr.runtime.concurrent import beside, map_concurrently
+from zarr.runtime.forks import after_fork
 from zarr.runtime.locks import sleep
 from zarr.settings import MAX_METADATA_BYTES
 from zarr.storage.address import address
@@ -54,13 +54,12 @@ _removals: dict[str, tuple[int, float]] = {}
 _lock = brief_lock()
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     global _lock
     _lock = brief_lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)
 
 
 def _removed_address(place: StorePath) -> str:
@@ -112,7 +111,7 @@ def was_removed_since(place: StorePath, change: int) -> bool:
 
 
 def is_trusted(store: Store) -> bool:
-    """Whether handles in other processes may use an array in this store without a look in each call."""
+    """Whether handles of other processes may use an array in this store and not revalidate it in each call."""
     if (access := store.traits.blocking) is not None:
         return access.is_networked
     # A store that indexes its own nodes, as Icechunk's does, shows its changes only when they are committed.
@@ -176,12 +175,12 @@ class Guard:
         # The last change that is known not to have removed the array. Finding that out costs system calls.
         self._outlived = opened_after
         self.key = (place / node_file(metadata)).path
-        # As of the last look: the stored shape, or None if the metadata was absent.
+        # As of the last revalidation: the stored shape, or None if the metadata was absent.
         self.shape: Shape | None = metadata.shape
         # The version of the metadata, if it can be told, and its bytes.
         self.version: Hashable | None = None
         self._document: bytes | None = None
-        self._looked_at, self._looked_after = 0.0, -1
+        self._revalidated_at, self._revalidated_after = 0.0, -1
         # Whether reads have found chunks, and whether they have missed any, after which each is checked.
         self.has_chunks = self.is_sparse = False
         # Whether the array has turned out to live without metadata of its own.
@@ -191,18 +190,18 @@ class Guard:
 
     @property
     def _fresh_until(self) -> float:
-        """The `time.monotonic()` up to which the last look holds, if it found nothing amiss."""
-        is_valid = self._looked_after == _last_change and self._holds_all
-        return self._looked_at + FRESH_SECONDS if is_valid else -math.inf
+        """The `time.monotonic()` up to which the last revalidation holds, if it passed."""
+        is_valid = self._revalidated_after == _last_change and self._holds_all
+        return self._revalidated_at + FRESH_SECONDS if is_valid else -math.inf
 
     @property
     def is_fresh(self) -> bool:
-        """Whether the last look is recent and found nothing amiss, and this process has cut nothing since."""
+        """Whether a recent revalidation passed, and this process has removed or shrunk no array since."""
         return time.monotonic() < self._fresh_until
 
     @property
     def _readable_until(self) -> float:
-        """Like `_fresh_until`, but the opening counts as a look."""
+        """Like `_fresh_until`, but the opening counts as a revalidation."""
         age = time.time() - self._read_at
         if self._opened_after == _last_change and 0 <= age < FRESH_SECONDS:
             return time.monotonic() + FRESH_SECONDS - age
@@ -254,22 +253,22 @@ class Guard:
             if isinstance(objects, BlockingObjects):
                 await read.run(targets)
                 # A mount may answer a `stat` from its cache, but not an `open`.
-                must_look = read.absent or self._may_have_changed(objects, self._readable_until)
+                must_revalidate = read.absent or self._may_have_changed(objects, self._readable_until)
             elif (until := self._readable_until) < time.monotonic() or self.is_sparse:
                 until = time.monotonic() + FRESH_SECONDS
-                await beside(read.run(targets), self._look_if_allowed(objects))
-                must_look = (read.absent and not self.is_fresh) or until < time.monotonic()
+                await beside(read.run(targets), self._revalidate_if_allowed(objects))
+                must_revalidate = (read.absent and not self.is_fresh) or until < time.monotonic()
             else:
                 await read.run(targets)
-                must_look = read.absent or until < time.monotonic()
+                must_revalidate = read.absent or until < time.monotonic()
         except (CorruptChunkError, ChunkNotFoundError):
             # The bytes may be sound, and those of another array.
-            await self._look_if_allowed(objects)
+            await self._revalidate_if_allowed(objects)
             if read.absent:
                 await self._check_absent_chunks()
             raise
-        if must_look:
-            await self._look_if_allowed(objects)
+        if must_revalidate:
+            await self._revalidate_if_allowed(objects)
         if self.shape != self._metadata.shape:
             self.check_shape(lambda: [region for region, _ in targets])
         self.has_chunks |= read.found
@@ -277,7 +276,7 @@ class Guard:
             await self._check_absent_chunks()
 
     async def write(self, write: Write, wanted: Plan, regions: Regions) -> None:
-        """Do a write. Raises StaleArrayError: before it stores anything, unless the last look `is_fresh`."""
+        """Do a write. Raises StaleArrayError: before it stores anything, unless the handle `is_fresh`."""
         objects = write.objects
         if not isinstance(objects, AwaitedObjects):
             if not self._holds_all or self._may_have_changed(objects, self._writable_until):
@@ -303,7 +302,7 @@ class Guard:
 
     def _may_have_changed(self, objects: Any, trusted_until: float) -> bool:
         if objects.is_far:
-            # A mount answers `stat` from a cache, and each look is several round trips, as on a service.
+            # A mount answers `stat` from a cache, and a revalidation is several round trips.
             if trusted_until < time.monotonic():
                 return True
             if self.version is None:
@@ -311,16 +310,16 @@ class Guard:
         return self.version is None or objects.access.version(self.key) != self.version
 
     async def _check_for_writing(self, objects: Objects, regions: Regions) -> None:
-        await self.look(objects)
+        await self.revalidate(objects)
         self.check_present()
         self.check_shape(regions)
 
-    async def _look_if_allowed(self, objects: Objects) -> None:
+    async def _revalidate_if_allowed(self, objects: Objects) -> None:
         # A server may refuse the files whose names start with a dot, and serve the chunks.
         with contextlib.suppress(PermissionError):
-            await self.look(objects)
+            await self.revalidate(objects)
 
-    async def look(self, objects: Objects) -> None:
+    async def revalidate(self, objects: Objects) -> None:
         """Read the stored metadata. Raises StaleArrayError if it is that of another array."""
         began, change = time.monotonic(), _last_change
         data, version = await read_whole(objects, self.key, MAX_METADATA_BYTES)
@@ -331,16 +330,16 @@ class Guard:
         if document is None:
             shape = None
         elif document != known or shape is None:
-            self.version, self.intact_version, self._looked_after = None, None, -1
+            self.version, self.intact_version, self._revalidated_after = None, None, -1
             parsed = parse_document(document, f"{self._place}/{node_file(self._metadata)}")
             shape = same_array(self._place, self._metadata, parsed).shape
         with _lock:
             self.shape, self._document = shape, document or self._document
-            self.version, self._looked_at, self._looked_after = version, began, change
+            self.version, self._revalidated_at, self._revalidated_after = version, began, change
             self.intact_version = version if self._holds_all and not self._was_overwritten else None
 
     def check_shape(self, regions: Regions) -> None:
-        """Raise StaleArrayError if the last look showed the array to have shrunk away from these regions."""
+        """Raise StaleArrayError if the last revalidation found the array too small for these regions."""
         shape, mine = self.shape, self._metadata.shape
         if shape is not None and not self._holds_all and not all(fits(region, shape) for region in regions()):
             raise StaleArrayError(
@@ -349,7 +348,7 @@ class Guard:
             )
 
     def check_present(self) -> None:
-        """Raise StaleArrayError if the last look found no metadata."""
+        """Raise StaleArrayError if the last revalidation found no metadata."""
         if self.shape is None and self._was_stored:
             raise stale_error(self._place, "removed")
 

@@ -137,14 +137,14 @@ class Layout:
         shards = self.shard_format(None) if self.sharded else None
         return executor.for_files(loop, self.chain(None), shards, metadata.shape, first, document)
 
-    def cached_read(self, wanted: Plan, room: int) -> CachedRead | None:
-        """A read's use of the chunk cache, which has `room` bytes. None if it cannot hold these chunks."""
+    def cached_read(self, wanted: Plan, capacity: int) -> CachedRead | None:
+        """A read's use of a chunk cache of `capacity` bytes. None if it cannot hold these chunks."""
         chain = self.chain(wanted)
         # The size of objects is not known, and a result would share those that can be changed.
-        if chain.dtype.hasobject or chain.nbytes > room:
+        if chain.dtype.hasobject or chain.nbytes > capacity:
             return None
         count = wanted.chunks_inside(chain.shape) if self.sharded else wanted.count
-        return CachedRead(self.identity, self._token, room, count * chain.nbytes)
+        return CachedRead(self.identity, self._token, capacity, count * chain.nbytes)
 
     @functools.cached_property
     def identity(self) -> Hashable:

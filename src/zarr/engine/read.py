@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from zarr.codecs.chain import CodecChain, DamageError
 from zarr.engine import batching
-from zarr.engine.cache import CachedRead, cache_room
+from zarr.engine.cache import CachedRead, cache_capacity
 from zarr.engine.compiled.records import ABSENT, FOUND
 from zarr.engine.gpu import Staging
 from zarr.engine.interpreted.chunks import Chunks, OpenChunks
@@ -44,18 +44,18 @@ class Read:
 
     async def run(self, targets: Targets) -> None:
         """Read regions into their arrays. Raises CorruptChunkError or ChunkNotFoundError."""
-        layout, (region, out), room = self.layout, targets[0], cache_room()
-        if not room and self.objects.counts is None and self._read_compiled(targets):
+        layout, (region, out), capacity = self.layout, targets[0], cache_capacity()
+        if not capacity and self.objects.counts is None and self._read_compiled(targets):
             return None
         wanted: Plan
         if len(targets) > 1:
             wanted = await self.objects.compute(_merged, layout, targets)
         else:
             wanted = plan(region, layout.dimensions, out)
-        if room:
+        if capacity:
             if len(targets) == 1 and self.staging is None and _is_small_box(layout, wanted):
                 wanted = _merged(layout, targets)
-            self.cache = layout.cached_read(wanted, room)
+            self.cache = layout.cached_read(wanted, capacity)
         return await self.read_interpreted(wanted)
 
     def _read_compiled(self, targets: Targets) -> bool:

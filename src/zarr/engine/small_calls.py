@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from zarr.abc.direct import DirectAccess
 from zarr.engine import batching
-from zarr.engine.cache import cache_room, cached_box, fill_box, fits_easily, note_write
+from zarr.engine.cache import cache_capacity, cached_box, fill_box, fits_easily, note_write
 from zarr.engine.compiled import direct, executor
 from zarr.engine.compiled.executor import Coder
 from zarr.engine.compiled.loader import loaded_loop
@@ -71,13 +71,15 @@ class SmallCalls:
             or (slices := parse_slices(key, self._shape)) is None
         ):
             return None
-        is_cached = cache_room()
+        is_cached = cache_capacity()
         if not (is_cached or access.is_networked) and (coder := self._layout.file_coder(access)) is not None:
             coder.expect(version)
             values, outcome = direct.read(coder, slices, self._order)
             return None if outcome < 0 or (outcome & ABSENT and self._guard.may_be_replaced) else values
         chain, count = self._chain, slices.count_chunks(self._chain.shape)
-        if count > batching.most_listed(bool(is_cached)) or not (chain.plain and access.paces[0].is_quick):
+        if count > batching.most_listed(bool(is_cached)) or not (
+            chain.plain and access.latencies[0].is_quick
+        ):
             return None
         out = np.empty(slices.counts, self._dtype, self._order)
         try:
@@ -117,7 +119,7 @@ class SmallCalls:
         (starts, counts, steps, _), layout, began = slices, self._layout, time.perf_counter()
         ranges, windows, insides = zip(*map(cut_run, starts, steps, counts, _ZEROS, self._chain.shape))
         box = cached_box(layout.identity, ranges, layout.locate, access.version)
-        access.paces[0].note(time.perf_counter() - began, math.prod(map(len, ranges)))
+        access.latencies[0].note(time.perf_counter() - began, math.prod(map(len, ranges)))
         if box is None and (missed := self._fill_cache(access, ranges)):
             box = cached_box(layout.identity, ranges, layout.locate, access.version, missed)
         if box is None:

@@ -144,9 +144,9 @@ def _auto_chunks(shape: Shape, item_size: int, largest: int) -> Shape:
     return tuple(lengths)
 
 
-def _with_room_to_append(shape: Shape, room: int) -> Shape:
-    """`shape`, with a power of two for each empty axis. That makes it at most `room` times larger."""
-    doublings = min(room, _MOST_APPENDS_IN_AUTO_CHUNK).bit_length() - 1
+def _with_room_to_append(shape: Shape, budget: int) -> Shape:
+    """`shape`, with a power of two for each empty axis. That makes it at most `budget` times larger."""
+    doublings = min(budget, _MOST_APPENDS_IN_AUTO_CHUNK).bit_length() - 1
     return tuple(length or 1 << doublings // shape.count(0) for length in shape)
 
 
@@ -154,25 +154,25 @@ def _auto_shards(shape: Shape, chunks: Shape, item_size: int) -> Shape:
     """Whole chunks, about as many along each axis. What a short axis cannot take goes to the others."""
     chunk_size = math.prod(chunks) * max(item_size, 1)
     if target := size_setting("array", "target_shard_size_bytes"):
-        room = min(max(target // chunk_size, 1), MAX_CHUNKS_PER_SHARD)
+        budget = min(max(target // chunk_size, 1), MAX_CHUNKS_PER_SHARD)
     else:
         # The size of a shard in MiB and the number of shards grow alike: 32 of 32 MiB for 1 GiB.
         aim = math.isqrt(math.prod(shape) * item_size << 20)
         aim = min(max(aim, _SMALLEST_AUTO_SHARD, 8 * chunk_size), _LARGEST_AUTO_SHARD)
-        room = min(max(aim // chunk_size, 1), _MOST_CHUNKS_IN_AUTO_SHARD)
+        budget = min(max(aim // chunk_size, 1), _MOST_CHUNKS_IN_AUTO_SHARD)
     # An empty axis is there to be appended to, so it sets no bound.
-    totals = [-(-extent // length) or room for extent, length in zip(shape, chunks)]
+    totals = [-(-extent // length) or budget for extent, length in zip(shape, chunks)]
     if target:
         # As in zarr-python, such a shard stays within the array. anndata relies on that.
-        totals = [max(extent // length, 1) if extent else room for extent, length in zip(shape, chunks)]
+        totals = [max(extent // length, 1) if extent else budget for extent, length in zip(shape, chunks)]
     counts = [1] * len(shape)
     for done, axis in enumerate(sorted(range(len(shape)), key=totals.__getitem__)):
-        count = round(room ** (1 / (len(shape) - done)))
-        count = min(count - (count ** (len(shape) - done) > room), totals[axis])
+        count = round(budget ** (1 / (len(shape) - done)))
+        count = min(count - (count ** (len(shape) - done) > budget), totals[axis])
         if target is None and shape[axis]:
             # The same number of shards, all of about one length.
             count = -(-totals[axis] // -(-totals[axis] // count))
-        counts[axis], room = count, room // count
+        counts[axis], budget = count, budget // count
     return tuple(map(operator.mul, counts, chunks))
 
 

@@ -25,7 +25,7 @@ from zarr.storage.resolve import StoreLike
 from zarr.typedefs import Shape, ShapeLike
 
 if TYPE_CHECKING:
-    from zarr.loops.ahead import Blocking
+    from zarr.loading.ahead import Blocking
 
 if TYPE_CHECKING:
     from zarr.views.view import View
@@ -186,7 +186,7 @@ class Array(ArrayBase, Generic[M]):
             >>> [int(row.sum()) for row in a.read_ahead([2, 0])]
             [11, 3]
         """
-        from zarr.loops.ahead import Blocking
+        from zarr.loading.ahead import Blocking
 
         return Blocking(self._async_array._read_ahead(selections, max_mem, device).steps)
 

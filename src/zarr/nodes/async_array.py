@@ -25,13 +25,13 @@ from zarr.errors import NodeTypeValidationError
 from zarr.indexing import selection as select
 from zarr.indexing.selection import Selection
 from zarr.metadata import ArrayMetadata, GroupMetadata, parse_node, parse_shapelike
-from zarr.nodes import array_shape
 from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
-from zarr.nodes.consolidated import update_consolidated
-from zarr.nodes.stored import change_attributes, read_array_metadata
-from zarr.nodes.streaming import can_stream, stream
+from zarr.nodes.hierarchy.consolidated import update_consolidated
+from zarr.nodes.hierarchy.stored import change_attributes, read_array_metadata
 from zarr.nodes.writer.writer import DEFAULT_MAX_MEM, AsyncWriter
+from zarr.nodes.writing import array_shape
+from zarr.nodes.writing.streaming import can_stream, stream
 from zarr.registry import get_pipeline_class
 from zarr.runtime.driver import offload, take_turns
 from zarr.storage.path import StorePath
@@ -39,9 +39,9 @@ from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.typedefs import Shape, ShapeLike, ZarrFormat
 
 if TYPE_CHECKING:
-    from zarr.loops.ahead import Awaited
-    from zarr.loops.read_ahead import ReadAhead
-    from zarr.loops.readers import Reader
+    from zarr.loading.ahead import Awaited
+    from zarr.loading.read_ahead import ReadAhead
+    from zarr.loading.readers import Reader
 
 Out: TypeAlias = NDBuffer | NDArray[Any] | None
 M = TypeVar("M", bound=ArrayMetadata, default=Any)
@@ -206,12 +206,12 @@ class AsyncArray(ArrayBase, Generic[M]):
         return list(map(as_scalar, results)) if out is None else out
 
     def _selection_reader(self) -> Reader:
-        from zarr.loops.readers import array_reader
+        from zarr.loading.readers import array_reader
 
         return array_reader(self._engine, self._inner_grid, self.order)
 
     def _read_ahead(self, selections: Iterable[Any], max_mem: int | str, where: Any) -> ReadAhead:
-        from zarr.loops.read_ahead import ReadAhead
+        from zarr.loading.read_ahead import ReadAhead
 
         return ReadAhead(self._selection_reader(), selections, max_mem, where)
 
@@ -219,7 +219,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         self, selections: Iterable[Any], max_mem: int | str = "256MiB", *, device: Any = None
     ) -> Awaited:
         """See `Array.read_ahead`. This one is for `async for`."""
-        from zarr.loops.ahead import Awaited
+        from zarr.loading.ahead import Awaited
 
         return Awaited(self._read_ahead(selections, max_mem, device).steps)
 

@@ -18,14 +18,11 @@ from zarr.metadata import GroupMetadata
 from zarr.metadata.creation import DEFAULT_FILL_VALUE
 from zarr.metadata.documents import plain_json
 from zarr.metadata.group import NodeMetadata
-from zarr.nodes import shorthands
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.caller_warnings import warn
-from zarr.nodes.consolidated import forget_consolidated, refresh_consolidated, update_consolidated
-from zarr.nodes.creation import choose_format, create_nodes, parse_hierarchy
-from zarr.nodes.members import Loader, find_member, find_members, has_members, pass_on_read_time, trusted_copy
-from zarr.nodes.moving import move_node
-from zarr.nodes.new_array import (
+from zarr.nodes.creating import shorthands
+from zarr.nodes.creating.creation import choose_format, create_nodes, parse_hierarchy
+from zarr.nodes.creating.new_array import (
     ChunksLike,
     CodecsLike,
     DimensionNames,
@@ -35,12 +32,22 @@ from zarr.nodes.new_array import (
     new_array,
     passed_on,
 )
+from zarr.nodes.hierarchy.consolidated import forget_consolidated, refresh_consolidated, update_consolidated
+from zarr.nodes.hierarchy.members import (
+    Loader,
+    find_member,
+    find_members,
+    has_members,
+    pass_on_read_time,
+    trusted_copy,
+)
+from zarr.nodes.hierarchy.outline import outline
+from zarr.nodes.hierarchy.stored import Document, change_attributes, not_found, read_metadata
 from zarr.nodes.node_base import NodeBase
-from zarr.nodes.outline import outline
 from zarr.nodes.paths import is_live_root, member_path, relative_path
-from zarr.nodes.removal import check_removable, holds_node, remove_node
-from zarr.nodes.stored import Document, change_attributes, not_found, read_metadata
-from zarr.nodes.unfinished import wait_for_creation
+from zarr.nodes.replacing.moving import move_node
+from zarr.nodes.replacing.removal import check_removable, holds_node, remove_node
+from zarr.nodes.replacing.unfinished import wait_for_creation
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.locks import NamedLock
 from zarr.storage.path import StorePath

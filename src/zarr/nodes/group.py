@@ -14,8 +14,8 @@ from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.async_group import AsyncGroup
 from zarr.nodes.attributes import Attributes
+from zarr.nodes.hierarchy.stored import Document
 from zarr.nodes.node_base import NodeBase
-from zarr.nodes.stored import Document
 from zarr.runtime import driver
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike

@@ -10,7 +10,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
-import os
 import sys
 import threading
 import time
@@ -20,6 +19,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from zarr.runtime import cancel, pool
+from zarr.runtime.forks import after_fork
 from zarr.runtime.threads import start_thread
 from zarr.settings import setting
 
@@ -51,8 +51,7 @@ def _forget_loop() -> None:
     _loop, _loop_lock = None, threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_loop)
+after_fork(_forget_loop)
 
 
 def background_loop() -> asyncio.AbstractEventLoop:

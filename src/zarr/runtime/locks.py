@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import os
 import random
 import threading
 import time
@@ -18,6 +17,7 @@ from typing import Any, TypeVar
 
 from zarr.runtime import cancel, pool
 from zarr.runtime.driver import is_inline
+from zarr.runtime.forks import after_fork
 
 T = TypeVar("T")
 
@@ -25,15 +25,14 @@ _holders: dict[Hashable, object] = {}
 _fork_safe_locks: set[weakref.ref[Any]] = set()
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     _holders.clear()
     for reference in _fork_safe_locks.copy():
         if (lock := reference()) is not None:
             lock._at_fork_reinit()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)
 
 
 def fork_safe_lock() -> threading.RLock:

@@ -14,7 +14,6 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import itertools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +21,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from zarr.runtime import cancel
+from zarr.runtime.forks import after_fork
 from zarr.runtime.machine import CORES, spare_descriptors
 from zarr.runtime.threads import start_thread
 from zarr.settings import setting
@@ -227,8 +227,7 @@ def _start_afresh() -> None:
     _pool = _Pool()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+after_fork(_start_afresh)
 
 
 def for_each(function: Callable[[T], object], items: Iterable[T], most: int = 1 << 30) -> None:

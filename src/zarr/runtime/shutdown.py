@@ -18,6 +18,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from zarr.runtime.forks import after_fork
 from zarr.runtime.locks import fork_safe_lock
 from zarr.runtime.threads import start_thread
 
@@ -160,7 +161,7 @@ def _work_on_sigterm(reader: int) -> None:
         os._exit(128 + signal.SIGTERM)
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     global _exit_is_hooked, _thread_is_started, _pause, _signal_pipe
     _work.clear()
     _exit_is_hooked, _thread_is_started, _pause = False, False, 0.0
@@ -172,5 +173,4 @@ def _after_fork() -> None:
         _signal_pipe = None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)

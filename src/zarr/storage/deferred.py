@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Callable
 
 from zarr.abc.store import Store
 from zarr.runtime import shutdown
+from zarr.runtime.forks import after_fork
 from zarr.runtime.threads import start_thread
 
 _waiting: set[Deferred] = set()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_waiting.clear)
+after_fork(_waiting.clear)
 
 
 class Deferred:

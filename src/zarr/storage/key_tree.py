@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self, TypeVar
 
 from zarr.runtime.cancel import brief_lock
+from zarr.runtime.forks import after_fork
 
 V = TypeVar("V")
 
 _lock = brief_lock()
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     global _lock
     _lock = brief_lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)
 
 
 def _parent(path: str) -> str:

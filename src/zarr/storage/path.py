@@ -155,7 +155,7 @@ class StorePath:
         """Change the value atomically, in host memory. See `Store.update`."""
         await self.store.update(self.path, change, cpu.buffer_prototype, exclusive=exclusive)
 
-    # Set by `zarr.nodes.removal`, which also takes a node out of consolidated metadata.
+    # Set by `zarr.nodes.replacing.removal`, which also takes a node out of consolidated metadata.
     _remove_node: ClassVar[Callable[[StorePath], Awaitable[None]]]
 
     async def delete(self) -> None:

@@ -1,1 +1,1 @@
-"""Copying, rechunking, converting and verifying. All of it runs as the tasks of `stream`."""
+"""Copying, rechunking, converting and verifying. All of it runs as the tasks of `tasks.runner`."""

@@ -15,16 +15,16 @@ from zarr.metadata.creation import new_array_metadata
 from zarr.metadata.meaning import coordinates_among, meaning_of, valid_range
 from zarr.storage.path import StorePath
 from zarr.tools.advice import Advice, ArrayAdvice
-from zarr.tools.array_like import ArrayLike
-from zarr.tools.contents import contents_of
-from zarr.tools.datasets import EncodedVariable, is_dataset
-from zarr.tools.listing import StoredArray, item_size
-from zarr.tools.locations import place_of
-from zarr.tools.sampling import sampled
-from zarr.tools.side_by_side import side_by_side
-from zarr.tools.sources import Source, SourceGroup, dimension_names_of, open_source
-from zarr.tools.sparing import coordinates_in
-from zarr.tools.tolerances import tolerances_of
+from zarr.tools.copying.exemptions import coordinates_in
+from zarr.tools.sources.array_like import ArrayLike
+from zarr.tools.sources.contents import contents_of
+from zarr.tools.sources.datasets import EncodedVariable, is_dataset
+from zarr.tools.sources.listing import StoredArray, item_size
+from zarr.tools.sources.locations import place_of
+from zarr.tools.sources.opening import Source, SourceGroup, dimension_names_of, open_source
+from zarr.tools.sources.sampling import sampled
+from zarr.tools.tasks.parallel import parallel_map
+from zarr.tools.verifying.tolerances import tolerances_of
 from zarr.tuning import chunks as chunking
 from zarr.tuning.rounding import NotRoundedError, rounding_filters
 from zarr.tuning.trials import DEFAULT, GOALS, Trials, pieces_for
@@ -88,7 +88,7 @@ def tune(
                 error.add_note(f"This came from tuning the array {path or '/'!r}.")
                 raise
 
-        advice = dict(zip(arrays, side_by_side(advise, arrays, _ARRAYS_AT_ONCE)))
+        advice = dict(zip(arrays, parallel_map(advise, arrays, _ARRAYS_AT_ONCE)))
     for path in coordinates.intersection(tolerance) if isinstance(tolerance, Mapping) else ():
         advice[path].notes.append("It stays exact, since it is a coordinate.")
     if is_dataset(source):

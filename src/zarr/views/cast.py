@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from zarr.loops.reads import Reads
+from zarr.loading.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.views.mapping import IndexMap
 from zarr.views.source import Mapped, Source, read_pieces

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.loops.reads import Reads
+from zarr.loading.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.runtime.pool import for_each, pool_size
 from zarr.runtime.scratch import Scratch
@@ -81,8 +81,8 @@ class Downsampled(Source):
         for axis in reversed(dense):
             size, _, per_shard = self._base_cuts[axis]
             wanted = max(size * per_shard // (tile[axis] * self.factors[axis]), 1)
-            room = max(min(2 * target, _TILE_BYTES) // self._bytes_of(tile), 1)
-            tile[axis] *= math.ceil(wanted / math.ceil(wanted / room))
+            budget = max(min(2 * target, _TILE_BYTES) // self._bytes_of(tile), 1)
+            tile[axis] *= math.ceil(wanted / math.ceil(wanted / budget))
         for axis in reversed(dense):
             # Tiles of about one length, so that no sliver is left over.
             count, most = -(-self.shape[axis] // tile[axis]), max(target // self._bytes_of(tile), 1)

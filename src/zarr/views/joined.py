@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.indexing.grid import VaryingDimension
-from zarr.loops.reads import Reads
+from zarr.loading.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.views.mapping import IndexMap, Piece
 from zarr.views.source import Cuts, Mapped, Source, read_pieces

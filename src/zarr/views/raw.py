@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from zarr.loops.reads import Reads
+from zarr.loading.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.views.mapping import IndexMap
 from zarr.views.source import Mapped, Source

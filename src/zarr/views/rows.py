@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.indexing.grid import FixedDimension
-from zarr.loops.reads import Reads
-from zarr.loops.rows import Part, StoredRows, chunk_starts
-from zarr.loops.schedule import Rows
+from zarr.loading.reads import Reads
+from zarr.loading.rows import Part, StoredRows, chunk_starts
+from zarr.loading.schedule import Rows
 from zarr.views.cast import Cast
 from zarr.views.joined import Joined
 from zarr.views.mapping import IndexMap, Line

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.loops.delivery import Delivery
-from zarr.loops.readers import Reader, Selected
-from zarr.loops.reads import Reads
+from zarr.loading.delivery import Delivery
+from zarr.loading.readers import Reader, Selected
+from zarr.loading.reads import Reads
 from zarr.runtime import driver
 from zarr.views.source import Mapped
 from zarr.views.stored import largest_chunk_in

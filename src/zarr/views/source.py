@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from zarr.engine.engine import Engine
 from zarr.indexing.grid import FixedDimension
-from zarr.loops.reads import Reads
+from zarr.loading.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.runtime.pool import for_each
 from zarr.storage.path import StorePath

@@ -13,9 +13,9 @@ from zarr.buffer import cpu
 from zarr.errors import BoundsCheckError
 from zarr.indexing.grid import ChunkGrid
 from zarr.indexing.region import Points, Region, Run, fits
-from zarr.loops.memory import largest_chunk_bytes
-from zarr.loops.reads import Reads
-from zarr.loops.rows import ArrayPart
+from zarr.loading.memory import largest_chunk_bytes
+from zarr.loading.reads import Reads
+from zarr.loading.rows import ArrayPart
 from zarr.metadata.meaning import Meaning, dimension_names, meaning_of
 from zarr.views.mapping import IndexMap, Line
 from zarr.views.source import Cuts, Handle, Source

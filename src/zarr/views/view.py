@@ -14,10 +14,10 @@ from numpy.typing import DTypeLike, NDArray
 from zarr.display.view import view_html
 from zarr.engine.results import as_scalar
 from zarr.engine.values import prepare
-from zarr.loops.ahead import Blocking
-from zarr.loops.read_ahead import ReadAhead
-from zarr.loops.readers import Reader
-from zarr.loops.rows import StoredRows
+from zarr.loading.ahead import Blocking
+from zarr.loading.read_ahead import ReadAhead
+from zarr.loading.readers import Reader
+from zarr.loading.rows import StoredRows
 from zarr.metadata.meaning import Meaning
 from zarr.runtime import driver
 from zarr.typedefs import Shape

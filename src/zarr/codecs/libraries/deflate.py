@@ -54,8 +54,8 @@ class _Decompressor:
         self._read, self._written = ctypes.c_size_t(), ctypes.c_size_t()
         self._counts = ctypes.byref(self._read), ctypes.byref(self._written)
 
-    def decode(self, wrapper: str, source: Any, length: int, target: Any, room: int) -> int | None:
-        failed = self._functions[wrapper](self._state, source, length, target, room, *self._counts)
+    def decode(self, wrapper: str, source: Any, length: int, target: Any, capacity: int) -> int | None:
+        failed = self._functions[wrapper](self._state, source, length, target, capacity, *self._counts)
         return None if failed or self._read.value != length else self._written.value
 
 
@@ -89,10 +89,10 @@ class DeflateCodec(Configured, HostBytesCodec):
             return into
         return check_size(self._decode_any(data, len(into)), len(into))
 
-    def bind_decoder(self, room: memoryview, size: int) -> BoundDecoder | None:
+    def bind_decoder(self, buffer: memoryview, size: int) -> BoundDecoder | None:
         if (library := _library()) is None:
             return None
-        decode, wrapper, source = _Decompressor(library).decode, self._wrapper, pointer(room)
+        decode, wrapper, source = _Decompressor(library).decode, self._wrapper, pointer(buffer)
         return lambda at, length, target: decode(wrapper, source + at, length, target, size) == size
 
     def _guess_size(self, data: BytesLike) -> int:

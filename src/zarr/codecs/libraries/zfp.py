@@ -88,12 +88,12 @@ class _Job:
         else:
             getattr(c, f"zfp_stream_set_{mode.removeprefix('fixed_')}")(self.stream, *options)
 
-    def attach(self, data: BytesLike, room: int) -> None:
-        """Point the stream at a copy of `data`, followed by zeros up to at least `room` bytes."""
+    def attach(self, data: BytesLike, capacity: int) -> None:
+        """Point the stream at a copy of `data`, followed by zeros up to at least `capacity` bytes."""
         # The library counts whole words. If the data ends with one, reading a bit too many shows.
         start = -len(data) % _WORD
         self.end = start + len(data)
-        self.memory = np.zeros(max(room, len(data)) + 3 * _WORD, np.uint8)
+        self.memory = np.zeros(max(capacity, len(data)) + 3 * _WORD, np.uint8)
         self.memory[start : self.end] = np.frombuffer(data, np.uint8)
         self.bits = self.c.stream_open(pointer(self.memory), self.memory.size)
         self._cleanup.callback(self.c.stream_close, self.bits)

@@ -65,21 +65,21 @@ class Coder:
         """A frame for each `size` bytes, one after the other in the memory of `scratch`."""
         # No less than ZSTD_COMPRESSBOUND.
         data, most = memoryview(data), size + (size >> 8) + 64
-        room, bounds = scratch.take(len(data) // size * most).data, [0]
+        buffer, bounds = scratch.take(len(data) // size * most).data, [0]
         for start in range(0, len(data), size):
-            length = self.encode_into(data[start : start + size], room[bounds[-1] :], level, checksum)
+            length = self.encode_into(data[start : start + size], buffer[bounds[-1] :], level, checksum)
             bounds.append(bounds[-1] + length)
-        return Adjacent(room[: bounds[-1]], bounds)
+        return Adjacent(buffer[: bounds[-1]], bounds)
 
-    def encode_into(self, data: memoryview, room: memoryview, level: int, checksum: bool) -> int:
-        """Put one frame at the start of `room`, and return its length."""
+    def encode_into(self, data: memoryview, buffer: memoryview, level: int, checksum: bool) -> int:
+        """Put one frame at the start of `buffer`, and return its length."""
         library, state = self._library, self._encoder
         if self._options != (level, checksum):
             self._check(library.ZSTD_CCtx_setParameter(state, _LEVEL, level))
             self._check(library.ZSTD_CCtx_setParameter(state, _CHECKSUM, checksum))
             self._options = level, checksum
-        length: int = library.ZSTD_compress2(state, pointer(room), len(room), pointer(data), len(data))
-        return length if length <= len(room) else self._check(length)
+        length: int = library.ZSTD_compress2(state, pointer(buffer), len(buffer), pointer(data), len(data))
+        return length if length <= len(buffer) else self._check(length)
 
     def decode(self, frames: BytesLike, into: memoryview) -> None:
         """Fill `into`. Raises ValueError unless the frames are whole and sound, and give just that much."""

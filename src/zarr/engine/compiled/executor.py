@@ -204,9 +204,9 @@ class FileCoder(Coder):
         return self.loop.run(self.address, joined, records.READ_FILES, pool_size(), tables)
 
     def _group_by_chunk(self, selections: bytes, count: int, kept: list[Any]) -> bytes:
-        room, cells = 0, _USUAL_CELLS * count
-        while room < cells:
-            room, chunks, members = cells, np.empty(cells, np.int64), np.empty((cells, 2), np.int64)
+        capacity, cells = 0, _USUAL_CELLS * count
+        while capacity < cells:
+            capacity, chunks, members = cells, np.empty(cells, np.int64), np.empty((cells, 2), np.int64)
             tables = _tables(count, results=chunks, members=members, kept=[])
             cells = self.loop.run(self.address, selections, records.LIST_CHUNKS, 1, tables)
         chunks = chunks[:cells]

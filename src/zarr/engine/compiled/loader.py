@@ -17,6 +17,7 @@ from pathlib import Path
 
 from zarr.engine.compiled import object_file
 from zarr.engine.compiled.threads import Loop
+from zarr.runtime.forks import after_fork
 from zarr.settings import setting
 
 # How often to look for the file, after how long a build counts as dead, and when a failed one is tried again.
@@ -41,7 +42,7 @@ class _State:
 _state = _State()
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     # The thread that was loading is gone, and may have taken llvmlite's locks with it.
     _state.was_forked_while_loading |= _state.loading.locked()
     _state.loading = threading.Lock()
@@ -49,8 +50,7 @@ def _after_fork() -> None:
         _state.loop.forget_threads()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)
 
 
 def loaded_loop() -> Loop | None:

@@ -68,7 +68,7 @@ def _decode_one_by_one(chain: CodecChain, batch: Plan, stored: Stored, scratch: 
                 chain.decode_one(data, chain.bytes_of(target), None)
                 parts = ()
             else:
-                memory = memory or chain.room_for(data, scratch)
+                memory = memory or chain.buffer_for(data, scratch)
                 skips = chain.can_skip and chain.can_skip(data, chain.nbytes)
                 wanted = wanted_bytes(chain, [part[2] for part in parts]) if skips else None
                 chunk = chain.decode_one(data, memory, wanted)

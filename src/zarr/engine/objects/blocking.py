@@ -18,7 +18,7 @@ from zarr.engine.profiling import CountedSnapshot
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.concurrent import concurrency
 from zarr.runtime.driver import step
-from zarr.runtime.pace import Pace
+from zarr.runtime.latency import Latency
 from zarr.runtime.pool import for_each, pool_size
 from zarr.runtime.scratch import Fresh, Scratch
 from zarr.typedefs import BytesLike
@@ -33,10 +33,10 @@ class OpenSnapshot(OpenObject):
     size: int
     most_merged = batching.REQUEST_BYTES
 
-    def __init__(self, key: str, snapshot: Snapshot, pace: Pace) -> None:
-        self.key, self._snapshot, self._pace = key, snapshot, pace
+    def __init__(self, key: str, snapshot: Snapshot, latency: Latency) -> None:
+        self.key, self._snapshot, self._latency = key, snapshot, latency
         self.size, self.version = snapshot.size, snapshot.version
-        self.reads_quickly = not pace.is_slow
+        self.reads_quickly = not latency.is_slow
         self.gap = batching.SYSTEM_CALL_BYTES if self.reads_quickly else batching.CACHE_BYTES
 
     async def read(self, ranges: Sequence[Extent], scratch: Scratch) -> Sequence[BytesLike]:
@@ -45,34 +45,36 @@ class OpenSnapshot(OpenObject):
         for extent in () if self.reads_quickly else ranges:
             self._snapshot.prefetch(*extent)
         read = self._snapshot.read_ranges
-        return _at_pace(self._pace, ranges, lambda some, alone: read(some, scratch if alone else Fresh()))
+        return _at_pace(self._latency, ranges, lambda some, alone: read(some, scratch if alone else Fresh()))
 
     async def read_end(self, size: int) -> BytesLike:
-        return self._pace.run(1, self._snapshot.read, max(self.size - size, 0), self.size)
+        return self._latency.run(1, self._snapshot.read, max(self.size - size, 0), self.size)
 
     async def read_all(self, most: int) -> BytesLike:
-        return self._pace.run(1, self._snapshot.read, 0, min(self.size, most + 1))
+        return self._latency.run(1, self._snapshot.read, 0, min(self.size, most + 1))
 
     async def read_joined(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> BytesLike:
         for start, size in () if self.reads_quickly else zip(starts, sizes):
             self._snapshot.prefetch(start, start + size)
-        return self._pace.run(len(starts), self._snapshot.read_joined, starts, sizes, into)
+        return self._latency.run(len(starts), self._snapshot.read_joined, starts, sizes, into)
 
     def close(self) -> None:
         self._snapshot.close()
 
 
-def _at_pace(pace: Pace, items: Sequence[T], do: Callable[[Sequence[T], bool], Sequence[R]]) -> Sequence[R]:
+def _at_pace(
+    latency: Latency, items: Sequence[T], do: Callable[[Sequence[T], bool], Sequence[R]]
+) -> Sequence[R]:
     """The results of `do(some items, whether on this thread)`: in one go, or side by side if slow."""
-    if len(items) == 1 or not pace.long_waits:
-        return pace.run(len(items), do, items, True)
+    if len(items) == 1 or not latency.long_waits:
+        return latency.run(len(items), do, items, True)
     # Items on their own show whether the others would wait.
     results: list[Sequence[R]] = []
-    while pace.long_waits and not pace.is_slow and len(results) < len(items) - 1:
-        results.append(pace.run(1, do, items[len(results) : len(results) + 1], False))
+    while latency.long_waits and not latency.is_slow and len(results) < len(items) - 1:
+        results.append(latency.run(1, do, items[len(results) : len(results) + 1], False))
     done = len(results)
-    if not pace.is_slow:
-        results.append(pace.run(len(items) - done, do, items[done:], True))
+    if not latency.is_slow:
+        results.append(latency.run(len(items) - done, do, items[done:], True))
     else:
         # Each hand-over between so many threads is dear, so one takes a few items if there are plenty.
         length = min(len(items) // 32 + 1, 4)
@@ -81,21 +83,21 @@ def _at_pace(pace: Pace, items: Sequence[T], do: Callable[[Sequence[T], bool], S
 
         def do_some(start: int) -> None:
             some = items[start : start + length]
-            results[done + (start - done) // length] = pace.run(len(some), do, some, False)
+            results[done + (start - done) // length] = latency.run(len(some), do, some, False)
 
         for_each(do_some, starts)
     return [*itertools.chain.from_iterable(results)]
 
 
 class BlockingObjects(Objects):
-    """How many operations are in flight follows from how long they wait: see `zarr.runtime.pace`."""
+    """How many operations are in flight follows from how long they wait: see `zarr.runtime.latency`."""
 
     blocks, fetch_bytes = True, 0
     access: DirectAccess
 
     def __init__(self, access: DirectAccess) -> None:
         self.access = access
-        self._files, self._ranges = access.paces
+        self._files, self._ranges = access.latencies
 
     @property
     def is_far(self) -> bool:
@@ -164,7 +166,7 @@ class BlockingObjects(Objects):
     def _store(
         self, keys: Sequence[str], encode: Encode, store: Callable[[Sequence[str], Stored], Sequence[str]]
     ) -> Sequence[str]:
-        # The pace is learnt from a look, since the files of a new folder should be stored together.
+        # Latency is measured on a read: timing one file at a time would split up the write of a new folder.
         if len(keys) > 1 and self._files.long_waits and not self._files.is_slow:
             self.seems_absent(keys[0])
         with Scratch() as scratch:

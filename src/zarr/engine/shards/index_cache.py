@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections import OrderedDict
 from collections.abc import Hashable
 
 from zarr.codecs.shard_format import Index
 from zarr.runtime.cancel import brief_lock
+from zarr.runtime.forks import after_fork
 
 _MOST_BYTES = 64 << 20
 _ENTRY_OVERHEAD = 512
@@ -41,5 +41,4 @@ class IndexCache:
 
 indexes = IndexCache()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=indexes.__init__)  # type: ignore[misc]
+after_fork(indexes.__init__)  # type: ignore[misc]

@@ -16,7 +16,7 @@ from zarr.engine.shards.reading import Shard
 from zarr.indexing.plan import Plan
 from zarr.runtime.cancel import checkpoint
 from zarr.runtime.driver import step
-from zarr.runtime.pace import Pace
+from zarr.runtime.latency import Latency
 from zarr.runtime.pool import blocked, for_each, pool_size
 from zarr.runtime.scratch import Scratch
 
@@ -45,7 +45,7 @@ def write_shard(
     shard, builder = Shard(format), ShardBuilder(format, draft)
     if old is not None:
         index = format.read_index(old)
-        shard = Shard(format, OpenSnapshot("", old, Pace()), index)
+        shard = Shard(format, OpenSnapshot("", old, Latency()), index)
         builder.keep_others(old, index, touched)
     add(builder, shard)
     if builder.is_empty and not must_keep:

@@ -120,19 +120,19 @@ class Background:
             self._collect()
             if spare := self._spare.get((count, dtype)):
                 return spare.pop()
-            if self._has_room(count * dtype.itemsize) or evict is None or not (is_busy or evict()):
+            if self._has_capacity(count * dtype.itemsize) or evict is None or not (is_busy or evict()):
                 buffer = np.empty(count, dtype)
                 self._allocated += buffer.nbytes
                 return buffer
             self._wait()
             self.check()
 
-    def make_room(self, evict: Callable[[], bool]) -> None:
+    def wait_for_memory(self, evict: Callable[[], bool]) -> None:
         """Get back within the bound, after buffers that were taken at once."""
         while self._allocated > self.max_mem:
             is_busy = self._is_busy
             self._collect()
-            if self._has_room(0) or not (is_busy or evict()):
+            if self._has_capacity(0) or not (is_busy or evict()):
                 return
             self._wait()
             self.check()
@@ -145,7 +145,7 @@ class Background:
             else:
                 self._spare.setdefault((buffer.size, buffer.dtype), []).append(buffer)
 
-    def _has_room(self, nbytes: int) -> bool:
+    def _has_capacity(self, nbytes: int) -> bool:
         if self._allocated + nbytes > self.max_mem:
             for spare in self._spare.values():
                 while spare and self._allocated + nbytes > self.max_mem:

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from zarr.buffer import cpu
 from zarr.engine.engine import Engine
-from zarr.engine.shards.stream import ShardStream, in_batches, most_streams, store_streams
 from zarr.indexing.grid import FixedDimension, VaryingDimension
 from zarr.indexing.plan import plan
 from zarr.indexing.region import Region, box
-from zarr.nodes import array_shape
 from zarr.nodes.writer.background import Background, Job
+from zarr.nodes.writer.shard_stream import ShardStream, in_batches, most_streams, store_streams
+from zarr.nodes.writing import array_shape
 from zarr.runtime.driver import offload
 from zarr.typedefs import Shape
 

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from zarr.buffer import cpu
 from zarr.engine.engine import Engine
 from zarr.engine.layout import Layout
-from zarr.engine.shards.stream import ShardStream, in_batches, most_streams, store_streams
 from zarr.errors import StaleArrayError
 from zarr.indexing.copying import Part, copy_in
 from zarr.indexing.grid import FixedDimension
@@ -27,6 +26,7 @@ from zarr.indexing.region import Region, Run, box, fits
 from zarr.indexing.spans import Dimension
 from zarr.nodes.writer.background import Background, Job
 from zarr.nodes.writer.rows import Handle
+from zarr.nodes.writer.shard_stream import ShardStream, in_batches, most_streams, store_streams
 from zarr.typedefs import Shape
 
 # Chunks that are written together, as by a frame, share a block of up to this size, and so one copy.
@@ -152,7 +152,7 @@ class Tiles:
             dimensions = list(map(FixedDimension, self._block_shape, shape))
         for batch in plan(region, dimensions, values).cut(256):
             for place, (part,) in zip(batch.coordinates(), batch.parts()):
-                background.make_room(self._evict)
+                background.wait_for_memory(self._evict)
                 if (block := self._blocks.get(place)) is not None and block.job is not None:
                     background.submit(block.job)  # Ctrl-C came while it was handed over.
                     block = None

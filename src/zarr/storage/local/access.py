@@ -14,7 +14,7 @@ from zarr.runtime.cancel import checkpoint
 from zarr.storage.local import posix
 from zarr.storage.local.files import FOLDER_SUFFIX, PARTIAL_SUFFIX, FileDraft, create_nameless
 from zarr.storage.local.folders import NewFolders
-from zarr.storage.local.networked import NewFiles, side_by_side
+from zarr.storage.local.networked import NewFiles, parallel_map
 from zarr.storage.local.reading import FolderReader, check_absent
 from zarr.storage.local.retry import retrying
 from zarr.storage.local.syncing import Fsync, resolve_fsync
@@ -75,7 +75,7 @@ class FolderAccess(FolderReader):
 
     @property
     def is_near(self) -> bool:
-        return self._has_flock and not (self.paces[0].is_slow or self._durable)
+        return self._has_flock and not (self.latencies[0].is_slow or self._durable)
 
     def edit(self, key: str) -> FileDraft:
         return FileDraft(self._writable_path(key), self._fsync, self._mount)
@@ -141,7 +141,7 @@ class FolderAccess(FolderReader):
 
     def _for_each(self, function: Callable[[T], object], items: Iterable[T]) -> None:
         if self.is_networked:
-            return side_by_side(function, list(items))
+            return parallel_map(function, list(items))
         for item in items:
             function(item)
         return None

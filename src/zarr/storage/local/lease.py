@@ -18,6 +18,7 @@ import weakref
 from collections.abc import Hashable, Iterator
 
 from zarr.abc.atomic import LeaseLostError
+from zarr.runtime.forks import after_fork
 from zarr.storage.lease import PARTIAL_SUFFIX, RENEWALS_PER_LIFETIME, Watch, is_claim, lifetime, new_claim
 from zarr.storage.local import posix
 from zarr.storage.local.retry import retrying
@@ -35,7 +36,7 @@ class FileLease:
     def __init__(self, path: str) -> None:
         self._path, self._folder = path, path + PARTIAL_SUFFIX
         self.seconds, self.watch = lifetime(), Watch()
-        self._next_look: float | None = None
+        self._next_check: float | None = None
         self._was_empty = False
         self.claim: str | None = None
         self.renewed = time.monotonic()
@@ -82,9 +83,9 @@ class FileLease:
 
     def _is_abandoned(self) -> bool:
         """Break the claims that have expired, and return whether that leaves none."""
-        asked, due = time.monotonic(), self._next_look
+        asked, due = time.monotonic(), self._next_check
         if due is None or asked >= due:
-            self._next_look = asked + self.seconds / _LOOKS_PER_LIFETIME
+            self._next_check = asked + self.seconds / _LOOKS_PER_LIFETIME
         if due is None or asked < due:
             return False
         names = self._names()
@@ -200,8 +201,7 @@ _held: dict[int, weakref.ref[FileLease]] = {}
 _renewers: dict[int, threading.Thread] = {}
 _LONGEST_SLEEP = 0.05
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_held.clear)
+after_fork(_held.clear)
 
 
 def _renew_from_now_on(lease: FileLease) -> None:

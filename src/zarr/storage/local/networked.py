@@ -31,7 +31,7 @@ _FEWEST_DRAFTED_TOGETHER = 3
 _MOST_FOLDERS_REMEMBERED = 1 << 14
 
 
-def side_by_side(function: Callable[[T], object], items: Iterable[T]) -> None:
+def parallel_map(function: Callable[[T], object], items: Iterable[T]) -> None:
     """Call a function that mostly waits for the server, on a thread for each item."""
 
     def call(item: T) -> None:
@@ -71,7 +71,7 @@ class NewFiles:
         if len(files) >= _FEWEST_DRAFTED_TOGETHER:
             self._create_together(folder, files, left)
         else:
-            side_by_side(functools.partial(retrying, self._create_one, left), files.items())
+            parallel_map(functools.partial(retrying, self._create_one, left), files.items())
         self._last_was_present = bool(left)
         return left
 
@@ -97,10 +97,10 @@ class NewFiles:
 
         try:
             make_folder(temporary, False)
-            side_by_side(lambda path: retrying(_write, drafts[path], path, files[path]), files)
+            parallel_map(lambda path: retrying(_write, drafts[path], path, files[path]), files)
             if is_new and self._rename(temporary, folder):
                 return None
-            side_by_side(link, files)
+            parallel_map(link, files)
             return os.rmdir(temporary)
         except BaseException:
             with contextlib.suppress(OSError):

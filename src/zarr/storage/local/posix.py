@@ -17,6 +17,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from zarr.runtime.cancel import checkpoint
+from zarr.runtime.forks import after_fork
 from zarr.runtime.locks import pauses
 from zarr.typedefs import BytesLike
 
@@ -53,8 +54,7 @@ def _close_inherited_locks() -> None:
             file.close()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_inherited_locks)
+after_fork(_close_inherited_locks)
 
 
 class NoLocksError(Exception):
@@ -170,8 +170,8 @@ def _linux_call(name: str) -> Any:
 def forget_cached_status(path: str) -> bool:
     """Make a mount ask its server for a file's size and times. Returns whether there is such a file."""
     if (statx := _linux_call("statx")) is not None:
-        room = ctypes.create_string_buffer(_STATX_BYTES)
-        if not statx(_AT_FDCWD, os.fsencode(path), _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, room):
+        buffer = ctypes.create_string_buffer(_STATX_BYTES)
+        if not statx(_AT_FDCWD, os.fsencode(path), _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, buffer):
             return True
     # Opening does the same on NFS and SMB.
     try:

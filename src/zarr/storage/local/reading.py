@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 from zarr.abc.direct import DirectAccess, Snapshot
 from zarr.abc.ranges import Adjacent, Extent
 from zarr.runtime.cancel import current
+from zarr.runtime.forks import after_fork
 from zarr.runtime.scratch import Scratch
 from zarr.storage.local import posix
 from zarr.storage.local.mounts import Mount
@@ -45,8 +46,7 @@ _LARGEST_UNMEASURED = 1 << 20
 _SLACK = 4096
 _LARGEST_IN_TURN, _LONGEST_TURN_SECONDS = 256 << 10, 0.005
 _turn = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_turn=threading.Lock()))
+after_fork(lambda: globals().update(_turn=threading.Lock()))
 _is_chunk_name = re.compile(r"(c\.)?[\d.]+").fullmatch
 
 # A file's device, inode, size, mtime and ctime. The times are in nanoseconds.
@@ -114,8 +114,8 @@ class FileSnapshot(Snapshot):
         read, total = self.read, sum([stop - start for start, stop in ranges])
         if total <= _LARGEST_ALLOCATED:
             return [read(start, stop) for start, stop in ranges]
-        room, at = scratch.take(total).data, 0
-        return [self._read_into(start, room[at : (at := at + stop - start)]) for start, stop in ranges]
+        buffer, at = scratch.take(total).data, 0
+        return [self._read_into(start, buffer[at : (at := at + stop - start)]) for start, stop in ranges]
 
     def read_joined(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> BytesLike:
         if len(starts) == 1:
@@ -237,7 +237,7 @@ class FolderReader(DirectAccess):
     ) -> Sequence[BytesLike | None]:
         if typical > _LARGEST_UNMEASURED:
             return [_read_measured_chunk(self.path_of(key), most, scratch) for key in keys]
-        if len(keys) == 1 or self.paces[0].long_waits:
+        if len(keys) == 1 or self.latencies[0].long_waits:
             return self._read_unmeasured(keys, typical, most, scratch)
         return _in_turn(len(keys), len(keys) * typical, self._read_unmeasured, keys, typical, most, scratch)
 
@@ -248,7 +248,7 @@ class FolderReader(DirectAccess):
         share = typical + _SLACK
         if ".." in "".join(keys):
             keys = list(map(check_key, keys))
-        room, bounds = scratch.take(share * len(keys)).data, [0]
+        buffer, bounds = scratch.take(share * len(keys)).data, [0]
         others: dict[int, BytesLike | None] = {}
         start, at, checked = self._start, 0, ""
         read_into = posix.read_fully if self._confirms_end else posix.read_into
@@ -260,7 +260,7 @@ class FolderReader(DirectAccess):
                 try:
                     opened.extend(map(os.open, (path,), _READ_NO_LINK))
                     try:
-                        size = read_into(opened[-1], 0, room[at : at + share])
+                        size = read_into(opened[-1], 0, buffer[at : at + share])
                     finally:
                         next(closing)
                 except FileNotFoundError:
@@ -275,8 +275,8 @@ class FolderReader(DirectAccess):
         finally:
             any(closing)
         if not others:
-            return Adjacent(room[:at], bounds) if len(keys) > 1 else [room[:at]]
-        return [others[i] if i in others else room[bounds[i] : bounds[i + 1]] for i in range(len(keys))]
+            return Adjacent(buffer[:at], bounds) if len(keys) > 1 else [buffer[:at]]
+        return [others[i] if i in others else buffer[bounds[i] : bounds[i + 1]] for i in range(len(keys))]
 
 
 def _in_turn(count: int, nbytes: int, read: Callable[..., T], *args: Any) -> T:

@@ -8,13 +8,13 @@ holds one descriptor while it waits for another, and no read mixes two versions 
 from __future__ import annotations
 
 import errno
-import os
 import time
 from collections.abc import Callable
 from threading import get_ident
 from typing import Any, TypeVar
 
 from zarr.runtime.cancel import checkpoint
+from zarr.runtime.forks import after_fork
 from zarr.runtime.locks import pauses
 
 T = TypeVar("T")
@@ -31,8 +31,7 @@ _MOST_TRIES, _MOST_TRIES_AMONG_OTHERS = 40, 4000
 # The threads that are in an operation.
 _running: set[int] = set()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_running.clear)
+after_fork(_running.clear)
 
 
 def retrying(operation: Callable[..., T], *args: Any) -> T:

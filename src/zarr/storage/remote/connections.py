@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from zarr.registry import require
+from zarr.runtime.forks import after_fork
 from zarr.runtime.machine import spare_descriptors
 from zarr.settings import setting
 from zarr.storage.remote.cloud_options import UNESCAPED, Recipe
@@ -34,8 +35,7 @@ _regions: dict[tuple[str | None, str], str] = {}
 # The last is this process's. A forked child keeps the others, so as not to close its parent's connections.
 _clients = [Clients(spare_descriptors)]
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _clients.append(Clients(spare_descriptors)))
+after_fork(lambda: _clients.append(Clients(spare_descriptors)))
 
 
 class Connector:

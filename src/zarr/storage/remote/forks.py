@@ -6,16 +6,16 @@ it was used cannot be told, so having imported it counts.
 
 from __future__ import annotations
 
-import os
 import sys
+
+from zarr.runtime.forks import after_fork
 
 obstore_is_inherited = False
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     global obstore_is_inherited
     obstore_is_inherited = "obstore" in sys.modules
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)

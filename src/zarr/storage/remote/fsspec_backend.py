@@ -228,7 +228,7 @@ class FsspecBackend(RemoteStore):
         return [(path[len(start) :], info) for path, info in paths if path.startswith(start + folder)]
 
     async def _pages(self, folder: str) -> AsyncIterator[Page]:
-        found = await self._patiently(self._listing, "find", folder)
+        found = await self._with_retries(self._listing, "find", folder)
         yield [(key, _stamp(info)) for key, info in found if not key.endswith("/")]
 
     async def _children(self, folder: str) -> Iterable[str]:

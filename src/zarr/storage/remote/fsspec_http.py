@@ -180,7 +180,7 @@ class HttpBackend(FsspecBackend):
     async def _pages(self, folder: str) -> AsyncIterator[Page]:
         folders = [folder]
         for _ in range(_DEEPEST_FOLDER):
-            pages = await map_concurrently(lambda parent: self._patiently(self._links, parent), folders)
+            pages = await map_concurrently(lambda parent: self._with_retries(self._links, parent), folders)
             paths = [parent + name for parent, names in zip(folders, pages) for name in names]
             yield [(path, Stamp()) for path in paths if not path.endswith("/")]
             if not (folders := [path for path in paths if path.endswith("/")]):

@@ -82,7 +82,7 @@ class S3Backend(FsspecBackend):
 
         async def upload(start: int) -> dict[str, Any]:
             number, body = start // size + 1, bytes(data[start : start + size])
-            part = await self._patiently(
+            part = await self._with_retries(
                 lambda: self._s3("upload_part", **place, PartNumber=number, Body=body)
             )
             return {"PartNumber": number, "ETag": part["ETag"]}
@@ -114,7 +114,7 @@ class S3Backend(FsspecBackend):
         bucket, prefix = self._place(folder).values()
         arguments.update(Bucket=bucket, Prefix=prefix)
         while True:
-            response = await self._patiently(lambda: self._s3("list_objects_v2", **arguments))
+            response = await self._with_retries(lambda: self._s3("list_objects_v2", **arguments))
             yield response, len(prefix) - len(folder)
             if not response.get("IsTruncated"):
                 return

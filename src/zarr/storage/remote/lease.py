@@ -62,7 +62,7 @@ class RemoteLease:
         self._update.cleanup.push_async_callback(lambda: uninterrupted(self._release()))
         waits, unlisted = pauses(0.01, min(0.5, self._seconds / 10)), 0
         while True:
-            await uninterrupted(self._store._patiently(self._announce))
+            await uninterrupted(self._store._with_retries(self._announce))
             claims = await self._living_claims()
             if claims == {self._claim} and self._is_fresh():
                 break

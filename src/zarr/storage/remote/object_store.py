@@ -231,7 +231,7 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
     async def _pages(self, folder: str) -> AsyncIterator[Page]:
         folder = self._start + folder
         if forks.obstore_is_inherited:
-            yield await self._page(await self._patiently(self._call, "list_all", folder))
+            yield await self._page(await self._with_retries(self._call, "list_all", folder))
             return
         stream, last = None, None
 
@@ -248,7 +248,7 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
                     stream = None
                     raise _fault(*obstore_calls.describe(error)) from None
 
-        while page := await self._patiently(next_page):
+        while page := await self._with_retries(next_page):
             last = page[-1][0]
             yield await self._page(page)
 

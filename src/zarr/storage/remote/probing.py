@@ -92,7 +92,7 @@ async def _probed(store: RemoteStore, near: str) -> AsyncIterator[None]:
 
     async def refusal(over: Stamp | None) -> int | None:
         try:
-            await store._patiently(put_once, store, key, _BYTE, Condition(over))
+            await store._with_retries(put_once, store, key, _BYTE, Condition(over))
         except Fault as fault:
             is_absent = over is not None and fault.status == 404 and not fault.no_bucket
             if not (is_absent or fault.status in (400, 412, 501)) or fault.code in TRANSIENT_CODES:
@@ -109,12 +109,12 @@ async def _probed(store: RemoteStore, near: str) -> AsyncIterator[None]:
             obeys = await map_concurrently(refusal, [None, _NO_SUCH_VERSION], writes=True) == [412, 412]
         if not obeys:
             # A 400 may have nothing to do with the condition, as when a token has expired.
-            await store._patiently(store._put, key, _BYTE, None)
+            await store._with_retries(store._put, key, _BYTE, None)
         _obeys[store._doubted_as] = obeys
         yield
     finally:
         with contextlib.suppress(Fault):
-            await store._patiently(store._remove, [key])
+            await store._with_retries(store._remove, [key])
 
 
 async def put_once(store: RemoteStore, key: str, data: memoryview, condition: Condition) -> None:

@@ -117,8 +117,8 @@ class RemoteStore(Store):
     def _creates_unread(self) -> bool:
         return self._conditional and not overrides(self)
 
-    async def _patiently(self, request: Callable[..., Awaitable[T]], *args: Any) -> T:
-        """Make a request, again and again within a bound while its faults are transient."""
+    async def _with_retries(self, request: Callable[..., Awaitable[T]], *args: Any) -> T:
+        """Make a request, and retry it after a transient fault, as often as the settings allow."""
         self._is_open, retries, waits, began = True, 0, None, time.monotonic()
         while True:
             try:
@@ -140,7 +140,7 @@ class RemoteStore(Store):
 
     async def _unless_absent(self, request: Callable[..., Awaitable[T]], *args: Any) -> T | None:
         try:
-            return await self._patiently(request, *args)
+            return await self._with_retries(request, *args)
         except Fault as fault:
             if self._is_absent(fault):
                 return None
@@ -335,7 +335,7 @@ class RemoteStore(Store):
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         folder = as_folder(check_key(prefix.lstrip("/")))
         with explained("list", folder, self._url):
-            names = await self._patiently(self._children, folder)
+            names = await self._with_retries(self._children, folder)
         for name in dict.fromkeys(names):
             if name and not name.endswith(PARTIAL_SUFFIX):
                 yield name

@@ -174,7 +174,7 @@ async def _put_over_anything(store: RemoteStore, key: str, data: memoryview, *, 
             raise
 
     try:
-        await store._patiently(put)
+        await store._with_retries(put)
     except LeaseLostError:
         if not (settle and tries and await _holds(store, key, data)):
             raise
@@ -202,7 +202,7 @@ async def _put_over(
     for bare in (usual, not usual):
         lost: LeaseLostError | None = None
         try:
-            await store._patiently(put, bare)
+            await store._with_retries(put, bare)
             (_wants_bare_etags.add if bare else _wants_bare_etags.discard)(store._doubted_as)
             return True
         except LeaseLostError as error:

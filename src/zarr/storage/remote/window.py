@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from zarr.runtime.forks import after_fork
 from zarr.runtime.machine import spare_descriptors
 from zarr.storage.remote.faults import Fault
 
@@ -44,15 +44,16 @@ class Window:
         self._lock = threading.Lock()
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._running = self._answers = self._idle_answers = 0
-        self._next_look = 0.0
-        # What the time to an answer calls for, what the service can bear, and what this process can.
+        self._next_check = 0.0
+        # Requests in flight are limited by the least of three: `_wanted` follows the latency,
+        # `_service_limit` is halved when the service throttles, and `_most` follows the free descriptors.
         self._wanted: float = self._at_first
-        self._borne = self._quickest_at_first = float("inf")
+        self._service_limit = self._quickest_at_first = float("inf")
         self._most = self._most_of_all = spare_descriptors() // 2 + 1
 
-    def _has_room(self) -> bool:
+    def _has_capacity(self) -> bool:
         share = self._most_of_all / max(len(_busy), 1)
-        return self._running < min(self._wanted, self._borne, self._most, share)
+        return self._running < min(self._wanted, self._service_limit, self._most, share)
 
     async def send(self, request: Callable[..., Awaitable[T]], *args: Any) -> T:
         """Make a request when it is its turn."""
@@ -79,7 +80,7 @@ class Window:
 
     def back_off(self) -> None:
         """Send half as many at once, since the service is overloaded."""
-        self._borne = max(min(self._running + 1, self._borne) / 2, _FEWEST)
+        self._service_limit = max(min(self._running + 1, self._service_limit) / 2, _FEWEST)
 
     def note_small_server(self) -> None:
         """Never send more than a few at once, however long the answers take."""
@@ -87,31 +88,35 @@ class Window:
 
     def _learn(self, seconds: float, overtaken_by: int) -> None:
         self._answers += 1
-        self._borne += 1 / _ANSWERS_PER_STEP
+        self._service_limit += 1 / _ANSWERS_PER_STEP
         if self._answers <= _FIRST_ANSWERS:
             quickest = self._quickest_at_first = min(self._quickest_at_first, seconds)
             is_far = quickest > (
                 _IDLE_SECONDS if self._idle_answers >= _IDLE_ANSWERS else _SURELY_FAR_SECONDS
             )
             is_known = is_far or self._answers == _FIRST_ANSWERS
-            self._wanted = _called_for(quickest) if is_known else min(self._at_first, _called_for(quickest))
+            self._wanted = (
+                _requests_for_latency(quickest)
+                if is_known
+                else min(self._at_first, _requests_for_latency(quickest))
+            )
         else:
             # The quickest answer counts, since a slower one may have queued behind our own requests. But it
             # is forgotten bit by bit: it may have come from a cache.
-            self._wanted = min(self._wanted + 1 / _ANSWERS_PER_STEP, _called_for(seconds))
+            self._wanted = min(self._wanted + 1 / _ANSWERS_PER_STEP, _requests_for_latency(seconds))
         if seconds > _STALL_SECONDS and overtaken_by > 4 * (self._running + _FEWEST) and self._waiting:
             self.back_off()
 
     async def _take_turn(self) -> None:
         with self._lock:
-            if not self._waiting and self._has_room():
+            if not self._waiting and self._has_capacity():
                 self._running += 1
                 _busy.add(self)
                 return
             turn = asyncio.get_running_loop().create_future()
             self._waiting.append(turn)
-            if time.monotonic() > self._next_look + _SILENCE_SECONDS:
-                self._look_later()
+            if time.monotonic() > self._next_check + _SILENCE_SECONDS:
+                self._check_later()
         try:
             await turn
         except BaseException:
@@ -124,7 +129,7 @@ class Window:
             raise
 
     def _admit(self) -> None:
-        while self._waiting and self._has_room():
+        while self._waiting and self._has_capacity():
             turn = self._waiting.popleft()
             self._running += 1
             if (loop := turn.get_loop()) is asyncio._get_running_loop():
@@ -135,21 +140,21 @@ class Window:
         if not self._running:
             _busy.discard(self)
 
-    def _look_later(self) -> None:
-        self._next_look = time.monotonic() + _SILENCE_SECONDS
-        asyncio.get_running_loop().call_later(_SILENCE_SECONDS, self._look, self._answers)
+    def _check_later(self) -> None:
+        self._next_check = time.monotonic() + _SILENCE_SECONDS
+        asyncio.get_running_loop().call_later(_SILENCE_SECONDS, self._grow_if_silent, self._answers)
 
-    def _look(self, answers: int) -> None:
+    def _grow_if_silent(self, answers: int) -> None:
         with self._lock:
-            self._next_look = 0
+            self._next_check = 0
             if self._waiting:
                 if answers == self._answers:
                     self._wanted = max(self._wanted, 2 * self._running)
                     self._admit()
-                self._look_later()
+                self._check_later()
 
 
-def _called_for(seconds: float) -> float:
+def _requests_for_latency(seconds: float) -> float:
     """How many requests in flight hide answers that take this long."""
     return _FEWEST + max(seconds - _NEAR_SECONDS, 0) / _SECONDS_PER_REQUEST
 
@@ -164,9 +169,8 @@ _windows: dict[str, Window] = {}
 # Those with requests in flight, which share the process's descriptors.
 _busy: set[Window] = set()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_windows.clear)
-    os.register_at_fork(after_in_child=_busy.clear)
+after_fork(_windows.clear)
+after_fork(_busy.clear)
 
 
 def window_for(url: str) -> Window:

@@ -21,6 +21,7 @@ from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
 from zarr.runtime import shutdown
+from zarr.runtime.forks import after_fork
 from zarr.runtime.locks import fork_safe_lock
 from zarr.storage.local.files import FileDraft
 from zarr.storage.zip import format as zip_format
@@ -41,13 +42,12 @@ _archives: weakref.WeakValueDictionary[str | int, Archive] = weakref.WeakValueDi
 _archives_lock = fork_safe_lock()
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     for archive in _archives.values():
         archive._disown()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)
 
 
 def shared_archive(target: str | IO[bytes]) -> Archive:

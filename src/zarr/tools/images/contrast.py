@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from zarr.metadata.meaning import meaning_of
 from zarr.ome.axes import Axes, channel_axis
 from zarr.ome.channels import channels_in, parse_channels, with_channels
-from zarr.tools.array_like import ArrayLike
-from zarr.tools.listing import StoredArray
-from zarr.tools.sampling import sampled
+from zarr.tools.sources.array_like import ArrayLike
+from zarr.tools.sources.listing import StoredArray
+from zarr.tools.sources.sampling import sampled
 from zarr.tuning.samples import take_pieces
 from zarr.typedefs import Shape
 

@@ -11,15 +11,16 @@ from zarr.errors import CopyError
 from zarr.metadata import GroupMetadata
 from zarr.metadata.documents import ZARR_JSON
 from zarr.nodes.caller_warnings import warn
-from zarr.nodes.consolidated import update_consolidated
-from zarr.nodes.removal import check_removable, forget_and_remove
-from zarr.nodes.stored import change_document
+from zarr.nodes.hierarchy.consolidated import update_consolidated
+from zarr.nodes.hierarchy.stored import change_document
+from zarr.nodes.replacing.removal import check_removable, forget_and_remove
 from zarr.ome.axes import Axes, check_order, named, recalibrated
 from zarr.ome.factors import Step, factors_between, follows, plan_steps, repeated
 from zarr.ome.image import Level, described_method, levels_in, with_levels, with_method
 from zarr.ome.versions import ome_of
 from zarr.storage.path import StorePath
-from zarr.tools.array_copy import kind_at
+from zarr.tools.copying.array_copy import kind_at
+from zarr.tools.copying.target import is_keep
 from zarr.tools.images.contrast import described_channels
 from zarr.tools.images.inherited import inherited_from
 from zarr.tools.images.labels import check_label_method, labels_of, match, steps_like
@@ -27,9 +28,8 @@ from zarr.tools.images.layout import first_level, smaller_level
 from zarr.tools.images.levels import LevelCopy, check_method, shrunk
 from zarr.tools.images.request import Request
 from zarr.tools.images.stored import Image, change_ome, image_in
-from zarr.tools.listing import StoredArray
-from zarr.tools.sources import SourceGroup, dimension_names_of
-from zarr.tools.target import is_keep
+from zarr.tools.sources.listing import StoredArray
+from zarr.tools.sources.opening import SourceGroup, dimension_names_of
 from zarr.views.reduction import METHODS
 
 _OVERWRITE = "To compute the levels after the first anew, pass overwrite=True or --overwrite."

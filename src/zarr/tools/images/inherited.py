@@ -11,11 +11,11 @@ from zarr.nodes.caller_warnings import warn
 from zarr.ome.axes import Axes, Axis, axes_of_array, channel_axis
 from zarr.ome.channels import CHANNELS, channels_in, parse_channels
 from zarr.ome.image import Level, in_space
-from zarr.tools.array_like import ArrayLike, ViewSource
 from zarr.tools.images.stored import Image, image_of_level
-from zarr.tools.listing import StoredArray
-from zarr.tools.side_by_side import side_by_side
-from zarr.tools.sources import dimension_names_of
+from zarr.tools.sources.array_like import ArrayLike, ViewSource
+from zarr.tools.sources.listing import StoredArray
+from zarr.tools.sources.opening import dimension_names_of
+from zarr.tools.tasks.parallel import parallel_map
 from zarr.views.downsampled import Downsampled
 from zarr.views.joined import Joined
 from zarr.views.mapping import Line
@@ -92,7 +92,7 @@ def _picked(axis: Axis, indices: Any) -> Axis:
 def _of_source(source: Source) -> Inherited:
     if isinstance(source, Stored):
         return inherited_from(StoredArray(source.array.metadata, source.array.store_path))
-    first, *others = side_by_side(_of_view, source.bases)
+    first, *others = parallel_map(_of_view, source.bases)
     if isinstance(source, Downsampled):
         axes = tuple(
             axis._replace(translation=axis.translation - phase * axis.scale).shrunk(factor, "mean")

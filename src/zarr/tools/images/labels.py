@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from zarr.buffer import cpu
 from zarr.metadata import GroupMetadata
-from zarr.nodes.consolidated import update_consolidated
+from zarr.nodes.hierarchy.consolidated import update_consolidated
 from zarr.ome.axes import Axes, recalibrated
 from zarr.ome.factors import Step, follows, plan_steps, step_from
 from zarr.ome.versions import ome_of

@@ -12,17 +12,17 @@ from zarr.codecs.chain import split_codecs
 from zarr.metadata import ArrayMetadata, ArrayV2Metadata
 from zarr.metadata.chunking import choose_grid
 from zarr.metadata.meaning import meaning_of, without_conventions
-from zarr.nodes.sources import layout_of
+from zarr.nodes.creating.sources import layout_of
 from zarr.ome.axes import PIXEL_SIZE, Axes, Axis, axes_of_array
 from zarr.ome.channels import CHANNELS
 from zarr.ome.versions import NESTED_KEYS
-from zarr.tools.array_like import ArrayLike
-from zarr.tools.codec_checks import is_portable
-from zarr.tools.listing import StoredArray, item_size
-from zarr.tools.named_chunks import by_name, check_names, for_array
-from zarr.tools.sources import as_array, dimension_names_of, shape_of
-from zarr.tools.target import is_keep, target_metadata
-from zarr.tools.tiff.source import TiffSource
+from zarr.tools.copying.codec_checks import is_portable
+from zarr.tools.copying.named_chunks import by_name, check_names, for_array
+from zarr.tools.copying.target import is_keep, target_metadata
+from zarr.tools.sources.array_like import ArrayLike
+from zarr.tools.sources.listing import StoredArray, item_size
+from zarr.tools.sources.opening import as_array, dimension_names_of, shape_of
+from zarr.tools.sources.tiff.source import TiffSource
 from zarr.typedefs import Shape, ZarrFormat
 
 # The side of a chunk, for two spatial axes and for three, if the image has no chunks to keep.

@@ -10,18 +10,18 @@ from zarr.engine.engine import Engine
 from zarr.errors import CopyError
 from zarr.metadata import ArrayMetadata
 from zarr.nodes.paths import takes_any_key
-from zarr.nodes.removal import check_removable
+from zarr.nodes.replacing.removal import check_removable
 from zarr.ome.factors import Step
 from zarr.storage.path import StorePath
-from zarr.tools.array_copy import ArrayCopy, kind_at
-from zarr.tools.array_like import ArrayLike, ViewSource
+from zarr.tools.copying.array_copy import ArrayCopy, kind_at
+from zarr.tools.copying.node_copy import NodeCopy
+from zarr.tools.copying.options import Options
 from zarr.tools.images.labels import Listing
 from zarr.tools.images.layout import smaller_level
 from zarr.tools.images.second_level import SecondLevel
-from zarr.tools.listing import StoredArray
-from zarr.tools.node_copy import NodeCopy
-from zarr.tools.options import Options
-from zarr.tools.sources import Source, SourceGroup
+from zarr.tools.sources.array_like import ArrayLike, ViewSource
+from zarr.tools.sources.listing import StoredArray
+from zarr.tools.sources.opening import Source, SourceGroup
 from zarr.views.downsampled import Downsampled
 from zarr.views.view import View
 

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 from zarr.nodes.array import Array
 from zarr.nodes.caller_warnings import warn
-from zarr.nodes.creation import choose_format
+from zarr.nodes.creating.creation import choose_format
 from zarr.ome.axes import Axes, Axis, check_order, named, ome_order
 from zarr.ome.factors import Step, plan_steps, repeated
 from zarr.ome.image import Level, described_method, shared_transformations, with_levels
 from zarr.ome.versions import with_ome
 from zarr.storage.path import StorePath
-from zarr.tools.array_like import ArrayLike, ViewSource
 from zarr.tools.images.contrast import described_channels
 from zarr.tools.images.inherited import Inherited, inherited_from, of_level
 from zarr.tools.images.labels import (
@@ -29,9 +28,10 @@ from zarr.tools.images.layout import first_level
 from zarr.tools.images.levels import Pyramid, PyramidCopy
 from zarr.tools.images.request import Request
 from zarr.tools.images.stored import image_in
-from zarr.tools.listing import StoredArray
-from zarr.tools.sources import Source, SourceGroup, as_array, shape_of
-from zarr.tools.tiff.source import TiffSource
+from zarr.tools.sources.array_like import ArrayLike, ViewSource
+from zarr.tools.sources.listing import StoredArray
+from zarr.tools.sources.opening import Source, SourceGroup, as_array, shape_of
+from zarr.tools.sources.tiff.source import TiffSource
 
 
 class _Plan(NamedTuple):

@@ -9,18 +9,18 @@ from typing import Any, Literal, TypeAlias
 from zarr.abc.store import Store
 from zarr.metadata import GroupMetadata
 from zarr.nodes.async_group import AsyncGroup
+from zarr.nodes.creating.new_array import ChunksLike, ShardsLike
 from zarr.nodes.group import Group
-from zarr.nodes.new_array import ChunksLike, ShardsLike
+from zarr.nodes.hierarchy.stored import read_metadata
 from zarr.nodes.paths import member_path
-from zarr.nodes.stored import read_metadata
 from zarr.storage.path import StorePath
+from zarr.tools.copying.options import Options
 from zarr.tools.images.in_place import add_levels
 from zarr.tools.images.new_image import write_pyramid
 from zarr.tools.images.request import Request
-from zarr.tools.locations import node_at, writing_to
-from zarr.tools.options import Options
-from zarr.tools.sources import is_file_source, open_source
-from zarr.tools.stream import DEFAULT_MAX_MEM, Runner
+from zarr.tools.sources.locations import node_at, writing_to
+from zarr.tools.sources.opening import is_file_source, open_source
+from zarr.tools.tasks.runner import DEFAULT_MAX_MEM, Runner
 
 Factors: TypeAlias = int | Mapping[str, int] | Literal["auto"]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from zarr.ome.axes import Axes, calibrated
 from zarr.ome.versions import FORMATS
-from zarr.tools.options import Options
+from zarr.tools.copying.options import Options
 from zarr.typedefs import ZarrFormat
 
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.tools.array_copy import ArrayCopy
-from zarr.tools.listing import StoredArray
-from zarr.tools.transfer import copy_block
+from zarr.tools.copying.array_copy import ArrayCopy
+from zarr.tools.sources.listing import StoredArray
+from zarr.tools.tasks.transfer import copy_block
 from zarr.typedefs import Shape
 from zarr.views.downsampled import Downsampled
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from zarr.metadata import GroupMetadata
 from zarr.nodes.caller_warnings import warn
-from zarr.nodes.consolidated import update_consolidated
-from zarr.nodes.enclosing import folders_above
+from zarr.nodes.hierarchy.consolidated import update_consolidated
+from zarr.nodes.hierarchy.enclosing import folders_above
+from zarr.nodes.hierarchy.stored import change_attributes, read_array_metadata, read_metadata
 from zarr.nodes.paths import join
-from zarr.nodes.stored import change_attributes, read_array_metadata, read_metadata
 from zarr.ome.factors import Step, factors_between
 from zarr.ome.image import Level, in_space, is_from_this_library, levels_in
 from zarr.ome.versions import ome_of, with_ome
 from zarr.storage.path import StorePath, parents
-from zarr.tools.listing import StoredArray
-from zarr.tools.side_by_side import side_by_side
+from zarr.tools.sources.listing import StoredArray
+from zarr.tools.tasks.parallel import parallel_map
 from zarr.typedefs import ZarrFormat
 
 # How far above a level, or above labels, their image is looked for.
@@ -61,7 +61,7 @@ class Image(NamedTuple):
 
     def steps(self) -> list[Step]:
         """The levels after the first, with the shapes that they have now."""
-        arrays = side_by_side(self.array, self.levels[1:])
+        arrays = parallel_map(self.array, self.levels[1:])
         return [
             Step(factors_between(above.axes, level.axes), array.metadata.shape, level.axes)
             for above, level, array in zip(self.levels, self.levels[1:], arrays)

@@ -14,8 +14,8 @@ from zarr.registry import require
 from zarr.runtime import driver
 from zarr.storage.path import StorePath
 from zarr.tools.images.labels import label_paths
-from zarr.tools.locations import node_at
 from zarr.tools.serving.viewers import viewer_links
+from zarr.tools.sources.locations import node_at
 
 # How long `close` lets answers go on that have begun.
 _GRACE_SECONDS = 1.0

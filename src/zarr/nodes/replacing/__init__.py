@@ -1,0 +1,1 @@
+"""Replacing, removing and moving nodes, so that an interruption leaves no half of one."""

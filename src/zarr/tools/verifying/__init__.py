@@ -1,0 +1,1 @@
+"""`verify`: checking stored chunks and metadata, and comparing a copy with its source."""
