@@ -111,7 +111,7 @@ def was_removed_since(place: StorePath, change: int) -> bool:
 
 
 def is_trusted(store: Store) -> bool:
-    """Whether handles of other processes may use an array in this store and not revalidate it in each call."""
+    """Whether other processes may use an array in this store without revalidating it in each call."""
     if (access := store.traits.blocking) is not None:
         return access.is_networked
     # A store that indexes its own nodes, as Icechunk's does, shows its changes only when they are committed.
