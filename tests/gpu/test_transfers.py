@@ -197,7 +197,7 @@ def test_what_is_missing_is_named(machine, staged, monkeypatch):
     with pytest.raises(RuntimeError, match="cudaErrorNoDevice.*nvidia-smi"):
         array.read(device="cuda")
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(ImportError, match="pip install cupy-cuda12x"):
+    with pytest.raises(ImportError, match=r"pip install 'cupy-cuda12x\[ctk\]'"):
         array.read(device="cuda")
 
 

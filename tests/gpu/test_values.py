@@ -212,6 +212,17 @@ def test_types_that_a_device_lacks_are_refused(cp, dtype):
         zarr.create_array({}, shape=(2,), dtype=dtype).read(device="cuda")
 
 
+def test_no_type_of_ml_dtypes_passes_for_one_of_numpy(cp):
+    ml_dtypes = pytest.importorskip("ml_dtypes")
+    types = [
+        kind for kind in vars(ml_dtypes).values() if isinstance(kind, type) and issubclass(kind, np.generic)
+    ]
+    assert len(types) > 10
+    for kind in types:
+        with pytest.raises(TypeError, match="only NumPy's Booleans and numbers"):
+            gpu.NDBuffer.create(shape=(2,), dtype=kind)
+
+
 def test_one_field_of_a_struct_can_go_to_the_device(cp, either_path):
     records = np.array([(1, math.pi), (2, math.e)], [("a", "i4"), ("b", "f8")])
     check(cp, zarr.create_array({}, data=records, zarr_format=2).read("b", device="cuda"), records["b"])

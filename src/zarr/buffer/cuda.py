@@ -46,7 +46,8 @@ def device(number: int | None = None) -> Any:
 def device_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """`dtype` in the device's byte order. Raises TypeError unless it is a NumPy Boolean or number."""
     dtype = np.dtype(dtype)
-    if dtype.char not in _TYPE_CODES:
+    # Some types of ml_dtypes have the same character as one of NumPy's.
+    if dtype.char not in _TYPE_CODES or dtype.type.__module__ != "numpy":
         raise TypeError(
             f"GPU memory holds only NumPy's Booleans and numbers, not {dtype}. "
             "Read these values with device='cpu', or one field of a struct at a time."

@@ -18,7 +18,6 @@ from zarr.storage.local.networked import NewFiles, parallel_map
 from zarr.storage.local.reading import FolderReader, check_absent
 from zarr.storage.local.retry import retrying
 from zarr.storage.local.syncing import Fsync, resolve_fsync
-from zarr.storage.path import check_key
 from zarr.typedefs import BytesLike
 
 T = TypeVar("T")
@@ -46,7 +45,7 @@ class FolderAccess(FolderReader):
     def _writable_path(self, key: str) -> str:
         if key.endswith((PARTIAL_SUFFIX, "/")) or not key or FOLDER_SUFFIX in key:
             raise ValueError(f"The key {key!r} cannot be a file in {self.folder}. Choose another name.")
-        return self._start + check_key(key)
+        return self.path_of(key)
 
     @property
     def _durable(self) -> bool:

@@ -45,14 +45,14 @@ class FileLease:
     def try_take(self) -> io.FileIO | None:
         """The claim, open for writing, if the lease is now held. FileNotFoundError if no folder is above."""
         try:
-            os.mkdir(self._folder)
+            posix.when_allowed(os.mkdir, self._folder)
         except FileExistsError:
             if not self._is_abandoned():
                 return None
         name = new_claim(self.seconds)
-        self.claim, self.renewed = f"{self._folder}/{name}", time.monotonic()
+        self.claim, self.renewed = self._inside(name), time.monotonic()
         try:
-            file = io.FileIO(self.claim, "x")
+            file = posix.when_allowed(io.FileIO, self.claim, "x")
         except OSError as error:
             self.release()
             if error.errno in _GONE:
@@ -73,7 +73,7 @@ class FileLease:
 
     def _names(self) -> list[str]:
         try:
-            return os.listdir(self._folder)
+            return posix.when_allowed(os.listdir, self._folder)
         except NotADirectoryError:
             return [_PLAIN_FILE]
         except OSError as error:
@@ -107,7 +107,7 @@ class FileLease:
         return None
 
     def _inside(self, name: str) -> str:
-        return self._folder if name == _PLAIN_FILE else f"{self._folder}/{name}"
+        return self._folder if name == _PLAIN_FILE else self._folder + os.sep + name
 
     @contextlib.contextmanager
     def fenced(self) -> Iterator[None]:
@@ -142,20 +142,21 @@ class FileLease:
 
     def remove_file(self) -> None:
         """Delete the file, by moving it into a second claim: nothing could stop a late `unlink`."""
-        second = f"{self._folder}/{new_claim(self.seconds)}"
+        second = self._inside(new_claim(self.seconds))
+        old = os.path.join(second, "old")
         try:
             with self.fenced():
                 _make_own_folder(second)
             self.check()
             with self.fenced():
-                posix.when_not_in_use(os.replace, self._path, f"{second}/old")
+                posix.when_not_in_use(os.replace, self._path, old)
         except LeaseLostError:
             # NFS can rename a file and yet report that it is absent.
-            if not os.path.lexists(f"{second}/old"):
+            if not os.path.lexists(old):
                 raise
         finally:
             with contextlib.suppress(OSError):
-                os.unlink(f"{second}/old")
+                os.unlink(old)
             with contextlib.suppress(OSError):
                 os.rmdir(second)
 
@@ -171,7 +172,7 @@ class FileLease:
                 pass
         for folder in [f"{claim}.{self._renewals}"] * bool(self._renewals) + [self._folder]:
             with contextlib.suppress(OSError):
-                os.rmdir(folder)
+                posix.when_allowed(os.rmdir, folder)
 
 
 def _make_own_folder(path: str) -> None:

@@ -87,7 +87,7 @@ class NewFiles:
         is_new = self._folder_seems_absent(folder)
         self._make(os.path.dirname(folder) if is_new else folder)
         temporary = temporary_name(folder if is_new else f"{folder}/drafts")
-        drafts = {path: f"{temporary}/{os.path.basename(path)}" for path in files}
+        drafts = {path: os.path.join(temporary, os.path.basename(path)) for path in files}
 
         def link(path: str) -> None:
             if not link_new(drafts[path], path, self._mount):

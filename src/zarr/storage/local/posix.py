@@ -42,7 +42,11 @@ _NO_SUCH_CALL = {errno.ENOSYS, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, er
 # Windows' codes for a file that another has open: access denied, a sharing and a lock violation.
 _IN_USE_ON_WINDOWS = (5, 32, 33)
 _IN_USE_SECONDS = 30.0
-_seek_lock = threading.Lock()
+_DENIED_SECONDS = 2.0
+# macOS refuses a call for 2 GiB or more, and Linux cuts it short at this size.
+_MOST_BYTES = 2**31 - 4096
+# Without `pread`, a seek and its read are made under a lock. Descriptors are small, so few share one.
+_seek_locks = tuple(threading.Lock() for _ in range(256))
 # Weak, so that a file that Ctrl-C left in nobody's hands is closed.
 _locked: set[weakref.ref[io.FileIO]] = set()
 
@@ -94,6 +98,20 @@ def when_not_in_use(change: Callable[..., object], *paths: str) -> None:
         time.sleep(next(waits))
 
 
+def when_allowed(call: Callable[..., T], path: str, *arguments: object) -> T:
+    """Make a call on a path. Windows denies that while another thread or process renames or removes it."""
+    if available:
+        return call(path, *arguments)
+    deadline, waits = time.monotonic() + _DENIED_SECONDS, pauses()
+    while True:
+        try:
+            return call(path, *arguments)
+        except PermissionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(next(waits))
+
+
 def remove_tree(folder: str) -> None:
     """Remove a folder and all in it, even if a removal on NFS is done and yet reports `ENOENT`."""
     while True:
@@ -108,8 +126,8 @@ def remove_tree(folder: str) -> None:
 def read_at(descriptor: int, start: int, size: int) -> bytes:
     """Up to `size` bytes at `start`, in one call, which may give fewer. Threads may share the descriptor."""
     if available:
-        return os.pread(descriptor, size, start)
-    with _seek_lock:
+        return os.pread(descriptor, min(size, _MOST_BYTES), start)
+    with _seek_locks[descriptor % len(_seek_locks)]:
         os.lseek(descriptor, start, os.SEEK_SET)
         return os.read(descriptor, size)
 
@@ -117,7 +135,7 @@ def read_at(descriptor: int, start: int, size: int) -> bytes:
 def read_into(descriptor: int, start: int, into: memoryview) -> int:
     """Like `read_at`, but into the caller's memory. Returns the number of bytes."""
     if available:
-        return os.preadv(descriptor, [into], start)
+        return os.preadv(descriptor, [into if len(into) <= _MOST_BYTES else into[:_MOST_BYTES]], start)
     data = read_at(descriptor, start, len(into))
     into[: len(data)] = data
     return len(data)
@@ -143,8 +161,9 @@ def write_all(descriptor: int, parts: Sequence[BytesLike]) -> None:
     """Write every byte of the parts, at the descriptor's position."""
     for first in range(0, len(parts), _MOST_PARTS):
         group = parts[first : first + _MOST_PARTS]
-        written = os.writev(descriptor, group) if available else 0
-        if written < sum(map(len, group)):
+        size = sum(map(len, group))
+        written = os.writev(descriptor, group) if available and size <= _MOST_BYTES else 0
+        if written < size:
             for part in group:
                 while written < len(part):
                     written += os.write(descriptor, memoryview(part)[written:])

@@ -34,7 +34,8 @@ BINARY = getattr(os, "O_BINARY", 0)
 READ = os.O_RDONLY | BINARY | getattr(os, "O_NONBLOCK", 0)  # so that a named pipe cannot hang a reader
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG})
 # A link then fails with an error of its own, so that an absent file is known not to be a broken link.
-_READ_NO_LINK = (READ | getattr(os, "O_NOFOLLOW", 0),)
+_NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
+_READ_NO_LINK = (READ | _NO_FOLLOW,)
 # Inodes are reused, so a file that is younger than a tick of the clock may have its successor's `stat`.
 # The kernel's tick is 10 ms at most. Other timestamps can be whole seconds, or another machine's.
 SETTLED_NS, SETTLED_ELSEWHERE_NS = 30 * 10**6, 3 * 10**9
@@ -142,10 +143,9 @@ class FileSnapshot(Snapshot):
 def open_file(path: str, has_draft: bool = False) -> FileSnapshot | None:
     """A snapshot of a file, or None if there is none. Raises OSError if it cannot be reached."""
     try:
-        return FileSnapshot(path)
+        return FileSnapshot(path) if posix.available else posix.when_allowed(_open_unless_folder, path)
     except OSError as error:
-        # Windows calls a folder forbidden.
-        if error.errno not in ABSENT and not os.path.isdir(path):
+        if error.errno not in ABSENT:
             raise
         if error.errno == errno.ENOENT:
             _refuse_broken_link(path)
@@ -153,6 +153,16 @@ def open_file(path: str, has_draft: bool = False) -> FileSnapshot | None:
     if not has_draft:
         check_absent(path)
     return None
+
+
+def _open_unless_folder(path: str) -> FileSnapshot:
+    try:
+        return FileSnapshot(path)
+    except OSError as error:
+        # Windows calls a folder forbidden, which would be retried.
+        if error.errno not in ABSENT and os.path.isdir(path):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path) from None
+        raise
 
 
 def check_absent(path: str) -> None:
@@ -205,17 +215,18 @@ class FolderReader(DirectAccess):
 
     def path_of(self, key: str) -> str:
         """Where a key is on disk. Raises ValueError if that is outside the folder."""
-        return self._start + check_key(key)
+        # A path that starts with `\\?\` on Windows takes no forward slash.
+        return self._start + check_key(key).replace("/", os.sep)
 
     def open(self, key: str) -> FileSnapshot | None:
-        return retrying(open_file, self._start + check_key(key))
+        return retrying(open_file, self.path_of(key))
 
     def open_chunk(self, key: str) -> FileSnapshot | None:
-        return _open_chunk(self._start + check_key(key))
+        return _open_chunk(self.path_of(key))
 
     def version(self, key: str) -> Hashable | None:
         try:
-            return _version(_identity(os.stat(self._start + key)))
+            return _version(_identity(os.stat(self._start + key.replace("/", os.sep))))
         except OSError:
             return None
 
@@ -256,7 +267,7 @@ class FolderReader(DirectAccess):
         closing = map(os.close, opened)
         try:
             for key in keys:
-                path, size = start + key, 0
+                path, size = start + key.replace("/", os.sep), 0
                 try:
                     opened.extend(map(os.open, (path,), _READ_NO_LINK))
                     try:
@@ -264,7 +275,9 @@ class FolderReader(DirectAccess):
                     finally:
                         next(closing)
                 except FileNotFoundError:
-                    if (folder := path.rpartition("/")[0]) != checked:
+                    if not _NO_FOLLOW:
+                        _refuse_broken_link(path)
+                    if (folder := path.rpartition(os.sep)[0]) != checked:
                         check_folders_above(path)
                     others[len(bounds) - 1], checked = None, folder
                 except OSError:
