@@ -63,6 +63,7 @@ nav:
       - performance.md
       - api.md
       - release-notes.md
-  - Build on it:
+  - Go deeper:
+      - mechanics.md
       - extending.md
       - architecture.md
