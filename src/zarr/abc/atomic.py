@@ -74,7 +74,7 @@ class Update:
 
     def __init__(self, *, exclusive: bool = False, leases_lost: int = 0) -> None:
         self.exclusive = exclusive
-        # How many turns before this one ended so. A store may ask for a longer lease then.
+        # How many earlier attempts ended with a lost lease. A store may ask for a longer lease then.
         self.leases_lost = leases_lost
         # What each bottom store noted in `get`, under a name for the object that is unique across stores.
         self.claims: dict[Hashable, Any] = {}

@@ -29,7 +29,7 @@ _CNAMES = ("lz4", "lz4hc", "blosclz", "snappy", "zlib", "zstd")
 _HEADER = struct.Struct("<2xBxI4xI")
 # Joining frames saves a call for each, and costs a copy and a check.
 _LARGEST_JOINED, _FEWEST_JOINED = 256 << 10, 16
-# Going block by block costs a copy, so it is done for this share of a chunk at most.
+# Decoding a chunk block by block costs a copy, so it is done only if at most this share of it is wanted.
 _MOST_BY_BLOCKS = 0.6
 _STORED_AS_IS = 2
 _SNAPPY_FORMAT = 2

@@ -133,7 +133,7 @@ def has_spare_bits(dtype: ZDType[Any, Any]) -> bool:
 
 
 def _clear_spare_bits(values: NDArray[Any], dtype: ZDType[Any, Any]) -> None:
-    # ml_dtypes would take them for a sign.
+    # ml_dtypes would take the unused high bits of a byte for a sign.
     for name, field in getattr(dtype, "fields", ()):
         _clear_spare_bits(values[name], field)
     if (bits := getattr(dtype, "item_bits", 8)) < 8:

@@ -29,7 +29,7 @@ from zarr.typedefs import BytesLike, Shape
 BLOCK_BYTES = 128 << 10
 # What it takes to copy a byte, to handle a chunk at all, and to take one through codecs of any kind.
 COPY_SECONDS, _CHUNK_SECONDS, _GENERAL_SECONDS = 0.1e-9, 1e-6, 2e-9
-# These say nothing about the stored bytes.
+# These errors do not mean that the stored bytes are damaged.
 _NOT_DAMAGE = (ImportError, MemoryError, PickleCodecDisabledError)
 _HOOKS = ("_decode_single", "_encode_single", "_decode_sync", "_encode_sync", "decode", "encode")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# So many values are looked at together, which bounds the memory for masks and copies.
+# Values are scanned in blocks of this many, which bounds the memory for masks and copies.
 _BLOCK_SIZE = 1 << 18
 
 

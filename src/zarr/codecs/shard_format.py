@@ -160,7 +160,7 @@ class ShardBuilder:
         self._format, self._draft = format, draft
         self.index, self.is_empty = format.blank_index(), True
         self._size = format.index_size if format.index_at_start else 0
-        # By position, where each chunk is that waits for its turn.
+        # By position, the source and the range of each chunk that must wait until earlier ones are written.
         self._waiting: dict[int, tuple[Snapshot, int, int]] | None = None
         if not (format.streams or in_any_order):
             self._waiting = {}

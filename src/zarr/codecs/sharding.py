@@ -168,7 +168,7 @@ class ShardingCodec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin, ArrayByt
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
         raise NotImplementedError("The size of a shard depends on the values.")
 
-    # These two serve a shard that is inside another, or behind other codecs.
+    # The next two methods serve a shard that is inside another, or behind other codecs.
 
     def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         format, shard = self.format(chunk_spec), BytesSnapshot(chunk_data.as_buffer_like())
@@ -191,7 +191,7 @@ class ShardingCodec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin, ArrayByt
         builder.finish()
         return chunk_spec.prototype.buffer.from_bytes(draft.value or b"")
 
-    # The engine reads and changes parts of shards itself. These two serve other pipelines.
+    # The engine reads and changes parts of shards itself. The next two methods serve other pipelines.
 
     async def _decode_partial_single(
         self, byte_getter: ByteGetter, selection: Any, chunk_spec: ArraySpec

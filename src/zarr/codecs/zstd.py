@@ -132,7 +132,7 @@ class ZstdCodec(HostBytesCodec):
         )
 
     def can_skip(self, data: BytesLike, size: int) -> bool:
-        # What did not shrink is only copied, and decoding a part takes a second copy.
+        # Incompressible data is decoded by one copy, and decoding a part of it would add a second.
         return size > _BLOCK and 5 < len(data) < size and not data[4] & _HAS_CHECKSUM
 
     def decode_part(self, data: BytesLike, into: memoryview, start: int, stop: int) -> None:

@@ -18,7 +18,7 @@ _MAP_PIXELS, _MOST_CELLS, _LARGEST_CELL = 200, 50, 16
 def grid_picture(chunks: ChunkGrid, shards: ChunkGrid | None, labels: Sequence[str]) -> str:
     """The last three axes as a box, with thin lines between chunks and thick ones between shards."""
     extents = [dimension.extent for dimension in chunks.dimensions[-3:]]
-    # The root keeps a short axis visible beside a long one.
+    # The square root keeps a short axis visible beside a long one.
     sides = [max(_LONGEST_SIDE * math.sqrt(extent / max(extents)), _SHORTEST_SIDE) for extent in extents]
     depth, height, width = [0, _SHORTEST_SIDE, *sides] if len(sides) == 1 else [0, *sides][-3:]
     depth *= 0.45

@@ -26,7 +26,7 @@ class Branch:
     def __init__(self, name: str, metadata: ArrayMetadata | GroupMetadata | Exception) -> None:
         self.name, self.metadata = name, metadata
         self.members: list[Branch] = []
-        # How many further names the group holds. None if there was no room left to look.
+        # How many further names the group holds. None if the tree was full before the group was listed.
         self.left_out: int | None = 0
 
     def walk(self) -> Iterator[Branch]:

@@ -45,7 +45,8 @@ LARGEST_STACKED = 128 << 10
 LARGEST_COPIED = 32 << 10
 # Memory is slow to fill in pieces of up to this size, each far from the last.
 _SHORT_ROW_BYTES = 512
-# A listing costs more for each chunk than a batch of spans does, which it makes up for up to this many.
+# Listing chunks one by one is quicker to set up than a plan of spans, and slower for each chunk. It is the
+# quicker way for up to this many chunks.
 _MOST_LISTED = 32
 # The cache looks at each chunk anyway, so there only the listing's memory sets a bound.
 _MOST_LISTED_IF_CACHED = 4096

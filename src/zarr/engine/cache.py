@@ -33,7 +33,7 @@ from zarr.typedefs import BytesLike, Shape
 
 # What the Python objects of an entry take.
 _ENTRY_BYTES = 600
-# Chunks that were used again may fill this share. The rest is where new ones prove themselves.
+# Chunks that were used more than once may fill this share of the cache. The rest is for new chunks.
 _REUSED_SHARE = 0.8
 # Waiting for another's fetch only saves work, and the other may be a task of a loop that this call blocks.
 _LONGEST_WAIT_SECONDS = 1.0
@@ -108,7 +108,8 @@ class _Cache:
 
     def clear(self) -> None:
         self.new, self.reused = _LruList(), _LruList()
-        # The names that lately left `new`. One that comes back was in use after all, only too slowly.
+        # The names that were lately evicted from `new`. A chunk that is read again after that counts as
+        # reused.
         self.dropped: OrderedDict[Hashable, None] = OrderedDict()
         # For a stored object, the version that the store last confirmed, and when.
         self.confirmed: dict[Hashable, tuple[Hashable, float]] = {}
@@ -177,7 +178,7 @@ def cache_capacity() -> int:
 def note_write() -> None:
     """Have every entry checked again, whatever its age: this process has changed a store."""
     if _cache.confirmed or setting("cache", "max_age_seconds"):
-        # Another dict, so that a read which began before the change notes nothing in this one.
+        # A new dict, so that a read which began before the write records its versions in the discarded one.
         _cache.confirmed = {}
 
 
@@ -275,7 +276,7 @@ class CachedRead:
 
     def __init__(self, array: Hashable, handle: Hashable, capacity: int, nbytes: int) -> None:
         self._array, self._handle, self._max_bytes, self._began = array, handle, capacity, time.monotonic()
-        # A call that cannot be held anyway uses only what room is free.
+        # A read that is larger than the cache evicts nothing, and fills only the free space.
         self._may_evict = nbytes <= capacity
         self._confirmed = _cache.confirmed
         self._max_age: float = setting("cache", "max_age_seconds") or 0

@@ -50,7 +50,7 @@ _MOST_REMOVALS = 4096
 _last_change = 0
 # By address: the number of the last removal there, and its `time.monotonic()`.
 _removals: dict[str, tuple[int, float]] = {}
-# Guards those, and keeps the parts of what a Guard has seen together.
+# Guards the two variables above, and makes each update of a Guard's fields atomic.
 _lock = brief_lock()
 
 
@@ -185,7 +185,8 @@ class Guard:
         self.has_chunks = self.is_sparse = False
         # Whether the array has turned out to live without metadata of its own.
         self._is_bare = False
-        # The same version, if all of the handle's array was there.
+        # Equal to `version` if the stored array is the one that was opened and covers all of its shape, and
+        # otherwise None.
         self.intact_version: Hashable | None = None
 
     @property
@@ -262,7 +263,7 @@ class Guard:
                 await read.run(targets)
                 must_revalidate = read.absent or until < time.monotonic()
         except (CorruptChunkError, ChunkNotFoundError):
-            # The bytes may be sound, and those of another array.
+            # The chunk may be undamaged, and belong to an array that has replaced this one.
             await self._revalidate_if_allowed(objects)
             if read.absent:
                 await self._check_absent_chunks()
@@ -287,7 +288,8 @@ class Guard:
         try:
             await beside(write.run(wanted), objects.check)
         except StaleArrayError:
-            # The next array at this place, or this one once it has grown, would take these for its own.
+            # Delete the chunks that were written outside the array. The next array at this place, or this one
+            # once it has grown, would take them for its own.
             if objects.store.supports_deletes:
                 await objects.store.delete_many(filter(self._is_outside, objects.stored_unchecked))
             raise

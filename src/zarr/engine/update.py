@@ -54,7 +54,8 @@ class Change(ABC):
             except DamageError as damage:
                 if not self._replaces_all_within(stored_shape()):
                     raise self.layout.corrupt([key], damage) from damage.__cause__
-                # In the same update, since another writer could repair the object and add to it meanwhile.
+                # The damaged object is replaced within this update, since another writer could otherwise
+                # repair it and add to it meanwhile.
                 draft.clear()
                 self.draft(None, draft, must_keep)
 

@@ -229,7 +229,7 @@ class Batch(Plan):
         array = self.array
         if not self.spans:
             return [[(array, (...,), (...,), True)]]
-        # A list that picks one row of each chunk wants boxes too.
+        # A list that picks one row of each chunk can also be copied by slices.
         if self.runs is not None or all([span.wants_boxes for span in self.spans]):
             windows, insides = zip(*[span.boxes() for span in self.spans])
             return zip(zip(repeat(array), product(*windows), product(*insides), repeat(True)))

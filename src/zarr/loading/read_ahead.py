@@ -23,7 +23,7 @@ _MOST_IN_GROUP = 256
 _MOST_GROUPS = 2
 
 
-# One selection, of each array.
+# One selection, with an entry for each array.
 _Item: TypeAlias = list[Selected]
 
 

@@ -60,7 +60,7 @@ class Reads:
             # A turn of the event loop for each array would take longer than reading a few of its chunks.
             calls.append(lambda: offload(for_each, lambda each: step(self._read(each)), local, pool_size()))
         await for_each_concurrently(lambda call: call(), calls)
-        # Each of these keeps the cores busy, and holds memory of its own.
+        # Each of these reads keeps the cores busy and holds memory of its own, so they run one at a time.
         for read in self._separate:
             await offload(read)
         if self._finishers:

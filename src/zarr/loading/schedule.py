@@ -176,7 +176,7 @@ class Schedule:
         is_one_range = self._seed is None or self.capacity == self._edges[-1]
         number = block = first = 0
         while first < wanted.stop:
-            # They are of even size, since a small last one would be poorly mixed.
+            # Windows are of about equal size, since a small last window would be poorly mixed.
             left = self._size - first
             even = left // -(-left // self.capacity)
             end = min(

@@ -129,7 +129,8 @@ def cast_fill_value(value: Any, dtype: ZDType[Any, Any]) -> Any:
 
 def read_fill_value(value: Any, dtype: ZDType[Any, Any], zarr_format: ZarrFormat) -> Any:
     """The scalar that a stored fill value means. Raises TypeError or ValueError."""
-    # The type goes first: one from another package may have spellings of its own.
+    # The data type parses the value before any repair, since one from another package may have its own
+    # spellings.
     try:
         return dtype.from_json_scalar(value, zarr_format=zarr_format)
     except (TypeError, ValueError):

@@ -92,7 +92,7 @@ class GroupMetadata(Metadata):
             data = tolerance.repair_node(data)
             check_kind({"node_type": "array"} if tolerance.is_array(data) else data, "group", 3, 2)
             stored, consolidated = data.get("consolidated_metadata"), None
-            # Another kind is an extension like any other.
+            # Consolidated metadata of a kind other than "inline" is treated like any other unknown extension.
             if stored and not (is_optional_extension(stored) and stored.get("kind", "inline") != "inline"):
                 with Reading("consolidated_metadata"):
                     consolidated = ConsolidatedMetadata.from_dict(stored)

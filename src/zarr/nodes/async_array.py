@@ -80,7 +80,7 @@ class AsyncArray(ArrayBase, Generic[M]):
         self._reader = old_values.reader_of(store_path)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Another process does not know what this one has removed.
+        # Another process does not know what this one has removed, so a pickle carries that fact.
         removed = freshness.was_removed_since(self.store_path, self._opened_after)
         return {**vars(self), "_cached_engine": None, "_opened_after": -removed, "_read_at": 0.0}
 
@@ -331,7 +331,8 @@ class AsyncArray(ArrayBase, Generic[M]):
             # The update reads the very document that tells whether the handle is stale.
             attributes = await change_attributes(self.store_path, self.metadata, change, check)
         else:
-            # With direct access a read is cheap, and unlike a lock it makes no folder for a removed array.
+            # With direct access, checking first is cheap. Taking the lock first would make a folder for a
+            # removed array.
             self.store._check_writable()
             await self._engine.check(must_be_present=True)
             attributes = await change_attributes(self.store_path, self.metadata, change)

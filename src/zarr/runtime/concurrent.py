@@ -89,7 +89,8 @@ async def for_each_concurrently(
     try:
         for _, item in zip(range(limit or concurrency()), iterator):
             lanes.append(asyncio.ensure_future(lane(item)))
-            # Otherwise every lane would encode its first chunk before any sent its request.
+            # Let the tasks that have started send their requests. Otherwise all would encode a chunk before
+            # any sent one.
             if len(lanes) % _STARTED_AT_ONCE == 0:
                 await asyncio.sleep(0)
                 if failure.done():

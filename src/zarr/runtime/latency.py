@@ -16,7 +16,8 @@ T = TypeVar("T")
 
 # The page cache answers in microseconds, a cold SSD in about this long, a network mount in longer.
 LONG_WAIT_SECONDS = 250e-6
-# A thread also waits for the GIL, but seldom this many times in a row: enough to doubt, and to be sure.
+# One slow call may only have waited for the GIL. After this many in a row, the storage is probably slow, or
+# certainly.
 _DOUBTFUL, _CERTAIN = 3, 10
 
 
@@ -65,7 +66,8 @@ class Latency:
             if self._quick_answers >= self._quick_answers_needed:
                 self.is_slow, self.long_waits, self._quick_answers = False, 0, 0
             return result
-        # Threads that were let in for others' waits queue for the GIL, which must not let in yet more.
+        # Threads that were started because others wait for the storage queue for the GIL. That wait must not
+        # count as latency, which would start yet more threads.
         alone, preempted = not pool.anyone_waits(), _preemptions()
         thread_start, process_start = time.thread_time(), time.process_time()
         result = function(*args)

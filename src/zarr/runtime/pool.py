@@ -105,7 +105,7 @@ class _Pool:
         self.workers: set[int] = set()
         # The inbox of each sleeping worker. The last one slept least, so its memory is still in the cache.
         self.idle: list[SimpleQueue[None]] = []
-        # Only workers take it.
+        # Only workers take this lock.
         self.choosing = threading.Lock()
 
     def next_work(self) -> _Job | Callable[[], None] | None:
@@ -146,7 +146,8 @@ class _Pool:
 
     def serve_once(self, me: int, inbox: SimpleQueue[None]) -> bool:
         """Do one piece of work, or sleep until there may be one. False if this worker is not needed."""
-        # It is listed before it looks, so that work that arrives after the look wakes it.
+        # The worker counts as idle before it checks for work, so that work that arrives after the check wakes
+        # it.
         self.idle.append(inbox)
         work = self.take_work(me)
         if work is None:

@@ -48,7 +48,8 @@ def at_end(work: Callable[[], None], early: Callable[[], None] | None = None) ->
     _work[work] = early
     _hook_exit()
     if sys.version_info < (3, 13) and not _thread_is_started and _child_process() is not None:
-        # Such a child still waits for its threads.
+        # Before Python 3.13, a child of `multiprocessing` runs no `atexit` function, but does wait for its
+        # threads.
         with contextlib.suppress(RuntimeError):
             start_thread(_work_after_other_threads, "zarr-exit", daemon=False)
         _thread_is_started = True

@@ -26,7 +26,7 @@ class BlockingStore(Store):
     """A store built on a DirectAccess, which a subclass puts in `_access`, and on blocking listings."""
 
     _access: DirectAccess
-    # All but the access, which is filled in on first use.
+    # The traits other than direct access, which `traits` adds on first use.
     _traits = Traits(shared=False)
 
     @property

@@ -63,7 +63,8 @@ class Spool(Draft):
     def store_in(self, draft: Draft) -> None:
         """Make this the value of the key whose lock `draft` holds."""
         if isinstance(draft, BytesDraft):
-            # Its `commit` would copy a mapped file into memory. A store takes a view just as well.
+            # `BytesDraft.commit` would copy a mapped file into memory. A store takes a view of the file just
+            # as well.
             draft.finished, draft.value = True, cast("bytes", self.value())
             return
         with self.snapshot() as snapshot:

@@ -46,7 +46,7 @@ async def open_pipeline(
     try:
         place = await open_stages(stages, mode, options, archives=True) / inner
     except NoCredentials:
-        # Pipelines are mostly copied from viewers of public data, which need none.
+        # URL pipelines are mostly copied from viewers of public data, which needs no credentials.
         place = await open_stages(stages, mode, {**(options or {}), "anon": True}, archives=True) / inner
     place.zarr_format = FORMAT_SCHEMES[last.scheme] if names_format else None
     return place

@@ -92,7 +92,8 @@ def tune(
     for path in coordinates.intersection(tolerance) if isinstance(tolerance, Mapping) else ():
         advice[path].notes.append("It stays exact, since it is a coordinate.")
     if is_dataset(source):
-        # These undo what a copy would take from its source. xarray takes nothing beside an encoding.
+        # These settings only override what a copy would take from its source. xarray takes only the encoding,
+        # and so needs none of them.
         for each in advice.values():
             for name in [
                 name

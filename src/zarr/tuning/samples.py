@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from zarr.runtime.cancel import checkpoint
 from zarr.typedefs import Shape
 
-# Compressors look no further back than the first size. The pieces come to about the second.
+# Compressors look no further back than _LARGEST_PIECE. The pieces of a sample come to about _SAMPLE_BYTES.
 _LARGEST_PIECE, _SAMPLE_BYTES = 2 << 20, 4 << 20
 _FEWEST_PIECES, _MOST_PIECES, MOST_TRIES = 3, 16, 64
-# What may be decoded of the source for one piece, and for all. One of its chunks always may.
+# How many bytes of the source may be decoded for one piece, and for all. One chunk always may be, whatever
+# its size.
 _DECODED_FOR_A_PIECE, _DECODED_IN_ALL = 32 << 20, 256 << 20
 
 

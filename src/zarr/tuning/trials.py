@@ -36,7 +36,7 @@ from zarr.typedefs import Shape
 GOALS = {"speed": (2.5, 2.0), "balanced": (1.0, 1.05), "size": (0.02, 1.0)}
 # Being twice as fast is worth being larger by two to these powers: for reading, and for writing.
 _READ_WEIGHT, _WRITE_WEIGHT = 0.45, 0.1
-# Blosc's own blocks are too small for its quickest zstd.
+# Blosc's automatic block size is too small for zstd at its quickest level.
 _BLOCK_BYTES = 256 << 10
 # So many of the ways to order a chunk's bytes go on to the slow, strong levels.
 _FINALISTS = 2

@@ -99,7 +99,7 @@ def _joined(views: list[View], axis: int, *, any_units: bool) -> View:
 
 def _common_meaning(parts: dict[int, View], any_units: bool) -> Meaning:
     meanings = {position: part._meaning for position, part in parts.items()}
-    # One that has units, if any has, since all the others are compared with it.
+    # All parts are compared with one, which has units if any part has.
     first = max(meanings, key=lambda position: "units" in meanings[position].coding)
     common = meanings[first]
     for position, meaning in meanings.items():

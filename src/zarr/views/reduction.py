@@ -23,7 +23,8 @@ Values: TypeAlias = NDArray[Any]
 _MOST_SLICES = 16
 # Up to this many floats are added one by one in C order, which gives the very bits that TensorStore does.
 _MOST_ADDED_IN_ORDER = 64
-# The mode of up to this many integers is found by comparing neighbours.
+# For the mode, blocks of up to this many integers are sorted by minima and maxima of whole arrays, since
+# NumPy is slow to sort many short rows.
 _MOST_COMPARED = 16
 # So much is reduced at a time, so that the partial results stay in a core's cache.
 _SLAB_BYTES = 4 << 20
@@ -98,7 +99,7 @@ def _mean(values: Values, block: Shape) -> Values:
     used = int(values.max()).bit_length()
     if values.dtype.kind == "i":
         used = max(used, int(values.min()).bit_length()) + 1
-    # This leaves room for what rounding adds.
+    # The bits of a block's sum, including what rounding adds to it.
     bits = max(used, 2) + (count - 1).bit_length()
     if bits > 64:
         return _wide_mean(values, block, count)

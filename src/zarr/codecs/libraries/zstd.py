@@ -56,7 +56,8 @@ class Coder:
     def encode(self, data: BytesLike, level: int, checksum: bool) -> BytesLike:
         """One frame that states its size."""
         (frame,) = self.encode_each(data, len(data), level, checksum, Fresh())
-        # A store may keep what it is given, and with it all the room.
+        # `frame` is a view of a larger buffer, all of which a store would keep alive. So a small frame is
+        # copied.
         return frame if 2 * len(frame) > len(data) else bytes(frame)
 
     def encode_each(

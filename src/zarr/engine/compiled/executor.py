@@ -232,12 +232,12 @@ class FileCoder(Coder):
         if outcome != records.LEFT:
             return outcome
         if self._device != rules.device:
-            # As `statx` has it.
+            # The device's number, in the form that `statx` gives.
             self.describe(device=os.major(rules.device) | os.minor(rules.device) << 32)
             self._device = rules.device
         flags |= _WAITS[rules.wait] | records.KEEPS_OLD * rules.keeps_old
         replaced = run(self.address, selection, records.REPLACE_FILES | flags, threads, tables)
-        # The table still says which files are left.
+        # After a failure, the table of results still says which files the interpreted executor has to write.
         return records.LEFT if replaced < 0 else replaced
 
 

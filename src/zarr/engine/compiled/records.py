@@ -31,7 +31,7 @@ SYNCS_RANGE, SYNCS_DATA, KEEPS_OLD = 16, 32, 64
 WAITS = SYNCS_RANGE | SYNCS_DATA
 # Added to a task that has returned NEEDS_HELPERS: go on with the helpers that there are.
 HAS_HELPERS = 128
-# What a call returns. The first two are alone, and the others are bits.
+# What a call returns: one of the two negative values, or a combination of the three bits.
 FAILED, NEEDS_HELPERS = -1, -2
 FOUND, ABSENT, LEFT = 1, 2, 4
 # The size of a chunk that is not stored.

@@ -68,7 +68,7 @@ def _cost_by_ranges(wanted: Plan, chain: CodecChain, blocks: bool, in_shard: boo
     overhead = batching.BY_RANGES_BYTES * (1 if in_shard else 3) if blocks else chain.nbytes // 2
     if in_shard and not blocks and wanted.count > 1:
         overhead = batching.CACHE_BYTES
-    # One that is read whole would take too much memory.
+    # A chunk that is too large to read whole must be read by ranges.
     must = chain.nbytes > (batching.BATCH_BYTES if blocks else batching.REQUEST_BYTES)
     if not chain.shape or not (must or chain.nbytes > overhead):
         return 0
@@ -76,7 +76,7 @@ def _cost_by_ranges(wanted: Plan, chain: CodecChain, blocks: bool, in_shard: boo
         return chain.nbytes if must else 0
     ranges = ranges_of(chain, wanted.first_part()[2], batching.SYSTEM_CALL_BYTES if blocks else chain.nbytes)
     cost = ranges.nbytes + (ranges.nbytes // ranges.length - 1) * batching.SYSTEM_CALL_BYTES
-    # The first may be at an edge of the selection.
+    # The first chunk may be at an edge of the selection, so the average counts if it is larger.
     cost = max(cost, wanted.size * chain.dtype.itemsize // wanted.count)
     return cost if must or cost + overhead < chain.nbytes else 0
 

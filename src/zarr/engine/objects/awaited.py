@@ -79,7 +79,7 @@ class AwaitedObjects(Objects):
             async with self._budget.hold(nbytes):
                 await work(item)
 
-        # One that held its share while it waited for more could wait for ever.
+        # A task that held its share of the budget while its subtasks waited for theirs could deadlock.
         await for_each_concurrently(work if nests else within_budget, items, limit=concurrency(nbytes))
 
     async def compute(self, function: Callable[..., T], *args: Any, is_brief: bool = False) -> T:

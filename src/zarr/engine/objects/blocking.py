@@ -68,7 +68,7 @@ def _at_pace(
     """The results of `do(some items, whether on this thread)`: in one go, or side by side if slow."""
     if len(items) == 1 or not latency.long_waits:
         return latency.run(len(items), do, items, True)
-    # Items on their own show whether the others would wait.
+    # A few items are run singly, to measure whether the storage is really slow.
     results: list[Sequence[R]] = []
     while latency.long_waits and not latency.is_slow and len(results) < len(items) - 1:
         results.append(latency.run(1, do, items[len(results) : len(results) + 1], False))
@@ -76,7 +76,7 @@ def _at_pace(
     if not latency.is_slow:
         results.append(latency.run(len(items) - done, do, items[done:], True))
     else:
-        # Each hand-over between so many threads is dear, so one takes a few items if there are plenty.
+        # Handing work between so many threads is slow, so each task takes a few items if there are plenty.
         length = min(len(items) // 32 + 1, 4)
         starts = range(done, len(items), length)
         results += [()] * len(starts)

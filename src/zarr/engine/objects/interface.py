@@ -42,7 +42,7 @@ class OpenObject(ABC):
     # Either is None if it is not known, or not yet. Equal versions prove equal bytes.
     size: int | None
     version: Hashable | None
-    # Ranges this close together are better read as one, up to the second size.
+    # Ranges that are up to `gap` bytes apart are read as one range, of at most `most_merged` bytes.
     gap: int
     most_merged: int
     # Whether a read costs no more than a system call.

@@ -63,7 +63,8 @@ def encode_into(wanted: Plan, builder: ShardBuilder, shard: Shard) -> None:
     turns: dict[int, SimpleQueue[None]] = {}
 
     def wait_for_turn(number: int) -> None:
-        # Batches start in order, so the one whose turn it is, is running, unless the write has stopped.
+        # Batches start in order, so the batch that must be written next is running, unless the write has
+        # stopped.
         if not number:
             return
         turn = turns.setdefault(number, SimpleQueue())

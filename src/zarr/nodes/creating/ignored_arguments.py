@@ -9,7 +9,7 @@ from zarr.errors import ZarrDeprecationWarning
 from zarr.nodes.caller_warnings import warn
 from zarr.storage.resolve import make_store_path
 
-# Each with what to do instead.
+# Each ignored argument, with what to do instead.
 _IGNORED = {
     "cache_attrs": "To see what others have stored, open the node again.",
     "cache_metadata": "To see what others have stored, open the node again.",

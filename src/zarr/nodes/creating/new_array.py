@@ -158,7 +158,7 @@ def _completed(options: dict[str, Any], data: Any) -> dict[str, Any]:
             like = new_array_metadata(shape=(), dtype=options.get("dtype") or known["dtype"], zarr_format=2)
             known |= spelled(names, data._meaning, like, 2)
     if is_view(data) and options.get("attributes"):
-        # A view has only those that say how its values are read, and the caller's do not replace them.
+        # A view's only attributes say how its values are read, so the caller's attributes are added to them.
         options = options | {"attributes": {**known["attributes"], **options["attributes"]}}
     unset = {name: DEFAULT_FILL_VALUE if name == "fill_value" else None for name in known}
     return options | {name: known[name] for name in known if options.get(name, unset[name]) is unset[name]}

@@ -36,9 +36,10 @@ from zarr.storage.deferred import Deferred
 from zarr.storage.path import StorePath, parents
 from zarr.typedefs import ZarrFormat
 
-# A copy is marked when it has this many entries, and has been rewritten this often without a pause.
+# Consolidated metadata is marked as stale, and no longer rewritten for each change, once it has this many
+# entries and has been rewritten this often without a pause.
 _MANY_ENTRIES, _MANY_REWRITES = 128, 20
-# A few rewrites are enough if they took this long together.
+# Fewer rewrites are enough for that if they took this long together.
 _FEW_REWRITES, _LONG_SECONDS = 3, 0.25
 # A pause lasts this long, or ten times as long as a rewrite: slower changes spend little on rewriting.
 _PAUSE_SECONDS = 1.0
@@ -282,7 +283,8 @@ async def _write_copy(place: StorePath, zarr_format: ZarrFormat, *, strict: bool
     # Asked first, because taking a lock makes the folder.
     if not await (place / (ZARR_JSON if zarr_format == 3 else ZGROUP)).exists():
         raise await not_found(place, "group", zarr_format)
-    # Whoever changed a node during a walk under the mark has left the copy alone, so that takes another.
+    # A writer that changed a node while the copy was marked as stale did not update the copy, so the
+    # hierarchy is walked once more.
     while was_stale:
         await change_document(place / COPY_FILE[zarr_format], summarise, repair=zarr_format == 2)
 

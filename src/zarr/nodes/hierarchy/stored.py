@@ -131,7 +131,7 @@ class Files:
     async def _read(self, file: str) -> BytesLike | None:
         if self._direct is None:
             return await (self.place / file).get_bytes()
-        # The same, without normalising the path again: a walk does this for every member.
+        # This skips normalising the path again, which a walk would pay for at every member.
         return await offload(read_document, self._direct, join(self.place.path, file))
 
 

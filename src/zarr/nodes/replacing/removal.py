@@ -111,7 +111,8 @@ def _remove_folder(folder: str, is_root: bool, keep_for_readers: bool) -> bool:
             swap.make_like(folder, aside)
     if old is None:
         swap.delete(aside)
-    # A copy may be at work there, and must not find a part of its site to publish.
+    # A `zarr.copy` may be at work in this staging folder. Renaming it first keeps that copy from publishing
+    # half of it.
     if os.path.lexists(area := folder + STAGED_COPY):
         swap.move_aside(area, aside := swap.temporary_folder(f"{folder}.removed"))
         swap.delete(aside)
@@ -129,7 +130,7 @@ async def delete_keys(place: StorePath, keep: str | None = None) -> None:
         await mark(place, REMOVAL)
     marker = (place / RECORD).path
     keys = {key for key in await store._keys_to_delete(place.path) if not (keep and is_within(key, keep))}
-    # A copy's record vouches for chunks, as metadata does.
+    # The progress record of a copy says that chunks are present, so like metadata it is deleted before them.
     documents = {key for key in keys if key.rpartition("/")[2] in {*METADATA_FILES, RECORD}} - {marker}
     own = documents & {(place / file).path for file in NODE_FILES}
     with freshness.removing(place):

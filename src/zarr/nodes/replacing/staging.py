@@ -226,7 +226,8 @@ class Staging:
         if done and must_sync:
             # Before the old files are deleted, since their blocks may be reused before the rename is stored.
             await offload(posix.sync_folder, os.path.dirname(folder))
-        # The old node goes with the site, after consolidated metadata is up to date.
+        # The old node is moved into the staging folder, which is deleted once consolidated metadata is up to
+        # date.
         aside = folder + swap.REPLACED_SUFFIX
         if done and os.path.lexists(aside) and not swap.rename(aside, new + swap.REPLACED_SUFFIX):
             await offload(swap.delete, aside)
@@ -271,7 +272,8 @@ class Staging:
             raise
         self._is_only_copy = False
         await unmark(place)
-        # While others are kept out, since another run of the job would publish what is being discarded.
+        # The record is deleted under the lock, since another run of the job would publish what is being
+        # discarded.
         await (self._own / RECORD).delete()
 
     async def leave(self) -> None:

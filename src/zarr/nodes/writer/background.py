@@ -52,7 +52,8 @@ class Background:
         self.error: BaseException | None = None
         self._jobs, self._progress = SimpleQueue[Job | None](), SimpleQueue[None]()
         self._last: Job | None = None
-        # The thread only ever appends to `_returned`. The rest is for the producer whose turn it is.
+        # The background thread only appends to `_returned`. The other fields belong to the producer that
+        # holds the lock.
         self._returned: deque[NDArray[Any]] = deque()
         self._spare: dict[tuple[int, np.dtype[Any]], list[NDArray[Any]]] = {}
         self._allocated = 0
@@ -69,7 +70,7 @@ class Background:
 
     def _at_end(self) -> None:
         while self._thread.is_alive():
-            # Again and again, since it does nothing while a producer is in a call. Its warning can be
+            # `_abandon` is repeated, since it does nothing while a producer is in a call. Its warning can be
             # set to raise, which must not end the wait.
             with contextlib.suppress(Warning):
                 self._abandon()

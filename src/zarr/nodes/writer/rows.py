@@ -76,9 +76,10 @@ class Rows:
                 and depth <= self._most_rows
                 and math.prod(with_length(engine.metadata.grid.grid_shape, axis, 1)) <= most_streams()
             )
-        # The producers': the newest slab, and the number of rows before it.
+        # Used by the producers: the newest slab, and the number of rows before it.
         self._newest: tuple[_Slab | None, int] = None, 0
-        # The thread's: how many rows are stored and where they end, and the layer that is under way.
+        # Used by the background thread: how many rows are stored and where they end, and the layer that is
+        # under way.
         self.stored, self.end = 0, self.shape[axis]
         self._others = self.end
         self._streams: dict[Shape, ShardStream] = {}

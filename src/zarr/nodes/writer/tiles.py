@@ -134,10 +134,12 @@ class Tiles:
                 self._streams_shards, unit = True, layout.chain(None).shape
             most = min(_MOST_JOINED, background.max_mem // 8) // max(engine.dtype.itemsize, 1)
             self._block_shape = _joined(unit, region, shape, most)
-        # The producers': the open blocks, and how much has been stored early of those that are unfinished.
+        # Used by the producers: the open blocks, and how much has been stored early of those that are
+        # unfinished.
         self._blocks: dict[Shape, _Block] = {}
         self._stored_early: Counter[Shape] = Counter()
-        # The thread's: the open shards, and how many elements each unfinished one has been given.
+        # Used by the background thread: the open shards, and how many elements each unfinished one has been
+        # given.
         self._streams: dict[Shape, ShardStream] = {}
         self._counts: Counter[Shape] = Counter()
 

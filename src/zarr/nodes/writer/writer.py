@@ -108,7 +108,7 @@ class _State:
         if not values.size:
             return
         if self._rows is not None and not fits(selection.region, self._array._engine.metadata.shape):
-            # Appended rows have no place until they are stored.
+            # Appended rows have no index until they are stored, since other writers may append too.
             self._rows.hand_over()
             self.background.wait_until_idle()
             selection = numpy_selection(key, self.shape)

@@ -58,14 +58,14 @@ async def reshape(engine: Engine, prepare_shape: Callable[[Engine], Awaitable[Sh
     Returns the engine for the new shape.
     """
     key, after = engine.document_path, engine
-    # The turn in which the shape was prepared, the shape before, and the shape to come.
+    # The update in which the shape was prepared, the old shape, and the new shape.
     prepared: tuple[Update, Shape, Shape] | None = None
 
     async def change(old: Buffer | None, turn: Update) -> Buffer | None:
         nonlocal after, prepared
         after = stored = engine_as_stored(engine, None if old is None else old.as_buffer_like())
         assert old is not None
-        # Within one turn, a conflict comes from a change of attributes, or from our own write if its answer
+        # Within one update, a conflict comes from a change of attributes, or from our own write if its answer
         # was lost. Neither undoes what was prepared.
         if prepared is None or prepared[0] is not turn or stored.metadata.shape not in prepared[1:]:
             prepared = turn, stored.metadata.shape, await prepare_shape(stored)

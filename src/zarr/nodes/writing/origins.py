@@ -72,7 +72,8 @@ def _parts_of(value: Any) -> list[Any] | None:
     if is_code:
         return []
     if package == "xarray" and hasattr(kind, "dims") and hasattr(kind, "dtype"):
-        # It also refers to coordinates and to its whole group, which its values do not come from.
+        # An xarray object also refers to its coordinates and its whole group, which its values do not come
+        # from.
         return [getattr(value, "variable", value)._data]
     return [value.__dask_graph__()] if hasattr(kind, "__dask_graph__") else gc.get_referents(value)
 

@@ -85,7 +85,8 @@ class FolderAccess(FolderReader):
 
     @property
     def _creates_without_lease(self) -> bool:
-        # Under an append's lease, only a draft is stopped once that lease is lost.
+        # Under an append's lease every write needs a lease of its own, whose commit fails if the append's is
+        # lost.
         return self._mount.has_links and not (self._has_flock or self._durable or under_lease())
 
     def edit_if_new(self, key: str) -> FileDraft | None:
@@ -171,7 +172,8 @@ class FolderAccess(FolderReader):
         """Store the values that fill new folders, and return the others."""
         if len(items) < _FEWEST_IN_NEW_FOLDER:
             return items
-        # Just below the folder that all have in common, since other batches may want that one too.
+        # New folders are taken one level below the folder that all paths share, since other batches may write
+        # there too.
         shared = os.path.commonprefix([path for path, _, _ in items]).rfind("/")  # noqa: RUF071
         rest = []
         for folder, group in itertools.groupby(items, lambda item: _folder_below(item[0], shared)):

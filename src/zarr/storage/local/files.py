@@ -313,7 +313,8 @@ class FileDraft(Draft):
             lease.release(renamed=True)
             self.lease = self._file = None
         elif not linked and _signature(os.stat(self._path)) != drafted:
-            # A writer without the lease has created it, and not this one's link that NFS sent twice.
+            # The file is not this draft, whose link NFS may have sent twice, so a writer without the lease
+            # created it.
             raise LeaseLostError.at(self._path)
 
     def _was_renamed(self, drafted: _Signature) -> bool:
@@ -380,7 +381,7 @@ class UnlockedDraft(FileDraft):
 
     @property
     def _descriptor(self) -> int:
-        # Only now, so that other threads encode while this one waits for the server.
+        # The file is created on first use, so that other threads encode while this one waits for the server.
         if self._file is None:
             try:
                 self._file = io.FileIO(self.partial, "x")
@@ -490,7 +491,8 @@ def remove_if_abandoned(partial_path: str) -> bool:
         if not (posix.available and Mount(partial_path).has_flock):
             return False
         if partial_path.endswith(PARTIAL_SUFFIX + FOLDER_SUFFIX) and os.path.isdir(partial_path):
-            # The folder itself, which may have lost its file.
+            # The path is that of a draft's folder. The draft, which is its lock, may be gone, and is made
+            # again.
             partial_path = partial_path.removesuffix(FOLDER_SUFFIX)
             with contextlib.suppress(FileExistsError):
                 io.FileIO(partial_path, "x").close()

@@ -24,9 +24,10 @@ from zarr.storage.local import posix
 from zarr.storage.local.retry import retrying
 
 _GONE = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ESTALE})
-# A waiter asks for the lease often, in one call, and looks at the claims only so many times in a lifetime.
+# A waiter tries `mkdir` often, and lists the claims only this many times in the lifetime of a lease.
 _LOOKS_PER_LIFETIME = 20
-# What the holder of a `flock` has in place of the folder, where machines see one disk in both ways.
+# The name of the claim if `K.zarr-partial` is a file, not a folder: that of a writer on the file server, who
+# uses `flock`.
 _PLAIN_FILE = ""
 
 
@@ -220,7 +221,8 @@ def _keep_renewing() -> None:
     while _renewers.get(os.getpid()) is me:
         time.sleep(_LONGEST_SLEEP)
         if not _held:
-            # First, so that whoever takes a lease from here on starts another thread.
+            # Unregister before checking `_held` again, so that whoever takes a lease from here on starts
+            # another thread.
             _renewers.pop(os.getpid(), None)
             if _held:
                 _renewers.setdefault(os.getpid(), me)

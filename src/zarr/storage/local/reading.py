@@ -33,15 +33,15 @@ T = TypeVar("T")
 BINARY = getattr(os, "O_BINARY", 0)
 READ = os.O_RDONLY | BINARY | getattr(os, "O_NONBLOCK", 0)  # so that a named pipe cannot hang a reader
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG})
-# A link then fails with an error of its own, so that an absent file is known not to be a broken link.
+# With this flag, opening a link fails with ELOOP, so ENOENT means an absent file and not a broken link.
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 _READ_NO_LINK = (READ | _NO_FOLLOW,)
-# Inodes are reused, so a file that is younger than a tick of the clock may have its successor's `stat`.
-# The kernel's tick is 10 ms at most. Other timestamps can be whole seconds, or another machine's.
+# Inodes are reused, so a file that is replaced within one tick of the clock may keep its `stat`. The kernel's
+# tick is 10 ms at most. Other timestamps can be whole seconds, or another machine's.
 SETTLED_NS, SETTLED_ELSEWHERE_NS = 30 * 10**6, 3 * 10**9
 # The allocator gives larger blocks back to the system, and would fault them in again for each read.
 _LARGEST_ALLOCATED = 96 << 10
-# For larger chunks, room for the worst case costs more than asking for each size does.
+# For larger chunks, a buffer for the worst case costs more than asking for each file's size does.
 _LARGEST_UNMEASURED = 1 << 20
 # What compressors and checksums may add to a chunk that does not shrink.
 _SLACK = 4096

@@ -251,7 +251,8 @@ def _read_and_close(snapshot: FileSnapshot | None, byte_range: ByteRequest | Non
         settled = snapshot.version is not None
         watch = report_version(snapshot.identity, strong=settled, size=snapshot.size)
         if watch is not None and not settled and local_posix.available:
-            # While a young file is open, no successor can get its inode, and with it its identity.
+            # While this file stays open, no file that replaces it can get its inode, and so the same
+            # identity.
             weakref.finalize(watch, os.close, os.dup(snapshot.descriptor))
         return snapshot.read(*resolve_range(byte_range, snapshot.size))
 

@@ -81,7 +81,8 @@ class Recipe:
     passed: tuple[str, Options] = field(default_factory=lambda: ("", {}), compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Translated anew, so that secrets from fsspec's configuration stay out. The endpoint must not move.
+        # A pickle holds what the user passed, so that secrets from fsspec's configuration stay out, and the
+        # endpoint, which must not change.
         url, options = self.passed
         endpoint = self.config.get("endpoint") or self.config.get("base_url")
         return translate, (url, {**options, "endpoint_url": endpoint} if endpoint else options)

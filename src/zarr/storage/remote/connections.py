@@ -89,7 +89,7 @@ def connect(recipe: Recipe, *, for_uploads: bool = False) -> Connector:
     if recipe.ca_bundle:
         client_options["root_certificate"] = Path(recipe.ca_bundle).expanduser().read_bytes()
     if not for_uploads:
-        # Its clock runs until the response starts, so it would count an upload as silence.
+        # This timeout runs until the response starts, so it would end a long upload.
         client_options["read_timeout"] = timedelta(seconds=setting("storage", "timeout"))
     backoff = {
         "init_backoff": timedelta(seconds=FIRST_PAUSE_SECONDS),

@@ -131,7 +131,7 @@ class FsspecStore(WrapperStore[Store]):
         return store
 
     async def _open(self) -> None:
-        # Not the backend's: a folder need not exist yet, wherever it is.
+        # The backend's `_open` is skipped, since it may refuse a folder that does not exist yet.
         await Store._open(self)
 
     async def _ensure_open(self) -> None:

@@ -39,7 +39,7 @@ class NoLease(Fault):
 
 
 def _clocks() -> tuple[float, float]:
-    # The first stands still while the machine sleeps, and the second can be set back.
+    # The monotonic clock stands still while the machine sleeps, and the wall clock can be set back.
     return time.monotonic(), time.time()
 
 
@@ -49,7 +49,7 @@ class RemoteLease:
     def __init__(self, store: RemoteStore, key: str, update: Update) -> None:
         self._store, self._key, self._update = store, key, update
         self._folder = f"{key}{PARTIAL_SUFFIX}/"
-        # A line that is too slow for one lifetime gets a longer one.
+        # Each lost lease doubles the lifetime, so that an upload on a slow connection ends at last.
         self._seconds = lifetime() * 2**update.leases_lost
         self._claim: str | None = None
         self._watch = Watch()
@@ -108,7 +108,8 @@ class RemoteLease:
             sent, body = _clocks(), memoryview(b"." * (1 + count % _LONGEST_CLAIM))
             with contextlib.suppress(Fault):
                 await self._store._put(f"{self._folder}{self._claim}", body, None)
-                # Otherwise it may have been broken, and this has only put it back.
+                # A renewal counts only if the lease had not expired. An expired claim may have been broken
+                # before this put.
                 if self._is_fresh():
                     self._renewed = sent
 

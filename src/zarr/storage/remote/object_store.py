@@ -55,7 +55,7 @@ def _fault(kind_name: str, text: str) -> Fault:
         return Fault(status=_STATUS_OF[kind_name], code=code, transient=code in TRANSIENT_CODES)
     if status := _STATUS.search(summary):
         special = RangeRefused if status[1] == "416" else WrongRegion if "<Region>" in summary else Fault
-        # obstore repeats a request by its status alone.
+        # obstore has retried 408, 429 and 5xx already. It does not retry other statuses, whatever their code.
         transient = code in TRANSIENT_CODES and int(status[1]) < 500 and status[1] not in ("408", "429")
         # obstore calls a web server's 405 "not found" too.
         kind = kind if status[1] == "404" else OSError
@@ -152,7 +152,7 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
             self._doubted_as = _other_s3(store)
         if service in ("S3Store", "AzureStore"):
             self._largest_put = LARGEST_S3_PUT
-        # The others' batches stop at the first absent key.
+        # In obstore's other stores, deleting many keys stops at the first that is absent.
         self._batch = 1000 if service in ("S3Store", "MemoryStore") else 1
 
     def with_read_only(self, read_only: bool = False) -> Self:

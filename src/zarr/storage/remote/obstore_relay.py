@@ -28,7 +28,7 @@ _ENDED: Reply = (("ConnectionError", "the process that makes this forked child's
 
 class _Relay:
     def __init__(self) -> None:
-        # Its own session: Ctrl-C is the child's to handle.
+        # The relay gets a session of its own, so that Ctrl-C reaches only the process that uses it.
         self._process = subprocess.Popen(
             [sys.executable, "-P", obstore_calls.__file__],
             stdin=subprocess.PIPE,
@@ -52,7 +52,7 @@ class _Relay:
 
     def _receive(self) -> None:
         assert self._process.stdout is not None
-        # A reader of its own, which the interpreter does not try to close under this thread as it exits.
+        # A second file object, since at exit the interpreter closes `stdout` while this thread still reads.
         with (
             open(self._process.stdout.fileno(), "rb", closefd=False) as answers,
             contextlib.suppress(EOFError, pickle.UnpicklingError),

@@ -98,7 +98,8 @@ async def write(store: RemoteStore, key: str, data: memoryview) -> None:
         if not await _put_if_unchanged(update, claim, store, key, data):
             raise Fault("another writer came first", WriteConflictError)
     elif claim is None and under_lease() and may_obey(store):
-        # Appended rows. However late this arrives, it cannot replace those of the lease's next holder.
+        # These are appended rows. The put is conditional, so that if it arrives late it cannot replace the
+        # rows of the lease's next holder.
         over = None
         while not await _put_over(store, key, data, over):
             over = await store._unless_absent(store._stat, key)

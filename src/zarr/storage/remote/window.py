@@ -19,7 +19,7 @@ T = TypeVar("T")
 # A service that answers within this time is kept busy by a few requests. A small server takes no more: it
 # drops further connections, which are tried again only after a second.
 _NEAR_SECONDS, _FEWEST = 3e-3, 4
-# Beyond that, one more request is in flight for each such time that an answer takes.
+# For a slower service, one more request is in flight for each such span of its latency.
 _SECONDS_PER_REQUEST = 60e-6
 # The first answers also wait for our own start-up, and make a near service seem far. So only a few requests
 # are in flight until there have been enough to judge by, unless even the quickest took this long.
@@ -28,7 +28,7 @@ _AT_FIRST, _FIRST_ANSWERS, _SURELY_FAR_SECONDS = 6, 16, 0.1
 _IDLE_ANSWERS, _IDLE_SECONDS = 4, 0.01
 # A bucket is built for load, unlike some web servers.
 _AT_FIRST_IN_A_BUCKET = 64
-# If no answer comes for this long, there is room for twice as many.
+# If no answer comes for this long, twice as many requests may be in flight.
 _SILENCE_SECONDS = 0.05
 # An answer that took this long, while many others came, points to a dropped connection.
 _STALL_SECONDS = 0.9
@@ -166,7 +166,7 @@ def _wake(turn: asyncio.Future[None]) -> None:
 
 _BUCKETS = ("s3://", "gs://", "az://")
 _windows: dict[str, Window] = {}
-# Those with requests in flight, which share the process's descriptors.
+# The windows with requests in flight, which share the process's descriptors.
 _busy: set[Window] = set()
 
 after_fork(_windows.clear)

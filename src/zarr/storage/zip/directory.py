@@ -86,7 +86,7 @@ class _File(io.RawIOBase):
 
 
 class _Parser(zipfile.ZipFile):
-    # It owns no file, and a finalizer in Python would swallow a Ctrl-C that struck there.
+    # The parser owns no file, and ZipFile's own finalizer would swallow a Ctrl-C that struck in it.
     __del__: Any = staticmethod(tuple)
 
 

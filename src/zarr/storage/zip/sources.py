@@ -90,7 +90,7 @@ class FileSource(Source):
         if own:
             self._own_file()
         self._opened = self._path and file_identity(self._file.fileno())
-        # Only where reading moves the file's position.
+        # A lock is needed only where reading moves the file's position.
         self._lock = None if own and posix.available else fork_safe_lock()
         self.identity = object()
 

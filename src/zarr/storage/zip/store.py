@@ -109,7 +109,8 @@ class ZipAccess(DirectAccess):
             with self._lock:
                 if id(self) not in archive.writers:
                     self._leave = leave = weakref.finalize(self, _leave_writers, archive, id(self))
-                    # The archive is finished later than that, when no `atexit` function can write any more.
+                    # The finalizer must not run at exit. The archive is finished later, when no `atexit`
+                    # function can write any more.
                     leave.atexit = False
                     archive.writers.add(id(self))
         return archive

@@ -216,7 +216,8 @@ class ArrayCopy:
         ) -> Stage:
             block = self._passes[number]
             part = plan_parts(block, *units, self._item_size, self._runner.max_mem)
-            # A task that carries its values holds all its parts at once.
+            # A task that is sent with its values, instead of reading them itself, holds all of its parts at
+            # once.
             self._fits &= part is not None and (part == block or not _is_loaded(old))
             size = math.prod(block) * self._item_size
             blocks, how["runs_here"] = Blocks(shape, block, stored), self._runner.runs_in_turn
@@ -363,7 +364,8 @@ def _pass(
         if isinstance(source, ViewSource) and source.travels:
             return partial(task, source.part(*corners).result, dest, *corners)
         if isinstance(source, ArrayLike):
-            # It may not survive the trip to a worker, so it is read here, and the values travel.
+            # The source may not work in another process, so it is read here, and the task is sent with the
+            # values.
             values = partial(source.read, *corners) if runs_here else source.read(*corners).view
             return partial(task, values, dest, *corners)
         return partial(task, partial(read, source, *corners), dest, *corners)

@@ -24,7 +24,7 @@ from zarr.typedefs import BytesLike
 
 # A file is read this much at a time.
 PIECE = 8 << 20
-# Each of these holds a piece.
+# Each file that is being copied holds one piece in memory.
 FILES_AT_ONCE = 4
 
 

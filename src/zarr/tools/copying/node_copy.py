@@ -120,7 +120,8 @@ class NodeCopy:
         def plan(path: str) -> ArrayCopy:
             array = arrays[path]
             copy = ArrayCopy(array, dests[path], options)
-            # Only on disk can a link lead a member out of its group, which has been checked.
+            # The group has been checked for overlap with the destination. A member needs a check of its own
+            # only on disk, where a link can lead out of the group.
             if not path or isinstance(array, ArrayLike) or local_folder(array.place) is not None:
                 copy.check_apart(place / path)
             return copy

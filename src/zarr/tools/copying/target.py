@@ -64,7 +64,7 @@ def target_metadata(
     elif respelled and any(names := dimension_names_of(source)):
         known["dimension_names"] = names
     if isinstance(source, ViewSource) and changes.get("attributes"):
-        # A view has only those that say how its values are read, and the caller's do not replace them.
+        # A view's only attributes say how its values are read, so the caller's attributes are added to them.
         changes["attributes"] = {**known["attributes"], **changes["attributes"]}
     target = _new(known | changes, zarr_format)
     if wants_tuning:

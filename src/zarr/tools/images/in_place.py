@@ -201,7 +201,7 @@ class _Change(NamedTuple):
             above, axes, image.zarr_format, request.layout, zero_is_data=image.zero_is_data
         )
         like = above._replace(metadata=metadata)
-        # It is read with the marker of missing data that the new levels get.
+        # The level above is read with the marker of missing data that the new levels get.
         above = above._replace(metadata=above.metadata.update_attributes(dict(metadata.attributes)))
         check_method(above, method)
         for path, step in zip(paths[kept:], steps[kept - 1 :]):

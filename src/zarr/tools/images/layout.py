@@ -112,7 +112,7 @@ def _portable_codecs(metadata: ArrayMetadata, changes: Mapping[str, Any]) -> dic
         return dict.fromkeys(["filters"] * bool(metadata.filters) + ["compressors"] * (not is_known), "auto")
     filters, serializer, compressors = split_codecs((metadata.sharding_codec or metadata).codecs)
     defaults = {} if is_portable([*filters, serializer]) else {"filters": "auto", "serializer": "auto"}
-    # A serializer of its own may have done the compressing.
+    # A serializer that is replaced may have done the compressing, so default compressors take over.
     if "compressors" not in changes and not is_portable([serializer, *compressors]):
         defaults["compressors"] = "auto"
     return defaults

@@ -175,7 +175,8 @@ class ViewSource(ArrayLike):
     def description(self, with_attributes: bool) -> dict[str, Any]:
         known = super().description(False) | description_of_view(self._view, with_attributes)
         first = self._arrays[0]
-        # What is left of a chunk may be tiny, and the chunks of shards are, so either would make many files.
+        # A cropped chunk may be tiny, as may a shard's inner chunk. Keeping such chunks would make many
+        # files.
         if math.prod(self._view.chunks) < math.prod(map(min, first.object_shape, first.metadata.shape)):
             known["chunks"] = "auto"
         return known

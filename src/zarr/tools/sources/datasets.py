@@ -41,7 +41,7 @@ class EncodedVariable(ArrayLike):
         self.packing = {name: variable.encoding[name] for name in _PACKING if name in variable.encoding}
         chunks = [max(sides) for sides in variable.chunks] if variable.chunks else None
         chunks = chunks or variable.encoding.get("chunks") or variable.encoding.get("chunksizes")
-        # Those of the file no longer hold once an axis has been dropped.
+        # The file's chunks no longer apply once an axis has been dropped.
         fits = chunks is not None and len(chunks) == variable.ndim and 0 not in chunks
         self.chunks = tuple(map(int, chunks)) if fits else None
         self._empty = self._encoded((slice(0),) * variable.ndim) if variable.dtype.kind in "biufc" else None

@@ -34,7 +34,8 @@ async def version_of(place: StorePath, present: Iterable[str], possible: Iterabl
         try:
             return await store._version_of((place / name).path)
         except (FileNotFoundError, PermissionError):
-            # Some servers refuse absent keys. If a chunk is really forbidden, reading it will say so.
+            # Some servers answer 403 for an absent key. If a chunk is really forbidden, reading it will say
+            # so.
             return _ABSENT
 
     digests = []

@@ -184,7 +184,7 @@ def _differences(source: StoredArray | ArrayLike, copy: StoredArray) -> list[str
         reasons.append(f"its shape is {metadata.shape}, and that of the source {shape_of(source)}")
     expected, stored = _attributes(source), metadata.attributes
     if isinstance(source, TiffSource):
-        # A pyramid has the sizes and the channels in its group.
+        # A pyramid keeps the pixel sizes and the channels in its group, so its levels lack those attributes.
         expected = {name: value for name, value in expected.items() if name in stored}
     meaning = meaning_of(source.metadata) if isinstance(source, StoredArray) else source.meaning
     # In another type, a marker is what the values that had it have become.

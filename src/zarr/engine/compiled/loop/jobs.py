@@ -69,13 +69,14 @@ from zarr.engine.compiled.records import (
     WAITS,
 )
 
-# A job that is expected to take less is done alone.
+# A job that is expected to take less than this runs on the caller's thread alone.
 _LEAST_SHARED_NS = 20_000
-# Replacing a file takes at least the first. One thread may do a shard alone for as long as the second.
+# Replacing a file takes at least _REPLACE_NS. One thread may encode a shard alone for _LONGEST_ALONE_NS.
 _REPLACE_NS, _LONGEST_ALONE_NS = 100_000, 2_000_000
 # Threads that replace files mostly wait for the disk. So there may be this many, if their chunks fit.
 _MOST_WAITING, _WAITING_BYTES = 8, 16 << 20
-# Chunks of a shard are written in pieces of about this size.
+# A new shard is encoded and written in batches of whole chunks, with at most this many decoded bytes in a
+# batch, but at least one chunk.
 _SEGMENT_BYTES = 256 << 10
 # A thread has asked the disk for this much at most, and keeps no larger buffer after a job.
 _PREFETCHED_BYTES, _LARGEST_KEPT = 32 << 20, 8 << 20
@@ -99,7 +100,7 @@ def run(workspace: int, array_address: int, selections: int, task: int, threads:
         c.memcpy(address_of(job, "tables"), tables, _TABLES_SIZE)
     else:
         c.memset(address_of(job, "tables"), 0, _TABLES_SIZE)
-    # This is mostly quicker than getting the GIL back.
+    # Listing chunks keeps the GIL, since it mostly takes less time than getting the GIL back would.
     if task == LIST_CHUNKS:
         return _list_chunks(space, job, array)
     thread_state = space.thread_state = c.PyEval_SaveThread()
@@ -154,7 +155,8 @@ def _plan(space: Any, job: Any, array: Any, threads: int) -> bool:
         most = min(_SEGMENT_BYTES // array.nbytes, chunks // (4 * threads), records.SEGMENT_CHUNKS)
         job.segment_chunks = max(min(most, cells), 1)
         job.segments = -(-cells // job.segment_chunks)
-        # Threads that share a shard wait for each other, and those that share few shards end far apart.
+        # Threads that work on one shard wait for each other. But with few shards for each thread, giving each
+        # whole shards would leave some threads idle at the end.
         job.takes_turns = threads > 1 and shards < threads * (8 if array.compressor else 1)
         job.units = shards * job.segments if job.takes_turns else shards
     elif array.shard_chunks and job.task == REPLACE_FILES:
@@ -203,7 +205,8 @@ def _run_job(space: Any, job: Any, array: Any, threads: int) -> int:
     if not _plan(space, job, array, threads):
         return records.FAILED
     result = selection_of(job, 0).memory
-    # A larger result has huge pages, and a smaller one too few pages to gain.
+    # Faulting the result in ahead pays only at medium sizes: a larger one has huge pages, and a smaller one
+    # has few pages.
     is_fresh = (
         job.task == READ_FILES
         and job.flags & IF_CURRENT > 0
@@ -225,7 +228,7 @@ def _run_job(space: Any, job: Any, array: Any, threads: int) -> int:
     slot = offer(pool, address_of(space, "job"), job.threads - 1) if job.threads > 1 else -1
     space.next_poll = job.began + POLL_NS
     if job.is_networked and job.threads > 1 and slot < 0:
-        # Alone, this thread would wait for each file in turn.
+        # With no helper, this thread would wait for each file in turn. The interpreted executor does better.
         job.stopped = HAS_FAILED
     if is_fresh and not (job.populates and slot >= 0):
         populate(result.address, result.size)
@@ -263,7 +266,7 @@ def _work(space: Any, job: Any) -> None:
     ) = 0
     space.shard.file = -1
     unit = stop = 0
-    # Asking the disk for a chunk is quick, so without the last bound one thread would take them all.
+    # A prefetch returns at once, so without the last bound one thread would take all of the units.
     most_prefetched = min(PREFETCHED, _PREFETCHED_BYTES // array.nbytes + 1, -(-job.units // job.threads))
     while may_go_on(space, job):
         # A helper leaves when callers have come to fill the cores.

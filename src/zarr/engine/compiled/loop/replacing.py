@@ -31,7 +31,7 @@ from zarr.engine.compiled.records import KEEPS_OLD, NO_CHUNK, SYNCS_DATA, SYNCS_
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC
 _READ = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK | os.O_NOFOLLOW
 _TRY_LOCK, _WRITE, _WRITE_AND_WAIT = 2 | 4, 2, 7
-# A shard is copied in steps of the first size. Less than the second is not worth a request to the disk.
+# A shard is copied in steps of _COPY_STEP. Less than _LEAST_SENT_EARLY is not worth an early write-back.
 _COPY_STEP, _LEAST_SENT_EARLY = 1 << 20, 64 << 10
 # Copying a larger shard would make Ctrl-C wait.
 _LARGEST_SHARD = 64 << 20
@@ -78,7 +78,7 @@ def _lock(space: Any, array: Any) -> bool:
     if c.flock(space.locked_file, _TRY_LOCK) or not (
         files.read_status(space, space.locked_file, 0, 0) and status.links
     ):
-        # Another writer has taken it for an abandoned one, and removes it.
+        # Another writer has taken the new draft for an abandoned one, and is removing it.
         _unlock(space)
     elif status.device != array.device:
         c.unlink(files.name_draft(space))

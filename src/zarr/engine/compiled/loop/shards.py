@@ -106,7 +106,8 @@ def _open(space: Any, job: Any, array: Any, shard: Any, shard_number: int) -> bo
     version = mix(version, status.modified * 10**9 + status.modified_ns) | 2
     if not _is_only_version(job, shard_number, version):
         return False
-    # A young file may have its successor's status, so its check holds for this job alone.
+    # A file that has just changed may be replaced by one with the same `stat`. So the check of its index
+    # holds only for this job.
     is_settled = now(space, REALTIME) - changed > (SETTLED_NS if status.changed_ns else SETTLED_ELSEWHERE_NS)
     form = 4 * array.index_size + 2 * array.index_at_start + array.index_has_crc
     shard.name = mix(mix(version, form), 0 if is_settled else job.began) | 1 << 62
