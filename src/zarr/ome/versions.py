@@ -63,13 +63,9 @@ def _with_version(ome: Attributes, version: str | None) -> dict[str, Any]:
     def changed(key: str, value: Any) -> Any:
         if key == "multiscales" and isinstance(value, list):
             return [versioned(image, version) for image in value]
-        return (
-            versioned(value, version)
-            if key in _VERSIONED
-            else versioned(value, None)
-            if key == "omero"
-            else value
-        )
+        if key == "omero":
+            return versioned(value, None)
+        return versioned(value, version) if key in _VERSIONED else value
 
     return {key: changed(key, value) for key, value in ome.items() if key != "version"}
 

@@ -45,7 +45,9 @@ class OpenSnapshot(OpenObject):
         for extent in () if self.reads_quickly else ranges:
             self._snapshot.prefetch(*extent)
         read = self._snapshot.read_ranges
-        return _at_pace(self._latency, ranges, lambda some, alone: read(some, scratch if alone else Fresh()))
+        return _run_by_latency(
+            self._latency, ranges, lambda some, alone: read(some, scratch if alone else Fresh())
+        )
 
     async def read_end(self, size: int) -> BytesLike:
         return self._latency.run(1, self._snapshot.read, max(self.size - size, 0), self.size)
@@ -62,7 +64,7 @@ class OpenSnapshot(OpenObject):
         self._snapshot.close()
 
 
-def _at_pace(
+def _run_by_latency(
     latency: Latency, items: Sequence[T], do: Callable[[Sequence[T], bool], Sequence[R]]
 ) -> Sequence[R]:
     """The results of `do(some items, whether on this thread)`: in one go, or side by side if slow."""
@@ -134,7 +136,7 @@ class BlockingObjects(Objects):
         read, typical, most = self.access.read_chunks, chain.nbytes, chain.max_stored_size
         if not self._files.long_waits:
             return self._files.run(len(keys), read, keys, typical, most, scratch)
-        return _at_pace(
+        return _run_by_latency(
             self._files, keys, lambda some, alone: read(some, typical, most, scratch if alone else Fresh())
         )
 
@@ -174,7 +176,7 @@ class BlockingObjects(Objects):
             # A mount shares out the keys itself, by folder.
             if not self._files.is_slow or self.access.is_networked:
                 return self._files.run(len(keys), store, keys, values)
-            return _at_pace(self._files, list(zip(keys, values)), lambda some, _: store(*zip(*some)))
+            return _run_by_latency(self._files, list(zip(keys, values)), lambda some, _: store(*zip(*some)))
 
     async def update(self, key: str, edit: Edit, keeps: Kept) -> None:
         def under_lock() -> None:

@@ -14,7 +14,7 @@ from zarr.runtime.cancel import checkpoint
 from zarr.storage.local import posix
 from zarr.storage.local.files import FOLDER_SUFFIX, PARTIAL_SUFFIX, FileDraft, create_nameless
 from zarr.storage.local.folders import NewFolders
-from zarr.storage.local.networked import NewFiles, parallel_map
+from zarr.storage.local.networked import NewFiles, for_each_on_threads
 from zarr.storage.local.reading import FolderReader, check_absent
 from zarr.storage.local.retry import retrying
 from zarr.storage.local.syncing import Fsync, resolve_fsync
@@ -141,7 +141,7 @@ class FolderAccess(FolderReader):
 
     def _for_each(self, function: Callable[[T], object], items: Iterable[T]) -> None:
         if self.is_networked:
-            return parallel_map(function, list(items))
+            return for_each_on_threads(function, list(items))
         for item in items:
             function(item)
         return None

@@ -25,7 +25,7 @@ from zarr.storage.local.retry import retrying
 
 _GONE = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ESTALE})
 # A waiter tries `mkdir` often, and lists the claims only this many times in the lifetime of a lease.
-_LOOKS_PER_LIFETIME = 20
+_CHECKS_PER_LIFETIME = 20
 # The name of the claim if `K.zarr-partial` is a file, not a folder: that of a writer on the file server, who
 # uses `flock`.
 _PLAIN_FILE = ""
@@ -86,7 +86,7 @@ class FileLease:
         """Break the claims that have expired, and return whether that leaves none."""
         asked, due = time.monotonic(), self._next_check
         if due is None or asked >= due:
-            self._next_check = asked + self.seconds / _LOOKS_PER_LIFETIME
+            self._next_check = asked + self.seconds / _CHECKS_PER_LIFETIME
         if due is None or asked < due:
             return False
         names = self._names()

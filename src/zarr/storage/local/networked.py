@@ -31,7 +31,7 @@ _FEWEST_DRAFTED_TOGETHER = 3
 _MOST_FOLDERS_REMEMBERED = 1 << 14
 
 
-def parallel_map(function: Callable[[T], object], items: Iterable[T]) -> None:
+def for_each_on_threads(function: Callable[[T], object], items: Iterable[T]) -> None:
     """Call a function that mostly waits for the server, on a thread for each item."""
 
     def call(item: T) -> None:
@@ -71,7 +71,7 @@ class NewFiles:
         if len(files) >= _FEWEST_DRAFTED_TOGETHER:
             self._create_together(folder, files, left)
         else:
-            parallel_map(functools.partial(retrying, self._create_one, left), files.items())
+            for_each_on_threads(functools.partial(retrying, self._create_one, left), files.items())
         self._last_was_present = bool(left)
         return left
 
@@ -97,10 +97,10 @@ class NewFiles:
 
         try:
             make_folder(temporary, False)
-            parallel_map(lambda path: retrying(_write, drafts[path], path, files[path]), files)
+            for_each_on_threads(lambda path: retrying(_write, drafts[path], path, files[path]), files)
             if is_new and self._rename(temporary, folder):
                 return None
-            parallel_map(link, files)
+            for_each_on_threads(link, files)
             return os.rmdir(temporary)
         except BaseException:
             with contextlib.suppress(OSError):

@@ -143,7 +143,7 @@ class FileSnapshot(Snapshot):
 def open_file(path: str, has_draft: bool = False) -> FileSnapshot | None:
     """A snapshot of a file, or None if there is none. Raises OSError if it cannot be reached."""
     try:
-        return FileSnapshot(path) if posix.available else posix.when_allowed(_open_unless_folder, path)
+        return posix.when_allowed(_open_unless_folder, path)
     except OSError as error:
         if error.errno not in ABSENT:
             raise

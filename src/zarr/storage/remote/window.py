@@ -95,11 +95,8 @@ class Window:
                 _IDLE_SECONDS if self._idle_answers >= _IDLE_ANSWERS else _SURELY_FAR_SECONDS
             )
             is_known = is_far or self._answers == _FIRST_ANSWERS
-            self._wanted = (
-                _requests_for_latency(quickest)
-                if is_known
-                else min(self._at_first, _requests_for_latency(quickest))
-            )
+            wanted = _requests_for_latency(quickest)
+            self._wanted = wanted if is_known else min(self._at_first, wanted)
         else:
             # The quickest answer counts, since a slower one may have queued behind our own requests. But it
             # is forgotten bit by bit: it may have come from a cache.

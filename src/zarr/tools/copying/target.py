@@ -80,7 +80,7 @@ def target_metadata(
 
 def _check_marker(source: StoredArray | ArrayLike, target: ArrayMetadata) -> None:
     """In format 2 the fill value is the marker of missing data, so another one would make data of that."""
-    meaning = source.meaning if isinstance(source, ArrayLike) else meaning_of(source.metadata)
+    meaning = source.meaning
     kept = meaning_of(target)
     for marker in meaning.astype(kept.dtype).markers:
         if marker == marker and marker not in kept.markers:
@@ -97,7 +97,7 @@ def _meaning_spelled(
     if isinstance(source, ArrayLike):
         meaning, variable = source.meaning, source.variable
     else:
-        meaning, variable = meaning_of(source.metadata), variable_of(source.metadata)
+        meaning, variable = source.meaning, variable_of(source.metadata)
     like = _new(known | changes | {"attributes": known["attributes"]}, zarr_format)
     if variable is None and meaning.missing is not None and like.ndim:
         variable = variable_of(like)  # The caller may have named the axes.

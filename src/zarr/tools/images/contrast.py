@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.metadata.meaning import meaning_of
 from zarr.ome.axes import Axes, channel_axis
 from zarr.ome.channels import channels_in, parse_channels, with_channels
 from zarr.tools.sources.array_like import ArrayLike
@@ -32,7 +31,7 @@ def described_channels(
     count = 1 if position is None else whole.shape[position]
     if given is None and len(channels_in(known)) != count and not always:
         return {}
-    meaning = source.meaning if isinstance(source, ArrayLike) else meaning_of(source.metadata)
+    meaning = source.meaning
 
     def sample(number: int) -> NDArray[Any]:
         offset = [number * (at == position) for at in range(len(axes))]

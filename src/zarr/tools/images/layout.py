@@ -11,7 +11,7 @@ from typing import Any
 from zarr.codecs.chain import split_codecs
 from zarr.metadata import ArrayMetadata, ArrayV2Metadata
 from zarr.metadata.chunking import choose_grid
-from zarr.metadata.meaning import meaning_of, without_conventions
+from zarr.metadata.meaning import without_conventions
 from zarr.nodes.creating.sources import layout_of
 from zarr.ome.axes import PIXEL_SIZE, Axes, Axis, axes_of_array
 from zarr.ome.channels import CHANNELS
@@ -128,7 +128,7 @@ def _without_needless_attributes(
         del attributes[PIXEL_SIZE]
     if isinstance(source, TiffSource):
         attributes.pop(CHANNELS, None)
-    missing = (source.meaning if isinstance(source, ArrayLike) else meaning_of(source.metadata)).missing
+    missing = source.meaning.missing
     if missing is not None and not (zero_is_data and missing == 0):
         return metadata.update_attributes(attributes)
     metadata = metadata.update_attributes(without_conventions(attributes))

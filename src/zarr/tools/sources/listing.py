@@ -19,6 +19,7 @@ from zarr.errors import CopyError
 from zarr.indexing.grid import FixedDimension
 from zarr.metadata import ArrayMetadata
 from zarr.metadata.group import NodeMetadata, node_file
+from zarr.metadata.meaning import Meaning, meaning_of
 from zarr.nodes.paths import local_folder
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import collect
@@ -154,6 +155,11 @@ class StoredArray(NamedTuple):
         """A shape that holds any chunk, which is what is decoded at once."""
         sharding = getattr(self.metadata, "sharding_codec", None)
         return self.object_shape if sharding is None else tuple(sharding.chunk_shape)
+
+    @property
+    def meaning(self) -> Meaning:
+        """How its values are read, as for an `ArrayLike`."""
+        return meaning_of(self.metadata)
 
     @property
     def native_dtype(self) -> np.dtype[Any]:

@@ -186,7 +186,7 @@ def _differences(source: StoredArray | ArrayLike, copy: StoredArray) -> list[str
     if isinstance(source, TiffSource):
         # A pyramid keeps the pixel sizes and the channels in its group, so its levels lack those attributes.
         expected = {name: value for name, value in expected.items() if name in stored}
-    meaning = meaning_of(source.metadata) if isinstance(source, StoredArray) else source.meaning
+    meaning = source.meaning
     # In another type, a marker is what the values that had it have become.
     with contextlib.suppress(ValueError):
         meaning = meaning.astype(copy.native_dtype)
