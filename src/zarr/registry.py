@@ -34,7 +34,7 @@ URL_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*")
 FORMAT_SCHEMES: dict[str, ZarrFormat | None] = {"zarr2": 2, "zarr3": 3, "zarr": None, "auto": None}
 _OWN_SCHEMES = frozenset({"file", "memory", *FORMAT_SCHEMES})
 
-_PACKAGES = {"cupy": "'cupy-cuda12x[ctk]'", "google": "'google-auth[requests]'"}
+_PACKAGES = {"azure": "azure-identity", "cupy": "'cupy-cuda12x[ctk]'", "google": "'google-auth[requests]'"}
 
 _BUILT_IN = {
     "zarr.buffer.cpu.Buffer": "zarr.buffer.cpu.Buffer",

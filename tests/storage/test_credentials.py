@@ -1,4 +1,6 @@
 import datetime
+import importlib.machinery
+import importlib.util
 import ipaddress
 import json
 import os
@@ -186,6 +188,74 @@ def test_google_credentials_come_from_google_auth(tmp_path, monkeypatch):
     file.write_text(json.dumps(user))
     pickled = pickle.dumps(provider_of(recipe))
     assert b"hush" not in pickled + pickle.dumps(recipe) and pickle.loads(pickled)()["token"] == "me"
+
+
+@pytest.fixture
+def with_fsspec_packages(monkeypatch):
+    """gcsfs and adlfs seem to be installed, and would fail if they were used."""
+    for name in ("gcsfs", "adlfs"):
+        spec = importlib.machinery.ModuleSpec(name, None)
+        monkeypatch.setitem(sys.modules, name, importlib.util.module_from_spec(spec))
+
+
+def test_gcs_without_credentials_is_anonymous_until_a_login(
+    http, tmp_path, monkeypatch, with_fsspec_packages
+):
+    import google.auth
+
+    searches = []
+
+    def search(scopes):
+        searches.append(scopes)
+        raise google.auth.exceptions.DefaultCredentialsError("None were found")
+
+    monkeypatch.setattr(google.auth, "default", search)
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", tmp_path.name)
+    (http.root / "b").mkdir()
+    (http.root / "b/key").write_bytes(b"public")
+    options = {"endpoint_url": http.url}
+    for _ in range(2):
+        store = pickle.loads(pickle.dumps(resolve("gs://b", storage_options=options)))
+        assert isinstance(store, ObjectStore) and get(store, "key") == b"public"
+    assert len(searches) == 1
+    (tmp_path / "application_default_credentials.json").write_text("{}")
+    resolve("gs://b", storage_options=options)
+    assert len(searches) == 2
+    with pytest.raises(PermissionError, match="anon"):
+        resolve("gs://b", storage_options={**options, "token": "google_default"})
+
+
+def test_azure_credentials_come_from_azure_identity(tmp_path, monkeypatch, with_fsspec_packages):
+    import azure.identity
+    from azure.core.credentials import AccessToken
+
+    tokens = []
+
+    class Chain:
+        def get_token(self, *scopes, **options):
+            if not tokens:
+                raise azure.identity.CredentialUnavailableError("None were found")
+            return AccessToken(tokens[0], 1 << 32)
+
+    monkeypatch.setattr(azure.identity, "DefaultAzureCredential", Chain)
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", f"account{len(tmp_path.name)}")
+    with pytest.raises(PermissionError, match="az login"):
+        resolve("az://b")
+    tokens.append("hush")
+    assert isinstance(store := resolve("az://b"), ObjectStore)
+    pickled = pickle.dumps(provider_of(translate("az://b", {})))
+    assert b"hush" not in pickled + pickle.dumps(store) and pickle.loads(pickled)()["token"] == "hush"
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [("ACCOUNT_KEY", {}), ("SAS_TOKEN", {}), ("CLIENT_SECRET", {}), ("ANON", {"skip_signature": True})],
+)
+def test_azure_variables_come_before_a_search_for_credentials(monkeypatch, no_cloud, name, config):
+    monkeypatch.setenv(f"AZURE_STORAGE_{name}", "1")
+    recipe = translate("az://b", {})
+    assert (recipe.config, recipe.lookup) == (config, None)
 
 
 def self_signed(name):

@@ -1,4 +1,3 @@
-import importlib.util
 import json
 import pickle
 import subprocess
@@ -33,12 +32,6 @@ pytestmark = pytest.mark.usefixtures("no_cloud")
 
 KEYS = {"key": "k", "secret": "s"}
 SIGNED = {"access_key_id": "k", "secret_access_key": "s"}
-
-
-def hide(monkeypatch, *packages):
-    monkeypatch.setattr(
-        urls, "_is_installed", lambda p: p not in packages and bool(importlib.util.find_spec(p))
-    )
 
 
 def test_every_spelling_of_a_folder_is_that_folder(tmp_path, monkeypatch):
@@ -181,12 +174,10 @@ def test_memory_urls_mappers_and_upaths_meet_in_fsspec():
     assert [get(resolve(s, mode="r"), "key") for s in (url, fsspec.get_mapper(url), UPath(url))] == [b"1"] * 3
 
 
-def test_a_memory_url_finds_a_managed_store(monkeypatch):
+def test_a_memory_url_finds_a_managed_store():
     store = ManagedMemoryStore()
     put(store, "a/key", b"1")
     assert get(resolve(f"{store}/a"), "key") == b"1"
-    hide(monkeypatch, "fsspec")
-    assert isinstance(resolve("memory://new"), ManagedMemoryStore)
 
 
 def test_a_upath_keeps_its_options_and_takes_more(s3):
@@ -268,7 +259,7 @@ def test_fsspec_on_a_local_path_has_direct_access_unless_customised(tmp_path):
 )
 def test_options_are_translated(url, options, config):
     recipe = urls.translate(url, options)
-    assert (recipe.location, recipe.config, recipe.guesses_credentials) == ("b", config, False)
+    assert (recipe.location, recipe.config, recipe.lookup) == ("b", config, None)
     assert recipe.folder == ("p" if "/p" in url else "")
 
 
@@ -297,7 +288,7 @@ def test_what_obstore_cannot_express_is_left_to_fsspec(monkeypatch, url, options
 def test_an_option_that_obstore_lacks_reaches_s3fs_or_is_named(s3, monkeypatch):
     options = {**s3.options, "s3_additional_kwargs": {"ACL": "private"}}
     assert resolve(s3.url, storage_options=options).fs.s3_additional_kwargs == {"ACL": "private"}
-    hide(monkeypatch, "s3fs")
+    monkeypatch.setitem(sys.modules, "s3fs", None)
     with pytest.raises(ImportError, match="s3_additional_kwargs.*pip install s3fs") as caught:
         resolve(s3.url, storage_options=options)
     assert "dummy" not in everything_said(caught.value)

@@ -1,10 +1,13 @@
-"""Which store opens a URL: obstore where it can do all that is asked, and otherwise fsspec."""
+"""Which store opens a URL. That depends on the URL and its options, and never on what is installed.
+
+obstore serves S3, GCS, Azure and HTTP, unless an option is one that only fsspec's package has. fsspec serves
+all other schemes.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import difflib
-import importlib
 import importlib.util
 import re
 from typing import Any
@@ -15,6 +18,7 @@ from zarr.storage import managed
 from zarr.storage.local_paths import paths_into_archives
 from zarr.storage.path import StorePath
 from zarr.storage.remote.cloud_options import TRANSLATORS, NeedsFsspec, translate
+from zarr.storage.remote.connections import finds_credentials
 from zarr.storage.remote.faults import without_secrets
 from zarr.storage.remote.fsspec_store import FsspecStore
 from zarr.storage.remote.url_stores import store_for
@@ -23,10 +27,6 @@ from zarr.typedefs import AccessModeLiteral
 
 class UnknownScheme(ValueError):
     """Nothing opens URLs of this kind."""
-
-
-def _is_installed(package: str) -> bool:
-    return importlib.util.find_spec(package) is not None
 
 
 async def open_url(url: str, options: dict[str, Any], mode: AccessModeLiteral | None) -> StorePath:
@@ -73,15 +73,16 @@ async def open_archive(place: StorePath, mode: AccessModeLiteral | None) -> Stor
 
 def _check_scheme(scheme: str) -> None:
     known = [*TRANSLATORS, "file", "memory"]
-    if scheme in known or (_is_installed("fsspec") and _fsspec_knows(scheme)):
+    if scheme in known or _fsspec_knows(scheme):
         return
     similar = difflib.get_close_matches(scheme, known, 1, 0.7)
-    advice = f"Did you mean '{similar[0]}://'?" if similar else "Install fsspec and the package that adds it."
+    advice = f"Did you mean '{similar[0]}://'?" if similar else "Install the fsspec package that adds it."
     raise UnknownScheme(f"Unknown URL scheme '{scheme}://'. {advice}")
 
 
 def _fsspec_knows(scheme: str) -> bool:
-    fsspec = importlib.import_module("fsspec")
+    import fsspec
+
     return scheme in fsspec.registry or scheme in fsspec.available_protocols()
 
 
@@ -95,27 +96,27 @@ def store_from_url(url: str, options: dict[str, Any], *, read_only: bool) -> Sto
         _check_scheme(scheme)
     if scheme == "memory" and not options:
         name, path = managed.split_url(url)
-        if managed.is_in_use(name) or not _is_installed("fsspec"):
+        if managed.is_in_use(name):
             return managed.ManagedMemoryStore(name, path=path, read_only=read_only)
-    if scheme in TRANSLATORS and not FsspecStore.is_chained(url) and _is_installed("obstore"):
-        package = TRANSLATORS[scheme][1]
+    if scheme in TRANSLATORS and not FsspecStore.is_chained(url):
         try:
             recipe = translate(url, options)
         except NeedsFsspec as need:
-            if not _is_installed(package):
+            if importlib.util.find_spec(package := TRANSLATORS[scheme][1]) is None:
                 raise ModuleNotFoundError(
                     f"Opening {without_secrets(url)} with {need} needs {package}. "
                     f"Install it with: pip install {package}",
                     name=package,
                 ) from None
         else:
-            if not (recipe.guesses_credentials and _is_installed(package)):
-                return store_for(recipe, read_only=read_only)
+            if recipe.may_be_anonymous and not finds_credentials(recipe):
+                recipe = translate(url, {**options, "anon": True})
+            return store_for(recipe, read_only=read_only)
     if hosted := re.fullmatch(r"s3\+(https?://[^/]+)/*(.*)", url):
         if not hosted[2]:
             raise ValueError(
-                f"{without_secrets(url)} names no bucket, which s3fs needs. Install obstore and pass only "
-                "options that it takes, or use 's3://bucket' with an 'endpoint_url'."
+                f"{without_secrets(url)} names no bucket, which s3fs needs. Pass only the options "
+                "that obstore takes, or use 's3://bucket' with an 'endpoint_url'."
             )
         url, options = f"s3://{hosted[2]}", {**options, "endpoint_url": hosted[1]}
     return FsspecStore.from_url(url, options, read_only=read_only)

@@ -6,8 +6,6 @@ open.
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import json
 import os
 import re
@@ -15,7 +13,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from zarr.storage.remote.credentials import AwsCredentials, AwsVariables, GoogleCredentials, aws_settings
+from zarr.storage.remote.credentials import (
+    AwsCredentials,
+    AwsVariables,
+    AzureCredentials,
+    GoogleCredentials,
+    aws_settings,
+)
 
 Options = dict[str, Any]
 
@@ -52,6 +56,11 @@ _AZURE_NAMES = {
     "sas_token": "sas_key",
     "anon": "skip_signature",
 }
+# The variables that tell obstore itself how to sign in to Azure.
+_AZURE_SIGN_IN = re.compile(
+    r"AZURE_(STORAGE_(\w+_KEY|\w*TOKEN|CLIENT_SECRET|USE_EMULATOR)"
+    r"|CREDENTIAL_TYPE|USE_AZURE_CLI|SKIP_SIGNATURE|OBJECT_ID|MSI_\w+|FABRIC_\w+)"
+)
 
 
 class NeedsFsspec(Exception):
@@ -75,8 +84,8 @@ class Recipe:
     lookup: tuple[Any, ...] | None = None
     # A file of certificate authorities to trust.
     ca_bundle: str | None = None
-    # Whether no credentials were named, so that the fsspec package, which looks further, is better.
-    guesses_credentials: bool = False
+    # Whether requests go unsigned if the lookup finds no credentials, as they do in gcsfs.
+    may_be_anonymous: bool = False
     # The URL and the options that the user passed.
     passed: tuple[str, Options] = field(default_factory=lambda: ("", {}), compare=False)
 
@@ -111,9 +120,8 @@ def translate(url: str, options: Options) -> Recipe:
 
 def _configured(scheme: str) -> Options:
     """The defaults that fsspec's own files and FSSPEC_* variables give this protocol, by any of its names."""
-    if importlib.util.find_spec("fsspec") is None:
-        return {}
-    defaults = importlib.import_module("fsspec.config").conf
+    from fsspec.config import conf as defaults
+
     names = [name for name, route in TRANSLATORS.items() if route[1] == TRANSLATORS[scheme][1]]
     return {option: value for name in names for option, value in defaults.get(name, {}).items()}
 
@@ -204,14 +212,15 @@ def for_gcs(url: SplitResult, options: Options) -> Recipe:
         lookup = (GoogleCredentials,)
     recipe = _bucket_recipe("GCSStore", url.netloc, url, config, config.get("base_url", ""))
     recipe.lookup = lookup
-    recipe.guesses_credentials = (
-        bool(lookup and not token) and "GOOGLE_APPLICATION_CREDENTIALS" not in os.environ
-    )
+    recipe.may_be_anonymous = bool(lookup and not token)
     return recipe
 
 
 def for_azure(url: SplitResult, options: Options) -> Recipe:
     """The account may also be in the URL: "abfs://container@account.dfs.core.windows.net/path"."""
+    options.setdefault(
+        "anon", os.environ.get("AZURE_STORAGE_ANON", "").lower() not in ("false", "f", "0", "")
+    )
     config = _take(options, _AZURE_NAMES)
     container, _, host = url.netloc.partition("@")
     if "AZURE_STORAGE_CONNECTION_STRING" in os.environ or (host and not host.endswith(".core.windows.net")):
@@ -220,12 +229,13 @@ def for_azure(url: SplitResult, options: Options) -> Recipe:
         config.setdefault("account_name", host.partition(".")[0])
     if "sas_key" in config:
         config["sas_key"] = config["sas_key"].removeprefix("?")
-    has_credentials = not config.keys().isdisjoint(("account_key", "sas_key", "client_secret"))
+    has_credentials = not config.keys().isdisjoint(("account_key", "sas_key", "client_id", "client_secret"))
     if has_credentials:
         # In adlfs too, credentials outweigh `anon`.
         config.pop("skip_signature", None)
     recipe = _bucket_recipe("AzureStore", container, url, config, "")
-    recipe.guesses_credentials = not (has_credentials or "skip_signature" in config)
+    if not (has_credentials or "skip_signature" in config or any(map(_AZURE_SIGN_IN.fullmatch, os.environ))):
+        recipe.lookup = (AzureCredentials,)
     return recipe
 
 

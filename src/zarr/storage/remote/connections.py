@@ -15,12 +15,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from zarr.registry import require
 from zarr.runtime.forks import after_fork
 from zarr.runtime.machine import spare_descriptors
 from zarr.settings import setting
 from zarr.storage.remote.cloud_options import UNESCAPED, Recipe
-from zarr.storage.remote.credentials import aws_files
+from zarr.storage.remote.credentials import NoCredentials, aws_files, google_file
 from zarr.storage.remote.faults import without_secrets
 from zarr.storage.remote.obstore_clients import Clients
 from zarr.storage.remote.store import FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS
@@ -111,7 +110,9 @@ class _Arguments(dict[str, Any]):
 def _connect(
     service: str, location: str, arguments: _Arguments, lookup: Any, surroundings: object
 ) -> Connector:
-    store_class = getattr(require("obstore.store", "remote", "Opening a URL"), service)
+    import obstore.store
+
+    store_class = getattr(obstore.store, service)
     provider = _provider(service, arguments, lookup, surroundings)
     return Connector(
         store_class, location, {**arguments, **({"credential_provider": provider} if provider else {})}
@@ -143,10 +144,25 @@ def _look_up(lookup: tuple[Any, ...], surroundings: object) -> Any:
     return kind(*arguments)
 
 
+def finds_credentials(recipe: Recipe) -> bool:
+    """Whether a recipe's lookup finds credentials. Raises PermissionError if they are unusable."""
+    return _finds_credentials(recipe.lookup, _surroundings(recipe))
+
+
+# A failure is remembered too, since asking for a metadata server that is not there can take seconds.
+@functools.lru_cache(32)
+def _finds_credentials(lookup: tuple[Any, ...], surroundings: object) -> bool:
+    try:
+        _look_up(lookup, surroundings)
+    except NoCredentials:
+        return False
+    return True
+
+
 def _surroundings(recipe: Recipe) -> object:
     """The variables and the ages of the files that decide what a recipe leads to."""
     variables = tuple((name, os.environ[name]) for name in os.environ if _VARIABLES.match(name))
-    files = aws_files() if recipe.lookup else ()
+    files = (*aws_files(), google_file()) if recipe.lookup else ()
     return variables, tuple(os.stat(file).st_mtime_ns for file in files if os.path.isfile(file))
 
 

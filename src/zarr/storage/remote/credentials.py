@@ -29,6 +29,13 @@ def aws_files() -> tuple[str, str]:
     )
 
 
+def google_file() -> str:
+    """The path at which `gcloud auth application-default login` stores credentials."""
+    home = os.environ.get("APPDATA", "") if os.name == "nt" else os.path.expanduser("~/.config")
+    folder = os.environ.get("CLOUDSDK_CONFIG") or os.path.join(home, "gcloud")
+    return os.path.join(folder, "application_default_credentials.json")
+
+
 def aws_settings(profile: str | None, *, anonymous: bool) -> dict[str, Any]:
     """What a profile says of S3, such as its region. Raises ValueError if a file is malformed."""
     name = profile or os.environ.get("AWS_PROFILE") or os.environ.get("AWS_DEFAULT_PROFILE") or "default"
@@ -128,6 +135,34 @@ class GoogleCredentials:
             f"Cannot get credentials for Google Cloud Storage: {cause}. Pass storage_options with a 'token' "
             "or, for public data, {'anon': True}."
         )
+
+    def __call__(self) -> Any:
+        return self._provider()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+class AzureCredentials:
+    """azure-identity's default chain: variables, managed identities and `az login`.
+
+    Raises PermissionError if it finds none.
+    """
+
+    def __init__(self) -> None:
+        require("azure.identity", "remote", "Finding Azure credentials")
+        from azure.core.exceptions import ClientAuthenticationError
+        from obstore.auth.azure import AzureCredentialProvider
+
+        self._provider = AzureCredentialProvider()
+        try:
+            self()
+        except ClientAuthenticationError:
+            # azure-identity has logged what it tried.
+            raise NoCredentials(
+                "Cannot get credentials for Azure. Run `az login`, or pass storage_options with an "
+                "'account_key', a 'sas_token' or, for public data, {'anon': True}."
+            ) from None
 
     def __call__(self) -> Any:
         return self._provider()

@@ -8,7 +8,6 @@ from typing import Any, Self
 from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store
 from zarr.abc.traits import Traits, overrides
-from zarr.registry import require
 from zarr.runtime.concurrent import concurrency
 from zarr.storage.local.store import LocalStore
 from zarr.storage.remote.faults import without_secrets
@@ -25,12 +24,14 @@ ALLOWED_EXCEPTIONS: Errors = (FileNotFoundError, IsADirectoryError, NotADirector
 
 def _backend(fs: Any, path: str, absent: Errors, read_only: bool) -> Store:
     """The store that makes the most of a file system, seen without its wrappers."""
+    from fsspec.implementations.local import LocalFileSystem
+
     if is_a(fs, "AsyncFileSystemWrapper"):
         return _backend(fs.sync_fs, path, absent, read_only)
     if type(fs).__name__ == "DirFileSystem":
         return _backend(fs.fs, fs._join(path.strip("/")), absent, read_only)
     root = fs._strip_protocol(path)
-    if type(fs) is require("fsspec.implementations.local", "remote", "FsspecStore").LocalFileSystem:
+    if type(fs) is LocalFileSystem:
         return LocalStore(root, read_only=read_only)
     if is_a(fs, "S3FileSystem") and hasattr(fs, "_call_s3"):
         return S3Backend(fs, root, absent, read_only)
@@ -52,7 +53,9 @@ def _with_defaults(url: str, options: dict[str, Any]) -> dict[str, Any]:
     if scheme in ("http", "https"):
         return {"get_client": new_session, **options}
     if scheme in ("s3", "s3a"):
-        configured = require("fsspec.config", "remote", "FsspecStore").conf.get("s3", {})
+        from fsspec.config import conf
+
+        configured = conf.get("s3", {})
         given = options.get("config_kwargs") or configured.get("config_kwargs") or {}
         return {**options, "config_kwargs": {"max_pool_connections": concurrency(), **given}}
     if (options.get("remote_options") or {}).get("asynchronous"):
@@ -105,7 +108,8 @@ class FsspecStore(WrapperStore[Store]):
         allowed_exceptions: Errors = ALLOWED_EXCEPTIONS,
     ) -> Self:
         """The store at a path, a URL or a chain of URLs. `storage_options` go to the file system."""
-        fsspec = require("fsspec", "remote", f"Opening {without_secrets(str(url))}")
+        import fsspec
+
         fs, path = fsspec.url_to_fs(url, **_with_defaults(str(url), dict(storage_options or {})))
         return cls(fs, read_only=read_only, path=path, allowed_exceptions=allowed_exceptions)
 

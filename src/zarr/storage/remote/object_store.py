@@ -13,7 +13,6 @@ from contextlib import AbstractContextManager
 from typing import Any, Generic, Self, TypeVar
 
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
-from zarr.registry import require
 from zarr.runtime import shutdown
 from zarr.runtime.concurrent import map_concurrently
 from zarr.storage.local.store import LocalStore
@@ -134,8 +133,9 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
     _start = ""
 
     def __init__(self, store: T_Store, *, read_only: bool = False) -> None:
+        from obstore import store as stores
+
         super().__init__(read_only=read_only)
-        stores = require("obstore.store", "remote", "ObjectStore")
         services = ("S3Store", "GCSStore", "AzureStore", "HTTPStore", "LocalStore", "MemoryStore")
         service = next((name for name in services if isinstance(store, getattr(stores, name))), None)
         if service is None:
