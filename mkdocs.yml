@@ -19,6 +19,7 @@ plugins:
           paths: [src]
           options:
             docstring_options: {warnings: false}
+            filters: ["!^_[^_]", "!^(engine|mapped)$"]
             heading_level: 3
             members_order: source
             show_if_no_docstring: true

@@ -138,7 +138,7 @@ def _without_ctypes(request):
         from zarr.codecs import blosc
         from zarr.codecs.libraries import deflate, zstd
 
-        blosc._library = deflate._library = zstd.functions = lambda: None
+        blosc.functions = deflate.functions = zstd.functions = lambda: None
         # Collecting the tests may have used the libraries.
         deflate._per_thread = threading.local()
         importlib.import_module("zarr.codecs.zstd")._contexts.cache_clear()

@@ -126,9 +126,9 @@ def test_snappy_without_imagecodecs_names_the_package(tmp_path, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="Other wheels may hide their C functions.")
 def test_the_wheels_export_what_the_fast_paths_need(request):
     if request.config.getoption("--without-ctypes"):
-        assert not (blosc._library() or deflate._library() or zstd_library.functions())
+        assert not (blosc.functions() or deflate.functions() or zstd_library.functions())
         return
-    assert blosc._library() and deflate._library() and zstd_library.functions()
+    assert blosc.functions() and deflate.functions() and zstd_library.functions()
     assert native.load_functions("numcodecs.blosc", lambda _: True, no_such_function="v") is None
 
 
@@ -139,14 +139,14 @@ def test_a_library_of_an_unknown_version_is_not_called(request, monkeypatch, ver
     monkeypatch.setattr(blosc, "reported_version", lambda *_: version)
     monkeypatch.setattr(zstd_library, "reported_version", lambda *_: version)
     monkeypatch.setattr(deflate, "version_of", lambda _: version)
-    for load in (blosc._library, zstd_library.functions, deflate._library):
+    for load in (blosc.functions, zstd_library.functions, deflate.functions):
         assert load.__wrapped__() is None
 
 
 @pytest.mark.parametrize("name", ["blosc", "gzip", "zlib"])
 def test_without_the_c_functions(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(blosc, "_library", lambda: None)
-    monkeypatch.setattr(deflate, "_library", lambda: None)
+    monkeypatch.setattr(blosc, "functions", lambda: None)
+    monkeypatch.setattr(deflate, "functions", lambda: None)
     monkeypatch.setattr(deflate, "_per_thread", threading.local())
     assert_same(round_trip(tmp_path, DATA, compressors=name), DATA)
     assert_refused(tmp_path, first_chunk(tmp_path).read_bytes()[:-1])

@@ -392,7 +392,7 @@ def test_a_read_never_mixes_two_versions_of_a_shard(compiled, tmp_path):
 def test_the_short_way_notices_a_replaced_array(compiled, tmp_path, monkeypatch):
     monkeypatch.setattr("zarr.storage.local.reading.SETTLED_NS", -(10**9))
     array = zarr.create_array(tmp_path / "a", data=np.arange(8, dtype="i4"), chunks=(4,))
-    assert array[1] == 1 and array._async_array._engine.small_calls.read(1) == 1
+    assert array[1] == 1 and array._async_array.engine.small_calls.read(1) == 1
     in_forks(
         lambda: zarr.create_array(tmp_path / "a", shape=(8,), dtype="f4", chunks=(4,), overwrite=True).ndim
     )

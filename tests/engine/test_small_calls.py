@@ -157,7 +157,7 @@ def test_a_listed_box_is_read_without_the_general_way(
     model = np.arange(1, 1 + 128 * 300, dtype="f8").reshape(128, 300)
     options = {"chunks": (32, 96), "shards": shards, "compressors": compressors, "filters": filters}
     array = zarr.create_array(tmp_path, data=model, **options)
-    prepared = array.async_array._engine.small_calls
+    prepared = array.async_array.engine.small_calls
     array.oindex[...]
     for key in np.s_[
         (5, 7), 40, (slice(None), 299), (slice(32, 64), slice(96)), (slice(20, 110), slice(90, 200))

@@ -226,9 +226,13 @@ def test_the_last_row_is_the_last_appended_while_that_is_being_stored(tmp_path, 
     a, shapes = zarr.create_array(tmp_path, data=np.array([1]), chunks=1), []
     with a.writer() as writer:
         writer.append([])
-        handle = type(writer._state._array)
-        adopt = handle._adopt
-        monkeypatch.setattr(handle, "_adopt", lambda *args: shapes.append(writer.shape) or adopt(*args))
+
+        def set_attribute(handle, name, value):
+            if name == "metadata":
+                shapes.append(writer.shape)
+            vars(handle)[name] = value
+
+        monkeypatch.setattr(zarr.AsyncArray, "__setattr__", set_attribute)
         writer.append(2)
     assert shapes == [(2,)]
 
@@ -326,7 +330,7 @@ def test_a_streamed_shard_that_is_too_large_for_one_put_goes_in_parts(s3):
         shards=(9, 1 << 20),
         compressors=None,
     )
-    getattr(a.store, "_store", a.store)._largest_put = 1 << 20
+    getattr(a.store, "_store", a.store)._backend.largest_put = 1 << 20
     with a.writer(max_mem="2MiB") as writer:
         for z in range(9):
             writer.append(np.full(1 << 20, z + 1, "u1"))

@@ -198,14 +198,15 @@ def handlers_after_a_write(path):
     assign(path)
     if not (grandchild := os.fork()):
         os._exit(signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and signal.set_wakeup_fd(-1) == -1)
-    return os.waitstatus_to_exitcode(os.waitpid(grandchild, 0)[1]), signal.getsignal(signal.SIGTERM)
+    is_default = signal.getsignal(signal.SIGTERM) is signal.default_int_handler
+    return os.waitstatus_to_exitcode(os.waitpid(grandchild, 0)[1]), is_default
 
 
 def test_sigterm_is_left_alone_in_a_grandchild_and_where_the_program_handles_it(path):
     with fork.Pool(1) as pool:
         assert pool.apply(handlers_after_a_write, [path])[0] == 1
     with fork.Pool(1, signal.signal, (signal.SIGTERM, signal.default_int_handler)) as pool:
-        assert pool.apply(handlers_after_a_write, [path])[1] is signal.default_int_handler
+        assert pool.apply(handlers_after_a_write, [path])[1]
         pool.close()
         pool.join()
     assert stored(path) == [7, 2]

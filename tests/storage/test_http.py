@@ -1,7 +1,6 @@
 import asyncio
 import gzip
 import io
-import os
 import pickle
 import threading
 
@@ -16,9 +15,9 @@ from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteReques
 from zarr.buffer import cpu
 from zarr.runtime.driver import sync
 from zarr.storage import FsspecStore, ObjectStore
-from zarr.storage.remote import forks, obstore_relay
 from zarr.storage.remote.faults import Fault
 from zarr.storage.remote.fsspec_http import cut_to_range
+from zarr.storage.remote.obstore_state import obstore_state
 
 DATA = bytes(range(200))
 RANGES = [
@@ -343,18 +342,18 @@ def test_forked_children_read_through_old_and_new_handles(http, connect):
 
 
 async def test_a_relay_that_dies_is_an_error_and_is_replaced(http, monkeypatch):
-    monkeypatch.setattr(forks, "obstore_is_inherited", True)
+    monkeypatch.setattr(obstore_state, "is_inherited", True)
     (http.root / "key").write_bytes(DATA)
     http.fail("key", "stall", times=1)
     store = resolve(http.url)
     waiting = asyncio.ensure_future(store.get("key", cpu.buffer_prototype))
     while not http.requests:
         await asyncio.sleep(0.01)
-    obstore_relay._relays[os.getpid()]._process.kill()
+    obstore_state.relay._process.kill()
     with pytest.raises(OSError, match="has ended"):
         await waiting
     assert get(store, "key") == DATA
-    process = obstore_relay._relays.pop(os.getpid())._process
+    process, obstore_state.relay = obstore_state.relay._process, None
     process.stdin.close()
     assert process.wait(30) == 0
 

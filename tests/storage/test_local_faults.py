@@ -280,7 +280,7 @@ def test_changes_that_are_done_and_yet_report_a_fault_land_once(nfs, tmp_path, m
 
 
 def test_a_lease_is_still_renewed_after_a_renewal_was_sent_twice(nfs, tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "_renew_from_now_on", lambda _: None)
+    monkeypatch.setattr(lease._renewer, "add", lambda _: None)
     with LocalStore(tmp_path).traits.blocking.edit("key") as draft:
         send_twice(monkeypatch, "rename", "mkdir")
         seen = {draft.lease.renew() or frozenset(os.listdir(tmp_path / "key.zarr-partial")) for _ in range(3)}

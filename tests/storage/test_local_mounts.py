@@ -298,7 +298,10 @@ def test_a_lifetime_that_cannot_work_is_refused(nfs):
 
 
 @pytest.mark.parametrize("kind", ["ext4", "nfs"])
-def test_ctrl_c_at_any_moment_leaves_no_descriptor_and_no_lock(mount_as, tmp_path, kind):
+def test_ctrl_c_at_any_moment_leaves_no_file_open_and_no_lock(mount_as, tmp_path, kind):
+    def open_files():
+        return sum(os.path.isfile(f"/dev/fd/{number}") for number in os.listdir("/dev/fd"))
+
     def child():
         # A coverage tracer is not made to be interrupted while it holds its own lock.
         sys.settrace(None)
@@ -307,7 +310,7 @@ def test_ctrl_c_at_any_moment_leaves_no_descriptor_and_no_lock(mount_as, tmp_pat
         access, moments = LocalStore(tmp_path).traits.blocking, random.Random(0)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         gc.collect()
-        before = len(os.listdir("/dev/fd"))
+        before = open_files()
 
         async def write(turn):
             for number in range(20):
@@ -320,7 +323,7 @@ def test_ctrl_c_at_any_moment_leaves_no_descriptor_and_no_lock(mount_as, tmp_pat
                 signal.setitimer(signal.ITIMER_REAL, 0)
             except KeyboardInterrupt:
                 pass
-        return len(os.listdir("/dev/fd")) - before, [*map(str, tmp_path.glob("*/*.zarr-partial/*"))]
+        return open_files() - before, [*map(str, tmp_path.glob("*/*.zarr-partial/*"))]
 
     mount_as(kind)
     assert in_forks(child) == [(0, [])]

@@ -20,8 +20,8 @@ import zarr
 from zarr.buffer import cpu
 from zarr.runtime.driver import sync
 from zarr.storage import FsspecStore, ObjectStore, WrapperStore
+from zarr.storage.remote import backend as remote_backend
 from zarr.storage.remote import obstore_calls
-from zarr.storage.remote import store as remote_store
 
 CLAIM = "zarr.json.zarr-partial/0123456789abcdef-50ms"
 
@@ -32,7 +32,7 @@ class Machine(WrapperStore):
 
 @pytest.fixture
 def cloud(no_cloud, monkeypatch):
-    monkeypatch.setattr(remote_store, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(remote_backend, "FIRST_PAUSE_SECONDS", 0.001)
     cloud = SmallCloud()
     yield cloud
     cloud.stop()
@@ -255,7 +255,7 @@ def test_an_update_too_large_for_one_put_goes_in_parts_and_loses_nothing(cloud, 
         return answer()
 
     monkeypatch.setattr(obstore_calls, "PART_BYTES", 40)
-    getattr(either, "_store", either)._largest_put = 100
+    getattr(either, "_store", either)._backend.largest_put = 100
     if before:
         put(either, "key", before)
     once(cloud, lambda request: "uploads" in request.query, overtake)

@@ -11,8 +11,8 @@ from support.stores import append, get, listed, put, resolve
 import zarr
 from zarr.runtime.driver import sync
 from zarr.storage import FsspecStore
+from zarr.storage.remote import backend as remote_backend
 from zarr.storage.remote import connections, obstore_calls
-from zarr.storage.remote import store as remote_store
 from zarr.storage.remote.cloud_options import translate
 
 KEYS = {"key": "dummy-key", "secret": "dummy-secret"}
@@ -20,7 +20,7 @@ KEYS = {"key": "dummy-key", "secret": "dummy-secret"}
 
 @pytest.fixture
 def cloud(no_cloud, monkeypatch):
-    for module in (remote_store, connections):
+    for module in (remote_backend, connections):
         monkeypatch.setattr(module, "FIRST_PAUSE_SECONDS", 0.001)
     cloud = SmallCloud()
     yield cloud
@@ -88,7 +88,7 @@ def test_an_upload_in_parts_lands_once_if_the_answer_to_its_completion_is_lost(
         store = FsspecStore.from_url(
             cloud.url, {**cloud.options, "config_kwargs": {"retries": {"max_attempts": 0}}}
         )
-    getattr(store, "_store", store)._largest_put = 100
+    getattr(store, "_store", store)._backend.largest_put = 100
     write(store, "key", b"+" * 150)
     assert {key: stored.data for key, stored in cloud.objects.items()} == {"key": b"+" * 150}
     assert write is put or len(completed) == 1

@@ -13,6 +13,7 @@ import pytest
 
 import zarr
 from zarr.storage.remote import window
+from zarr.storage.remote.services import services
 
 
 @pytest.fixture
@@ -40,26 +41,26 @@ async def most_at_once(gate, seconds, count):
 
 async def test_services_that_are_busy_at_once_share_the_descriptors(clock, monkeypatch):
     monkeypatch.setattr(window, "spare_descriptors", lambda: 10)
-    monkeypatch.setattr(window, "_busy", set())
+    busy = set()
     answered = asyncio.Event()
-    others = asyncio.gather(*(window.Window().send(answered.wait) for _ in range(2)))
+    others = asyncio.gather(*(window.Window(busy).send(answered.wait) for _ in range(2)))
     await asyncio.sleep(0)
-    assert await most_at_once(window.Window(), 0.001, 20) == 2
+    assert await most_at_once(window.Window(busy), 0.001, 20) == 2
     answered.set()
     await others
-    assert await most_at_once(window.Window(), 0.001, 20) == 6
+    assert await most_at_once(window.Window(busy), 0.001, 20) == 6
 
 
 async def test_a_near_service_gets_few_and_a_far_one_many(clock, monkeypatch):
     monkeypatch.setattr(window, "_SILENCE_SECONDS", 100)
-    near, far = window.Window(), window.Window()
+    near, far = window.Window(set()), window.Window(set())
     await most_at_once(near, 0, 50)
     await most_at_once(far, 0.02, 20)
     assert (await most_at_once(near, 0, 100), await most_at_once(far, 0.02, 100)) == (4, 100)
 
 
 async def test_silence_makes_room_and_overload_takes_it_away(clock):
-    gate, started, everyone = window.Window(), [], asyncio.Event()
+    gate, started, everyone = window.Window(set()), [], asyncio.Event()
     await most_at_once(gate, 0, 50)
 
     async def request():
@@ -77,7 +78,7 @@ async def test_a_connection_that_fails_at_once_does_not_make_a_service_near(cloc
     async def reset():
         raise ConnectionResetError
 
-    gate = window.Window()
+    gate = window.Window(set())
     with contextlib.suppress(ConnectionResetError):
         await gate.send(reset)
     await most_at_once(gate, 0.02, 20)
@@ -86,7 +87,7 @@ async def test_a_connection_that_fails_at_once_does_not_make_a_service_near(cloc
 
 async def test_a_slow_start_does_not_make_a_service_far(clock, monkeypatch):
     monkeypatch.setattr(window, "_SILENCE_SECONDS", 100)
-    near, very_far = window.Window(), window.Window()
+    near, very_far = window.Window(set()), window.Window(set())
     await most_at_once(near, 0.03, 1)
     await most_at_once(very_far, 0.2, 1)
     assert await most_at_once(near, 0, 100) <= 6
@@ -96,14 +97,14 @@ async def test_a_slow_start_does_not_make_a_service_far(clock, monkeypatch):
 @pytest.mark.parametrize("is_busy", [False, True])
 async def test_a_few_answers_are_believed_if_this_process_only_waited(clock, monkeypatch, is_busy):
     monkeypatch.setattr(window, "_SILENCE_SECONDS", 100)
-    clock.process_time, gate = lambda: clock.now * is_busy, window.Window()
+    clock.process_time, gate = lambda: clock.now * is_busy, window.Window(set())
     await most_at_once(gate, 0.03, 4)
     assert await most_at_once(gate, 0.02, 10) == (6 if is_busy else 10)
 
 
 async def test_a_cancelled_request_gives_its_turn_back(clock, monkeypatch):
     monkeypatch.setattr(window, "_SILENCE_SECONDS", 100)
-    gate = window.Window()
+    gate = window.Window(set())
     await most_at_once(gate, 0, 50)
     tasks = [asyncio.ensure_future(gate.send(asyncio.sleep, 100)) for _ in range(10)]
     await asyncio.sleep(0)
@@ -136,7 +137,7 @@ def test_a_slow_server_without_etags_is_taken_to_be_small(http, monkeypatch, eta
         running.discard(self)
         get(self)
 
-    monkeypatch.setattr(window, "_windows", {})
+    monkeypatch.setattr(services, "_windows", {})
     monkeypatch.setattr(handler, "do_GET", late)
     assert zarr.open_array(http.url, mode="r")[:].sum() == 30
     assert (max(counts) <= 6) == (etag is None)

@@ -227,7 +227,7 @@ class Store(ABC):
             raise FileNotFoundError(key)
         return len(value)
 
-    async def _version_of(self, key: str) -> Hashable:
+    async def version_of(self, key: str) -> Hashable:
         """What changes when a key's bytes do, and means the same in another process. None if unknown.
 
         Raises FileNotFoundError if the key is absent.
@@ -352,16 +352,16 @@ class Store(ABC):
         if not (self.supports_deletes and self.supports_listing):
             raise NotImplementedError(f"{self} cannot remove a folder: that takes listing and deleting.")
         self._check_writable()
-        await self.delete_many(await self._keys_to_delete(prefix))
+        await self.delete_many(await self.keys_to_delete(prefix))
 
-    async def _keys_to_delete(self, prefix: str) -> builtins.list[str]:
+    async def keys_to_delete(self, prefix: str) -> builtins.list[str]:
         """The keys in a folder. A link stands for itself: what it leads to is listed, but lies elsewhere."""
-        links = await self._linked_folders(prefix)
+        links = await self.linked_folders(prefix)
         elsewhere = tuple(map(as_folder, links))
         keys = await collect(self.list_prefix(as_folder(prefix)))
         return [*links, *(key for key in keys if not key.startswith(elsewhere))]
 
-    async def _linked_folders(self, prefix: str) -> builtins.list[str]:
+    async def linked_folders(self, prefix: str) -> builtins.list[str]:
         """The symbolic links to folders, at or below `prefix`, that a listing would follow."""
         return []
 
@@ -389,7 +389,7 @@ class Store(ABC):
         for pair in zip(keys, await map_concurrently(self.getsize, keys)):
             yield pair
 
-    async def _list_versions(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
+    async def list_versions(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
         """Like `list_sizes`, and each key's version where the listing has it, or else None."""
         async for key, size in self.list_sizes(prefix):
             yield key, size, None

@@ -44,7 +44,7 @@ def note_methods(store_class: Any) -> None:
         if hasattr(store_class, name)
         and not (home or {}).get("__name__", "").startswith(("zarr.storage.", "zarr.abc."))
     )
-    store_class._as_defined = store_class.get, store_class.set, store_class.delete, foreign
+    store_class._as_defined = store_class.get, store_class.set, store_class.delete, foreign  # noqa: SLF001
 
 
 def overrides(store: Any, names: frozenset[str] | set[str] = IO_METHODS) -> bool:

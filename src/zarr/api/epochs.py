@@ -20,7 +20,8 @@ from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
 from zarr.nodes.caller_warnings import warn
 from zarr.settings import parse_size
-from zarr.views.view import View
+from zarr.views.rows import rows_of
+from zarr.views.view import View, view_of
 
 # With fewer chunks in a buffer, a batch misses many of ten classes that are stored in order.
 _FEWEST_TO_MIX = 16
@@ -172,7 +173,7 @@ def _sources(named: dict[str, Any], max_bytes: int, delivery: Delivery) -> list[
             sources.append(InMemory(each))
         else:
             each = each.async_array if isinstance(each, Array) else each
-            sources.append(rows := (each if isinstance(each, View) else View._of(each))._rows())
+            sources.append(rows := rows_of((each if isinstance(each, View) else view_of(each)).mapped))
             check_max_mem(max_bytes, rows.chunk_bytes, name)
     if not any(isinstance(each, StoredRows) for each in sources):
         raise ValueError("source holds no Zarr array. Pass one, or a dict with at least one.")

@@ -17,10 +17,10 @@ from zarr.nodes.creating.creation import create_nodes, parse_hierarchy
 from zarr.nodes.creating.ignored_arguments import drop_ignored
 from zarr.nodes.creating.new_array import passed_on
 from zarr.nodes.creating.shorthands import create, like, with_write_empty_chunks
-from zarr.nodes.creating.sources import is_view
 from zarr.nodes.hierarchy.consolidated import consolidate, refresh_consolidated
 from zarr.nodes.hierarchy.stored import Kind, not_found, read_metadata
 from zarr.nodes.replacing.unfinished import wait_for_creation
+from zarr.nodes.writing.origins import is_view
 from zarr.storage.path import StorePath
 from zarr.storage.resolve import StoreLike, make_store_path
 from zarr.typedefs import AccessModeLiteral, ZarrFormat

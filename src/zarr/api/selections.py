@@ -8,8 +8,10 @@ from typing import Any, TypeAlias
 from zarr.loading.ahead import Awaited, Blocking
 from zarr.loading.read_ahead import ReadAhead
 from zarr.loading.readers import Reader
+from zarr.nodes import array_io
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
+from zarr.views.selections import view_reader
 from zarr.views.view import View
 
 Readable: TypeAlias = Array[Any] | AsyncArray[Any] | View
@@ -68,4 +70,4 @@ def _reader(source: Any, name: str) -> Reader:
     source = source.async_array if isinstance(source, Array) else source
     if not isinstance(source, AsyncArray | View):
         raise TypeError(f"{name} is a {type(source).__name__}. Pass an array or a view, or a dict of them.")
-    return source._selection_reader()
+    return view_reader(source.mapped) if isinstance(source, View) else array_io.reader(source)

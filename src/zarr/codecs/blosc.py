@@ -61,7 +61,8 @@ class BloscShuffle(StrEnum):
 
 
 @functools.cache
-def _library() -> SimpleNamespace | None:
+def functions() -> SimpleNamespace | None:
+    """The library's C functions, or None where its wheel hides them or is of an unknown version."""
     # On the main thread the bindings take a global lock and start threads that compete with the pool.
     return load_functions(
         "numcodecs.blosc",
@@ -115,7 +116,7 @@ class BloscCodec(Configured, HostBytesCodec):
     blocksize: int
 
     @property
-    def _seconds_per_byte(self) -> float:  # type: ignore[override]
+    def seconds_per_byte(self) -> float:  # type: ignore[override]
         return 0.9e-9 if self.cname in ("zlib", "zstd") else 0.25e-9
 
     # The options that the caller left to follow from the array.
@@ -160,7 +161,7 @@ class BloscCodec(Configured, HostBytesCodec):
             encoded = _imagecodecs().blosc_encode(
                 data, self.clevel, compressor="snappy", shuffle=shuffle, **options
             )
-        elif library := _library():
+        elif library := functions():
             (encoded,) = self._compress(library, data, len(data), Fresh())
         else:
             compress = import_numcodecs().blosc.compress
@@ -168,7 +169,7 @@ class BloscCodec(Configured, HostBytesCodec):
         return encoded
 
     def encode_joined(self, data: memoryview, size: int, scratch: Scratch) -> Sequence[BytesLike]:
-        library = _library()
+        library = functions()
         if not library or self.cname == "snappy" or size > _LARGEST_INPUT:
             return super().encode_joined(data, size, scratch)
         return self._compress(library, data, size, scratch)
@@ -211,7 +212,7 @@ class BloscCodec(Configured, HostBytesCodec):
             return into
         if flags >> 5 == _SNAPPY_FORMAT:
             _imagecodecs().blosc_decode(data, numthreads=1, out=into)
-        elif library := _library():
+        elif library := functions():
             if library.blosc_decompress_ctx(pointer(data), pointer(into), size, 1) != size:
                 raise ValueError("the blosc data is damaged")
         else:
@@ -222,7 +223,7 @@ class BloscCodec(Configured, HostBytesCodec):
         return into
 
     def bind_decoder(self, buffer: memoryview, size: int) -> BoundDecoder | None:
-        if (library := _library()) is None:
+        if (library := functions()) is None:
             return None
         source, read_header = pointer(buffer), _HEADER.unpack_from
         decompress = library.blosc_decompress_ctx
@@ -257,7 +258,7 @@ class BloscCodec(Configured, HostBytesCodec):
 def _decode_blocks(data: BytesLike, into: memoryview, start: int, stop: int) -> bool:
     """Decode only the blocks that hold a range, if that is possible, and return whether it was."""
     flags, size = _read_header(data)
-    library, typesize = _library(), max(data[3], 1)
+    library, typesize = functions(), max(data[3], 1)
     first, count = start // typesize, -(-stop // typesize) - start // typesize
     # Only whole items can be asked for.
     if not library or flags >> 5 == _SNAPPY_FORMAT or not (first + count) * typesize <= size == len(into):

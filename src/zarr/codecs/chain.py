@@ -158,7 +158,7 @@ class CodecChain:
         # A codec from another package may wait for the background event loop.
         self.has_foreign_compressor = any(isinstance(codec, _ForeignBytesCodec) for codec in self.compressors)
         self.raw = self.plain and not compressors
-        per_byte = sum(codec._seconds_per_byte for codec in self.compressors) + _GENERAL_SECONDS * (
+        per_byte = sum(codec.seconds_per_byte for codec in self.compressors) + _GENERAL_SECONDS * (
             not self.plain
         )
         # About how long it takes to decode a chunk and copy it.

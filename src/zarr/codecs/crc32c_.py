@@ -34,7 +34,7 @@ class Crc32cCodec(Configured, HostBytesCodec):
 
     codec_name = "crc32c"
     is_fixed_size = True
-    _seconds_per_byte = 0.1e-9
+    seconds_per_byte = 0.1e-9
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.codec_name}

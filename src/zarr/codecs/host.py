@@ -44,7 +44,7 @@ class HostBytesCodec(BytesBytesCodec):
     """
 
     # About how long decoding takes for each byte that it gives. The engine shares out work by it.
-    _seconds_per_byte: ClassVar[float] = 1.2e-9
+    seconds_per_byte: ClassVar[float] = 1.2e-9
 
     @abstractmethod
     def encode_bytes(self, data: BytesLike) -> BytesLike:

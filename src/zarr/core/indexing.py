@@ -3,13 +3,12 @@
 from zarr.compat.indexers import (
     BasicIndexer,
     BasicSelection,
-    Indexer,
     OrthogonalIndexer,
     Selection,
     SelectorTuple,
 )
 from zarr.dtype.common import is_integer
-from zarr.indexing.projections import ChunkProjection
+from zarr.indexing.projections import ChunkProjection, Indexer
 from zarr.nodes.array_indexers import AsyncOIndex, AsyncVIndex
 
 __all__ = [

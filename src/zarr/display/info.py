@@ -46,9 +46,9 @@ class ArrayInfo:
         self._dtype, self._order, self._nbytes = array.dtype, array.order, array.nbytes
         self._filters, self._serializer = array.filters, array.serializer
         self._compressors = array.compressors
-        self._chunks = array._inner_grid
+        self._chunks = ChunkGrid.of_decoded_chunks(array.metadata)
         is_sharded = getattr(self._metadata, "sharding_codec", None) is not None
-        self._shards = array._chunk_grid if is_sharded else None
+        self._shards = array.metadata.grid if is_sharded else None
         self._unit = "shard" if is_sharded else "chunk"
 
     def _ratio(self, stored: Stored) -> float | None:

@@ -82,13 +82,13 @@ class DataTypeRegistry:
 
     def match_json(self, data: DTypeJSON, *, zarr_format: ZarrFormat) -> AnyType:
         """The type that `data` spells, from the first class that takes it. Raises ValueError if none does."""
-        if found := self._match_json(data, zarr_format):
+        if found := self.types_for_json(data, zarr_format):
             return found[0]
         name = format_3_name(data)
         advice = next((text for start, text in _ADVICE.items() if str(name).startswith(start)), _PLUG_IN)
         raise MetadataValidationError(f"Unknown data type {data if name is None else name!r}. {advice}")
 
-    def _match_json(self, data: Any, zarr_format: ZarrFormat, *, load: bool = True) -> list[AnyType]:
+    def types_for_json(self, data: Any, zarr_format: ZarrFormat, *, load: bool = True) -> list[AnyType]:
         question = (is_format_2(zarr_format), repr(data))
         return self._match(question, lambda cls: cls.from_json(data, zarr_format=zarr_format), load=load)
 
@@ -110,7 +110,7 @@ class DataTypeRegistry:
             if fault is not None and not found:
                 raise fault
             # A plug-in for a type that zarr-python lacks, such as int2, is preferred to our own class.
-            found = [each for each in found if not getattr(each, "_gives_way", False)] or found
+            found = [each for each in found if not getattr(each, "is_fallback", False)] or found
             if len(self._answers) >= _MAX_REMEMBERED:
                 self._answers.clear()
             self._answers[classes, question] = found

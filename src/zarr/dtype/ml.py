@@ -19,14 +19,14 @@ class _DTypeClass:
     """A `dtype_cls` that imports ml_dtypes only when it is looked at."""
 
     def __get__(self, instance: object, owner: type[MLType]) -> Any:
-        return type(owner()._make_native())
+        return type(owner().to_native_dtype())
 
 
 class MLType(NumberType):
     """The base of these types. Using one without ml_dtypes raises ImportError with the way to install it."""
 
     dtype_cls = _DTypeClass()
-    _gives_way = True
+    is_fallback = True
     _ml_name: ClassVar[str | None] = None  # where ml_dtypes' name is not the specification's
     _bits: ClassVar[int] = 8
 

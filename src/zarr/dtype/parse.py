@@ -53,7 +53,7 @@ def _find(spec: Any, zarr_format: ZarrFormat) -> AnyType:
     except TypeError as error:
         # Only now is it worth loading the entry points, and a plug-in may have a name in one format only.
         json = {"name": spec, "object_codec_id": None} if zarr_format == 2 else spec
-        if found := data_type_registry._match_json(json, zarr_format):
+        if found := data_type_registry.types_for_json(json, zarr_format):
             return found[0]
         raise TypeError(
             f"Unknown data type {spec!r}: it is neither a NumPy dtype nor a registered Zarr data type."
@@ -68,5 +68,5 @@ def _find_named(name: str) -> AnyType | None:
     cls = data_type_registry.contents.get(name)
     if cls is not None and issubclass(cls, Format2ObjectType):
         return cls()
-    found = data_type_registry._match_json("string" if name == "str" else name, 3, load=False)
+    found = data_type_registry.types_for_json("string" if name == "str" else name, 3, load=False)
     return found[0] if found else None

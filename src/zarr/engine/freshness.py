@@ -13,10 +13,11 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
 
 from zarr.abc.store import Store, as_folder
+from zarr.engine.changes import changes
 from zarr.engine.keys import ChunkKeys
 from zarr.engine.objects.awaited import AwaitedObjects
 from zarr.engine.objects.blocking import BlockingObjects, read_whole
@@ -32,10 +33,8 @@ from zarr.metadata.documents import parse_document
 from zarr.metadata.group import node_file
 from zarr.runtime.cancel import brief_lock
 from zarr.runtime.concurrent import beside, map_concurrently
-from zarr.runtime.forks import after_fork
 from zarr.runtime.locks import sleep
 from zarr.settings import MAX_METADATA_BYTES
-from zarr.storage.address import address
 from zarr.storage.path import RECORD, StorePath, parents
 from zarr.typedefs import Shape
 
@@ -44,70 +43,9 @@ Regions: TypeAlias = Callable[[], Iterable[Region]]
 
 # For this long after a check, a service is trusted to still hold the same array.
 FRESH_SECONDS = 2.0
-_MOST_REMOVALS = 4096
 
-# What this process removes or shrinks, it knows at once. Each such change gets the next number.
-_last_change = 0
-# By address: the number of the last removal there, and its `time.monotonic()`.
-_removals: dict[str, tuple[int, float]] = {}
-# Guards the two variables above, and makes each update of a Guard's fields atomic.
+# Makes each update of a Guard's fields atomic.
 _lock = brief_lock()
-
-
-def _reset_in_child() -> None:
-    global _lock
-    _lock = brief_lock()
-
-
-after_fork(_reset_in_child)
-
-
-def _removed_address(place: StorePath) -> str:
-    """The address of what a removal takes away. A member that is a link goes, and its target stays."""
-    parent, _, name = place.path.rpartition("/")
-    return f"{address(StorePath(place.store, parent))}/{name}".rstrip("/")
-
-
-def last_change() -> int:
-    """The number of the last removal or shrinking that this process made."""
-    return _last_change
-
-
-def note_change(removed: StorePath | None = None) -> None:
-    """Called when this process shrinks an array, or removes all at and below a place."""
-    global _last_change
-    name = None if removed is None else _removed_address(removed)
-    with _lock:
-        _last_change += 1
-        if name is not None:
-            if len(_removals) >= _MOST_REMOVALS:
-                for old in list(_removals)[: _MOST_REMOVALS // 2]:
-                    del _removals[old]
-            _removals.pop(name, None)
-            _removals[name] = _last_change, time.monotonic()
-
-
-@contextlib.contextmanager
-def removing(place: StorePath) -> Iterator[None]:
-    """Around the step in which the nodes at and below a place stop being readable."""
-    note_change(place)
-    try:
-        yield
-    finally:
-        note_change(place)
-
-
-def _last_removal(place: StorePath) -> tuple[int, float]:
-    """The number and the time of this process's last removal of a place, or of a group above it."""
-    name, last = address(place) if _removals else "", (0, -math.inf)
-    while name:
-        last, name = max(last, _removals.get(name, last)), name.rpartition("/")[0]
-    return last
-
-
-def was_removed_since(place: StorePath, change: int) -> bool:
-    """Whether this process has removed a place, or a group above it, after the change with this number."""
-    return change < 0 or (change < _last_change and _last_removal(place)[0] > change)
 
 
 def is_trusted(store: Store) -> bool:
@@ -123,7 +61,7 @@ async def wait_for_handles(*places: StorePath) -> None:
     for place in places:
         if (
             is_trusted(place.store)
-            and (left := _last_removal(place)[1] + FRESH_SECONDS - time.monotonic()) > 0
+            and (left := changes.last_removal(place)[1] + FRESH_SECONDS - time.monotonic()) > 0
         ):
             await sleep(left)
 
@@ -152,7 +90,7 @@ class Guard:
     Args:
         metadata: The handle's.
         place: Where the array is.
-        opened_after: `last_change()` when the handle was opened, or -1 if it is known to have been removed.
+        opened_after: `changes.last` when the handle was opened, or -1 if it is known to have been removed.
         was_stored: False if the handle's metadata need not be in the store.
         read_at: The `time.time()` at which the handle's metadata came from the store, or 0.
         is_from_own_file: Whether it came from the array's own file, and not from a consolidated copy.
@@ -192,7 +130,7 @@ class Guard:
     @property
     def _fresh_until(self) -> float:
         """The `time.monotonic()` up to which the last revalidation holds, if it passed."""
-        is_valid = self._revalidated_after == _last_change and self._holds_all
+        is_valid = self._revalidated_after == changes.last and self._holds_all
         return self._revalidated_at + FRESH_SECONDS if is_valid else -math.inf
 
     @property
@@ -204,7 +142,7 @@ class Guard:
     def _readable_until(self) -> float:
         """Like `_fresh_until`, but the opening counts as a revalidation."""
         age = time.time() - self._read_at
-        if self._opened_after == _last_change and 0 <= age < FRESH_SECONDS:
+        if self._opened_after == changes.last and 0 <= age < FRESH_SECONDS:
             return time.monotonic() + FRESH_SECONDS - age
         return self._fresh_until
 
@@ -219,7 +157,7 @@ class Guard:
     @property
     def may_be_replaced(self) -> bool:
         """Whether this process has removed the handle's array, so that an absent chunk is no fill value."""
-        return was_removed_since(self._place, self._opened_after)
+        return changes.was_removed_since(self._place, self._opened_after)
 
     @property
     def _holds_all(self) -> bool:
@@ -323,7 +261,7 @@ class Guard:
 
     async def revalidate(self, objects: Objects) -> None:
         """Read the stored metadata. Raises StaleArrayError if it is that of another array."""
-        began, change = time.monotonic(), _last_change
+        began, change = time.monotonic(), changes.last
         data, version = await read_whole(objects, self.key, MAX_METADATA_BYTES)
         self._read_at = 0.0
         document = None if data is None else bytes(data)
@@ -357,8 +295,8 @@ class Guard:
     async def _check_absent_chunks(self) -> None:
         """Raise StaleArrayError unless the array still lives, so that its absent chunks are fill values."""
         self.is_sparse = True
-        change = _last_change
-        if was_removed_since(self._place, self._outlived):
+        change = changes.last
+        if changes.was_removed_since(self._place, self._outlived):
             raise stale_error(self._place, "removed" if self.shape is None else "replaced")
         self._outlived = change
         if self.shape is not None or not self._was_stored:

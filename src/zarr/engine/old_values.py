@@ -20,7 +20,7 @@ from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZATTRS
 from zarr.storage.address import direct_local_store, innermost
 from zarr.storage.local import swap
 from zarr.storage.local.files import PARTIAL_SUFFIX
-from zarr.storage.local.store import LocalStore
+from zarr.storage.local.store import LocalStore, access_of
 from zarr.storage.path import StorePath
 
 _readers: set[weakref.ref[Reader]] = set()
@@ -85,7 +85,7 @@ def reader_of(place: StorePath) -> Reader | None:
     """A Reader for a new handle in a folder, if that is read-only, or goes through fsspec as dask's do."""
     store = innermost(place.store)
     if isinstance(store, LocalStore) and (store.read_only or _is_through_fsspec(place.store)):
-        return Reader(store._access.folder, place.path)
+        return Reader(access_of(store).folder, place.path)
     return None
 
 

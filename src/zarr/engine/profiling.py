@@ -13,7 +13,7 @@ from zarr.abc.direct import Snapshot
 from zarr.abc.ranges import Extent
 from zarr.indexing.region import Region, Run
 from zarr.metadata import ArrayMetadata
-from zarr.runtime.locks import fork_safe_lock
+from zarr.runtime.forks import fork_safe_lock
 from zarr.runtime.scratch import Scratch
 from zarr.storage.path import StorePath
 from zarr.typedefs import BytesLike, Shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -114,3 +114,18 @@ def _as_slice(places: Indices) -> Indices | slice:
     """Rising places as a slice, if they have no gaps."""
     first, last = int(places[0]), int(places[-1])
     return slice(first, last + 1) if last - first + 1 == len(places) else places
+
+
+@runtime_checkable
+class Indexer(Protocol):
+    """A selection: the shape of its result, and a ChunkProjection for each chunk that it touches."""
+
+    shape: Shape
+    drop_axes: Shape
+
+    def __iter__(self) -> Iterator[ChunkProjection]: ...
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        # A protocol with attributes refuses `issubclass`, unless it has a hook of its own.
+        return NotImplemented

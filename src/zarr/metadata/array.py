@@ -56,13 +56,16 @@ class BaseArrayMetadata(Metadata):
             raise ValueError(
                 f"An array of shape {self.shape} cannot be resized to {shape}: the number of axes differs."
             )
-        return self._changed(shape=shape)
+        return self.with_fields(shape=shape)
 
     def update_attributes(self, attributes: Mapping[str, Any]) -> Self:
         """A copy with these attributes in place of all the old ones."""
-        return self._changed(attributes=parse_attributes(attributes))
+        return self.with_fields(attributes=parse_attributes(attributes))
 
-    def _changed(self, **fields: Any) -> Self:
+    def _same_chunk_format(self, other: Self) -> bool:
+        return self._chunk_format == other._chunk_format
+
+    def with_fields(self, **fields: Any) -> Self:
         """Like `dataclasses.replace`, but keeps what was learned from the file, and checks nothing."""
         changed = object.__new__(type(self))
         changed.__dict__.update(self.__dict__, **fields)

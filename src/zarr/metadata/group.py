@@ -99,19 +99,19 @@ class GroupMetadata(Metadata):
             extensions = None if zarr_format == 2 else tolerance.extensions(data, _KEYS)
             return cls(data["attributes"], zarr_format, consolidated, extensions)
 
-    def _own_dict(self) -> dict[str, Any]:
+    def to_own_dict(self) -> dict[str, Any]:
         own = {"attributes": self.attributes, "zarr_format": self.zarr_format, "node_type": "group"}
         return {**own, **self.extra_fields}
 
     def to_dict(self) -> dict[str, Any]:
         """The `zarr.json`. A format 2 group has the same keys."""
         if self.consolidated_metadata is None:
-            return self._own_dict()
-        return {**self._own_dict(), "consolidated_metadata": self.consolidated_metadata.to_dict()}
+            return self.to_own_dict()
+        return {**self.to_own_dict(), "consolidated_metadata": self.consolidated_metadata.to_dict()}
 
     def to_buffer_dict(self, prototype: BufferPrototype) -> dict[str, Buffer]:
         """The files to store, by name. Raises TypeError for attributes that JSON cannot hold."""
-        files = {ZARR_JSON: self.to_dict()} if self.zarr_format == 3 else _files_v2("", self._own_dict())
+        files = {ZARR_JSON: self.to_dict()} if self.zarr_format == 3 else _files_v2("", self.to_own_dict())
         if self.zarr_format == 2 and self.consolidated_metadata is not None:
             entries = dict(files)
             for path, document in self.consolidated_metadata.documents.items():
@@ -136,7 +136,7 @@ class _Member:
     def __init__(self, path: str, document: Any = None, node: NodeMetadata | None = None) -> None:
         self.path, self.document, self.node = path, document, node
         below = getattr(node, "consolidated_metadata", None)
-        self.children: dict[str, _Member] = {} if below is None else below.metadata._members
+        self.children: dict[str, _Member] = {} if below is None else below.metadata.entries
 
     def parsed(self) -> NodeMetadata:
         if self.node is None:
@@ -158,35 +158,35 @@ class _Member:
             return {key: value for key, value in self.document.items() if key != "consolidated_metadata"}
         if self.node is None:
             return self.document
-        return self.node._own_dict() if isinstance(self.node, GroupMetadata) else self.node.to_dict()
+        return self.node.to_own_dict() if isinstance(self.node, GroupMetadata) else self.node.to_dict()
 
 
 class Members(MutableMapping[str, NodeMetadata]):
     """Metadata by name. Getting an unreadable member raises its error, and the others are unaffected."""
 
     def __init__(self, members: dict[str, _Member]) -> None:
-        self._members = members
+        self.entries = members
 
     def __getitem__(self, name: str) -> NodeMetadata:
-        return self._members[name].parsed()
+        return self.entries[name].parsed()
 
     def __setitem__(self, name: str, node: NodeMetadata) -> None:
-        self._members[name] = _Member(name, node=node)
+        self.entries[name] = _Member(name, node=node)
 
     def __delitem__(self, name: str) -> None:
-        del self._members[name]
+        del self.entries[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._members
+        return name in self.entries
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
+        return iter(self.entries)
 
     def __len__(self) -> int:
-        return len(self._members)
+        return len(self.entries)
 
     def __repr__(self) -> str:
-        return f"Members({list(self._members)})"
+        return f"Members({list(self.entries)})"
 
 
 def level_order(path: str) -> tuple[int, list[str]]:
@@ -212,6 +212,8 @@ class ConsolidatedMetadata:
     must_understand: Literal[False] = False
     # Whether its writer has marked it as out of date, so that the members' own metadata must be read.
     is_stale: ClassVar[bool] = False
+    # When it was read, which tells whether this process has changed the members since. By default, long ago.
+    read_at: ClassVar[float] = 1.0
 
     def __init__(
         self,
@@ -223,8 +225,11 @@ class ConsolidatedMetadata:
             raise MetadataValidationError(f"Consolidated metadata of the kind {kind!r:.50} is not supported.")
         if not isinstance(metadata, Members):
             metadata = Members({name: _Member(name, node=node) for name, node in metadata.items()})
-        # The time tells a handle whether this process has changed the members since.
-        self.__dict__.update(metadata=metadata, _read_at=time.time())
+        self.__dict__.update(metadata=metadata, read_at=time.time())
+
+    def date_like(self, other: ConsolidatedMetadata) -> None:
+        """Take over the `read_at` of the copy that this one is a part of."""
+        self.__dict__.update(read_at=other.read_at)
 
     def marked_if(self, is_stale: bool) -> Self:
         """This metadata, or if `is_stale` a copy of it that is marked as out of date."""
@@ -236,7 +241,7 @@ class ConsolidatedMetadata:
 
     def discard(self, path: str) -> None:
         """Take out the descendant at a path from the group, with all below it, if it is here."""
-        members, (*above, name) = self.metadata._members, path.split("/")
+        members, (*above, name) = self.metadata.entries, path.split("/")
         for parent in above:
             members = members[parent].children if parent in members else {}
         members.pop(name, None)
@@ -244,12 +249,12 @@ class ConsolidatedMetadata:
     @property
     def flattened_metadata(self) -> Mapping[str, NodeMetadata]:
         """The metadata of all descendants, by their paths from the group."""
-        return Members(dict(_walk(self.metadata._members)))
+        return Members(dict(_walk(self.metadata.entries)))
 
     @property
     def documents(self) -> dict[str, Any]:
         """The unparsed documents of all descendants, by path, the shallowest first."""
-        members = sorted(_walk(self.metadata._members), key=lambda item: level_order(item[0]))
+        members = sorted(_walk(self.metadata.entries), key=lambda item: level_order(item[0]))
         return {path: member.stored() for path, member in members}
 
     @classmethod

@@ -67,7 +67,7 @@ class Meaning(NamedTuple):
         # xarray stores a missing date or duration as the bits of NaT, and does not say so.
         if self.dtype.str[1:] == "i8" and (self.is_time or "timedelta" in str(self.coding.get("dtype"))):
             stated.append(np.iinfo("i8").min)
-        held = [self._held(value) for value in stated if value is not None]
+        held = [self.as_held(value) for value in stated if value is not None]
         return np.array([value for value in held if value is not None], self.dtype)
 
     @property
@@ -102,7 +102,7 @@ class Meaning(NamedTuple):
         stated = [self.missing, *self._also_missing]
         return sorted({str(value) for value in stated if value is not None and value == value})
 
-    def _held(self, marker: Any) -> Any:
+    def as_held(self, marker: Any) -> Any:
         """A marker as it is stored among the values, or None if it cannot be."""
         for dtype in () if isinstance(marker, list) else (self.dtype, self.read_as):
             with contextlib.suppress(ValueError, TypeError):
@@ -125,7 +125,7 @@ class Meaning(NamedTuple):
             )
 
         def cast(marker: Any) -> Any:
-            if marker is None or (marker := self._held(marker)) is None:
+            if marker is None or (marker := self.as_held(marker)) is None:
                 return None
             if marker != marker and number_kind(dtype) in "bi":
                 return None  # It is the cast of a NaN among the values that fails, if there is one.
@@ -169,7 +169,7 @@ def stated_meaning(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> Meani
     meaning = Meaning(dtype, None, {name: attributes[name] for name in CODING if name in attributes})
     missing = _from_json(attributes.get(MISSING), dtype)
     if missing is not None and number_kind(dtype):
-        missing = meaning._held(missing)
+        missing = meaning.as_held(missing)
     return meaning._replace(missing=missing)
 
 

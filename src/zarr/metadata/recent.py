@@ -63,7 +63,9 @@ class RecentDocuments(Generic[M]):
         # Each caller gets its own copy of all that can be changed in place, as a record can.
         fill_value = vars(entry[0])["fill_value"]
         fill_value = fill_value.copy() if isinstance(fill_value, np.void) else fill_value
-        return entry[0]._changed(attributes=parse_attributes(document["attributes"]), fill_value=fill_value)
+        return entry[0].with_fields(
+            attributes=parse_attributes(document["attributes"]), fill_value=fill_value
+        )
 
 
 def _can_be_kept(document: dict[str, Any]) -> bool:

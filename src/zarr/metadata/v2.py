@@ -126,7 +126,7 @@ class ArrayV2Metadata(BaseArrayMetadata):
 
     def same_layout(self, other: BaseArrayMetadata) -> bool:
         """Whether stored chunks mean the same under both. A separator that is not declared matches either."""
-        if not isinstance(other, ArrayV2Metadata) or self._chunk_format != other._chunk_format:
+        if not (isinstance(other, ArrayV2Metadata) and self._same_chunk_format(other)):
             return False
         both_declared = self.separator_declared and other.separator_declared
         return self.dimension_separator == other.dimension_separator or not both_declared
@@ -259,4 +259,4 @@ def _lookup_for(_: dict[str, Any], metadata: ArrayV2Metadata) -> Lookup:
     return lambda: [import_numcodecs().registry.codec_registry.get(name) for name in ids]
 
 
-_recent: RecentDocuments[Any] = RecentDocuments(ArrayV2Metadata._parse, _lookup_for)
+_recent: RecentDocuments[Any] = RecentDocuments(ArrayV2Metadata._parse, _lookup_for)  # noqa: SLF001

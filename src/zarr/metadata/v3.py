@@ -155,13 +155,13 @@ class ArrayV3Metadata(BaseArrayMetadata):
         if isinstance(self.chunk_grid, RegularChunkGridMetadata):
             return resized
         inner = first.chunk_shape if isinstance(first := self.codecs[0], ShardingCodec) else None
-        return resized._changed(
+        return resized.with_fields(
             chunk_grid=self.chunk_grid.update_shape(self.shape, resized.shape, multiple_of=inner)
         )
 
     def same_layout(self, other: BaseArrayMetadata) -> bool:
         """Whether stored chunks mean the same under both. Either may be the other resized."""
-        if not isinstance(other, ArrayV3Metadata) or self._chunk_format != other._chunk_format:
+        if not (isinstance(other, ArrayV3Metadata) and self._same_chunk_format(other)):
             return False
         mine, theirs = self.chunk_grid, other.chunk_grid
         if isinstance(mine, RectilinearChunkGridMetadata) and isinstance(
@@ -294,4 +294,4 @@ def _lookup_for(document: dict[str, Any], metadata: ArrayV3Metadata) -> Lookup:
     return lambda: [*map(get_codec_class, names), get_chunk_key_encoding_class(encoding_name)]
 
 
-_recent: RecentDocuments[Any] = RecentDocuments(ArrayV3Metadata._parse, _lookup_for)
+_recent: RecentDocuments[Any] = RecentDocuments(ArrayV3Metadata._parse, _lookup_for)  # noqa: SLF001

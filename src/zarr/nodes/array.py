@@ -14,9 +14,11 @@ from zarr.buffer import cpu
 from zarr.display.info import ArrayInfo
 from zarr.engine.results import Fields, as_scalar
 from zarr.indexing import selection as select
+from zarr.nodes import array_io
 from zarr.nodes.array_base import ArrayBase
 from zarr.nodes.array_indexers import AsyncIndexer, Indexer
-from zarr.nodes.async_array import AsyncArray, M, Out
+from zarr.nodes.array_io import Out
+from zarr.nodes.async_array import AsyncArray, M
 from zarr.nodes.attributes import Attributes
 from zarr.nodes.writer.writer import DEFAULT_MAX_MEM, Writer
 from zarr.runtime import driver
@@ -112,9 +114,9 @@ class Array(ArrayBase, Generic[M]):
 
     def __getitem__(self, selection: Any) -> Any:
         array = self._async_array
-        small_calls = array._engine.small_calls
+        small_calls = array.engine.small_calls
         if not (small_calls and cpu.is_default()) or (result := small_calls.read(selection)) is None:
-            result = array.store_path.run(array._read_key(selection))
+            result = array.store_path.run(array_io.read_key(array, selection))
         if getattr(result, "ndim", 0):
             return result
         return (
@@ -140,7 +142,7 @@ class Array(ArrayBase, Generic[M]):
             TypeError: A GPU cannot hold values of this type.
             ValueError: There is no such device.
         """
-        return as_scalar(self._run(self._async_array._read_on(device, selection, out)))
+        return as_scalar(self._run(array_io.read_on(self._async_array, device, selection, out)))
 
     def read_many(self, selections: Iterable[Any], out: Any = None, *, device: Any = None) -> Any:
         """The values at several selections, for which each chunk is fetched and decoded only once.
@@ -163,7 +165,7 @@ class Array(ArrayBase, Generic[M]):
             >>> [part.tolist() for part in a.read_many([0, (slice(None), -1)])]
             [[1, 2, 3], [3, 6]]
         """
-        results = self._run(self._async_array._read_many(selections, out, device))
+        results = self._run(array_io.read_many(self._async_array, selections, out, device))
         return list(map(as_scalar, results)) if out is None else out
 
     def read_ahead(
@@ -188,7 +190,7 @@ class Array(ArrayBase, Generic[M]):
         """
         from zarr.loading.ahead import Blocking
 
-        return Blocking(self._async_array._read_ahead(selections, max_mem, device).steps)
+        return Blocking(array_io.read_ahead(self._async_array, selections, max_mem, device).steps)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -215,15 +217,17 @@ class Array(ArrayBase, Generic[M]):
         if copy is False:
             raise ValueError("`copy=False` is not possible: the values have to be read into new memory.")
         everything = select.basic_selection(..., self.shape)
-        values: NDArray[Any] = self._run(self._async_array._read(everything, prototype=cpu.buffer_prototype))
+        values: NDArray[Any] = self._run(
+            array_io.read(self._async_array, everything, prototype=cpu.buffer_prototype)
+        )
         return values if dtype is None else values.astype(dtype, copy=False)
 
     @property
     def lazy(self) -> View:
         """A view of the array: `a.lazy[key]`, `a.lazy.T` and `a.lazy.downsample(2)` read nothing yet."""
-        from zarr.views.view import View  # On first use, so that `import zarr` does not pay for it.
+        from zarr.views.view import view_of  # On first use, so that `import zarr` does not pay for it.
 
-        return View._of(self._async_array)
+        return view_of(self._async_array)
 
     @property
     def oindex(self) -> Indexer:
@@ -256,7 +260,9 @@ class Array(ArrayBase, Generic[M]):
         """
         return as_scalar(
             self._run(
-                self._async_array._read(select.basic_selection(selection, self.shape), out, fields, prototype)
+                array_io.read(
+                    self._async_array, select.basic_selection(selection, self.shape), out, fields, prototype
+                )
             )
         )
 
@@ -272,7 +278,9 @@ class Array(ArrayBase, Generic[M]):
             prototype: The buffer classes that the store and the codecs get.
         """
         self._run(
-            self._async_array._write(select.basic_selection(selection, self.shape), value, fields, prototype)
+            array_io.write(
+                self._async_array, select.basic_selection(selection, self.shape), value, fields, prototype
+            )
         )
 
     def get_orthogonal_selection(
@@ -280,8 +288,8 @@ class Array(ArrayBase, Generic[M]):
     ) -> Any:
         """Like `get_basic_selection`, but each axis may have its own integer or Boolean array."""
         return self._run(
-            self._async_array._read(
-                select.orthogonal_selection(selection, self.shape), out, fields, prototype
+            array_io.read(
+                self._async_array, select.orthogonal_selection(selection, self.shape), out, fields, prototype
             )
         )
 
@@ -290,8 +298,12 @@ class Array(ArrayBase, Generic[M]):
     ) -> None:
         """Like `set_basic_selection`, but each axis may have its own integer or Boolean array."""
         self._run(
-            self._async_array._write(
-                select.orthogonal_selection(selection, self.shape), value, fields, prototype
+            array_io.write(
+                self._async_array,
+                select.orthogonal_selection(selection, self.shape),
+                value,
+                fields,
+                prototype,
             )
         )
 
@@ -300,8 +312,8 @@ class Array(ArrayBase, Generic[M]):
     ) -> Any:
         """Like `get_basic_selection`, but for points: one integer array for each axis."""
         return self._run(
-            self._async_array._read(
-                select.coordinate_selection(selection, self.shape), out, fields, prototype
+            array_io.read(
+                self._async_array, select.coordinate_selection(selection, self.shape), out, fields, prototype
             )
         )
 
@@ -310,8 +322,12 @@ class Array(ArrayBase, Generic[M]):
     ) -> None:
         """Like `set_basic_selection`, but for points. Of repeated points, the last wins."""
         self._run(
-            self._async_array._write(
-                select.coordinate_selection(selection, self.shape), value, fields, prototype
+            array_io.write(
+                self._async_array,
+                select.coordinate_selection(selection, self.shape),
+                value,
+                fields,
+                prototype,
             )
         )
 
@@ -320,21 +336,27 @@ class Array(ArrayBase, Generic[M]):
     ) -> Any:
         """Like `get_basic_selection`, but for a Boolean array of the array's shape."""
         return self._run(
-            self._async_array._read(select.mask_selection(mask, self.shape), out, fields, prototype)
+            array_io.read(self._async_array, select.mask_selection(mask, self.shape), out, fields, prototype)
         )
 
     def set_mask_selection(
         self, mask: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
     ) -> None:
         """Like `set_basic_selection`, but for a Boolean array of the array's shape."""
-        self._run(self._async_array._write(select.mask_selection(mask, self.shape), value, fields, prototype))
+        self._run(
+            array_io.write(
+                self._async_array, select.mask_selection(mask, self.shape), value, fields, prototype
+            )
+        )
 
     def get_block_selection(
         self, selection: Any, *, out: Out = None, fields: Fields = None, prototype: Prototype = None
     ) -> Any:
         """Like `get_basic_selection`, but counting in shards, or in chunks if there are none."""
         return self._run(
-            self._async_array._read(self._select_blocks(selection, self.shape), out, fields, prototype)
+            array_io.read(
+                self._async_array, self._select_blocks(selection, self.shape), out, fields, prototype
+            )
         )
 
     def set_block_selection(
@@ -342,7 +364,9 @@ class Array(ArrayBase, Generic[M]):
     ) -> None:
         """Like `set_basic_selection`, but counting in shards, or in chunks if there are none."""
         self._run(
-            self._async_array._write(self._select_blocks(selection, self.shape), value, fields, prototype)
+            array_io.write(
+                self._async_array, self._select_blocks(selection, self.shape), value, fields, prototype
+            )
         )
 
     # Metadata
@@ -399,8 +423,24 @@ class Array(ArrayBase, Generic[M]):
         """The attributes. Changing them stores them."""
         return Attributes(self)
 
-    def _change_attributes(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-        self._run(self._async_array._change_attributes(change))
+    def change_attributes(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        """Replace the attributes by a function of the stored ones, so that no other writer's change is lost.
+
+        Args:
+            change: Gets the stored attributes, and returns the new ones. It is called again if another
+                writer came first.
+
+        Raises:
+            TypeError: A value is not JSON.
+            ValueError: The store is read-only.
+
+        Examples:
+            >>> a = zarr.zeros(3)
+            >>> a.change_attributes(lambda old: old | {"runs": old.get("runs", 0) + 1})
+            >>> a.attrs["runs"]
+            1
+        """
+        self._run(self._async_array.change_attributes(change))
 
     def update_attributes(self, new_attributes: Mapping[str, Any]) -> Self:
         """Set these attributes and keep the other stored ones. Raises TypeError for what is not JSON."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from zarr.indexing.selection import Selection, orthogonal_selection, split_fields, vectorized_selection
+from zarr.nodes import array_io
 from zarr.typedefs import Shape
 
 if TYPE_CHECKING:
@@ -20,16 +21,17 @@ class AsyncIndexer:
 
     async def getitem(self, selection: Any) -> Any:
         """The selected values."""
-        return await self._read(selection)
+        return await self.read(selection)
 
-    def _read(self, selection: Any) -> Coroutine[Any, Any, Any]:
+    def read(self, selection: Any) -> Coroutine[Any, Any, Any]:
+        """Like `getitem`, without a coroutine of its own, for a blocking caller."""
         key, fields = split_fields(selection)
-        return self.array._read(self._select(key, self.array.shape), fields=fields)
+        return array_io.read(self.array, self._select(key, self.array.shape), fields=fields)
 
     async def setitem(self, selection: Any, value: Any) -> None:
         """Assign `value` to the selection."""
         key, fields = split_fields(selection)
-        await self.array._write(self._select(key, self.array.shape), value, fields)
+        await array_io.write(self.array, self._select(key, self.array.shape), value, fields)
 
 
 class AsyncOIndex(AsyncIndexer):
@@ -53,7 +55,7 @@ class Indexer:
         self._indexer = indexer
 
     def __getitem__(self, selection: Any) -> Any:
-        return self._indexer.array.store_path.run(self._indexer._read(selection))
+        return self._indexer.array.store_path.run(self._indexer.read(selection))
 
     def __setitem__(self, selection: Any, value: Any) -> None:
         self._indexer.array.store_path.run(self._indexer.setitem(selection, value))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -18,7 +17,7 @@ from zarr.metadata import GroupMetadata
 from zarr.metadata.creation import DEFAULT_FILL_VALUE
 from zarr.metadata.documents import plain_json
 from zarr.metadata.group import NodeMetadata
-from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.async_array import AsyncArray, as_read
 from zarr.nodes.caller_warnings import warn
 from zarr.nodes.creating import shorthands
 from zarr.nodes.creating.creation import choose_format, create_nodes, parse_hierarchy
@@ -67,9 +66,7 @@ def make_node(
     """The handle for a node whose metadata was in the store just now, or else at the time `read_at`."""
     if isinstance(metadata, GroupMetadata):
         return AsyncGroup(metadata, place)
-    array: AsyncArray[Any] = AsyncArray(metadata, place, config)
-    array._read_at, array._is_from_own_file = time.time() if read_at is None else read_at, read_at is None
-    return array
+    return as_read(AsyncArray(metadata, place, config), read_at)
 
 
 async def new_group(
@@ -146,10 +143,11 @@ class AsyncGroup(NodeBase):
 
     async def update_attributes(self, new_attributes: Mapping[str, Any]) -> Self:
         """Set attributes in one atomic write, keep the others, and return this group."""
-        await self._change_attributes(lambda stored: {**stored, **new_attributes})
+        await self.change_attributes(lambda stored: {**stored, **new_attributes})
         return self
 
-    async def _change_attributes(self, change: Callable[[Document], Document]) -> None:
+    async def change_attributes(self, change: Callable[[Document], Document]) -> None:
+        """See `Array.change_attributes`."""
         # Threads that share this handle must leave it with the last result, not with an earlier one.
         async with NamedLock(("attributes", id(self))):
             is_root = is_live_root(self.store_path)  # Asked first, because taking a lock makes the folder.

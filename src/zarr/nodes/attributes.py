@@ -13,7 +13,7 @@ class _Node(Protocol):
     @property
     def metadata(self) -> NodeMetadata: ...
 
-    def _change_attributes(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> object: ...
+    def change_attributes(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> object: ...
 
 
 class Attributes(MutableMapping[str, JSON]):
@@ -49,22 +49,22 @@ class Attributes(MutableMapping[str, JSON]):
                 raise KeyError(key)
             return {name: value for name, value in stored.items() if name != key}
 
-        self._node._change_attributes(without_key)
+        self._node.change_attributes(without_key)
 
     def update(self, other: Any = (), /, **values: Any) -> None:
         """Set several attributes in one write, and keep the others. Takes what `dict.update` takes."""
         new = dict(other, **values)
-        self._node._change_attributes(lambda stored: stored | new)
+        self._node.change_attributes(lambda stored: stored | new)
 
     def setdefault(self, key: str, default: Any = None, /) -> JSON:
         """The attribute, set to `default` first unless this handle or the store has it."""
         if key not in self:
-            self._node._change_attributes(lambda stored: {**stored, key: stored.get(key, default)})
+            self._node.change_attributes(lambda stored: {**stored, key: stored.get(key, default)})
         return self[key]
 
     def put(self, d: Mapping[str, Any]) -> None:
         """Replace all attributes by those of `d`, in one write."""
-        self._node._change_attributes(lambda _: dict(d))
+        self._node.change_attributes(lambda _: dict(d))
 
     def clear(self) -> None:
         """Remove all attributes, in one write."""

@@ -146,11 +146,12 @@ class Group(NodeBase):
 
     async def update_attributes_async(self, new_attributes: Mapping[str, Any]) -> Self:
         """Replace all attributes, as zarr-python does here. `AsyncGroup.update_attributes` keeps others."""
-        await self._async_group._change_attributes(lambda _: dict(new_attributes))
+        await self._async_group.change_attributes(lambda _: dict(new_attributes))
         return self
 
-    def _change_attributes(self, change: Callable[[Document], Document]) -> None:
-        self._run(self._async_group._change_attributes(change))
+    def change_attributes(self, change: Callable[[Document], Document]) -> None:
+        """See `Array.change_attributes`."""
+        self._run(self._async_group.change_attributes(change))
 
     # One member
 

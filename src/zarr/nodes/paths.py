@@ -9,7 +9,7 @@ from zarr.metadata.documents import ZATTRS, ZMETADATA
 from zarr.storage.address import address, direct_local_store, innermost
 from zarr.storage.lease import PARTIAL_SUFFIX
 from zarr.storage.local import swap
-from zarr.storage.local.store import LocalStore
+from zarr.storage.local.store import LocalStore, access_of
 from zarr.storage.path import NODE_FILES as NODE_FILES
 from zarr.storage.path import StorePath, normalize_path
 
@@ -85,7 +85,7 @@ def swappable_folder(place: StorePath) -> str | None:
     """The folder of a place, if renames can replace it. A link at a store's root is followed."""
     if (store := direct_local_store(place.store)) is None:
         return None
-    folder = os.path.join(os.path.realpath(store._access.folder), *filter(None, place.path.split("/")))
+    folder = os.path.join(os.path.realpath(access_of(store).folder), *filter(None, place.path.split("/")))
     return folder if swap.can_swap(folder) else None
 
 

@@ -7,6 +7,8 @@ import threading
 import weakref
 from typing import Any
 
+from zarr.runtime.forks import fork_safe_lock
+
 
 class Stopped(BaseException):
     """Unwinds a task whose call has already failed or been cancelled. Callers never see it."""
@@ -42,8 +44,8 @@ _brief_locks: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
 
 
 def brief_lock() -> threading.RLock:
-    """A lock that all calls share, and hold for a few steps. `release_locks` looks after it."""
-    _brief_locks.add(lock := threading.RLock())
+    """A lock that all calls share, and hold for a few steps. It is released after Ctrl-C and in a fork."""
+    _brief_locks.add(lock := fork_safe_lock())
     return lock
 
 

@@ -19,7 +19,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from zarr.runtime import cancel, pool
-from zarr.runtime.forks import after_fork
+from zarr.runtime.forks import after_fork, fork_safe_lock
 from zarr.runtime.threads import start_thread
 from zarr.settings import setting
 
@@ -39,41 +39,42 @@ class _State(threading.local):
 
 
 _state = _State()
-_loop: asyncio.AbstractEventLoop | None = None
-_loop_lock = threading.Lock()
-# A forked child must not close its parent's loop: they share the selector.
-_parents_loops: list[object] = []
 
 
-def _forget_loop() -> None:
-    global _loop, _loop_lock
-    _parents_loops.append(_loop)
-    _loop, _loop_lock = None, threading.Lock()
+class _Background:
+    """The event loop on which blocking callers reach stores that need one."""
+
+    def __init__(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._lock = fork_safe_lock()
+        # A forked child must not close its parent's loop: they share the selector.
+        self._inherited: list[object] = []
+
+    def reset_in_child(self) -> None:
+        self._inherited.append(self._loop)
+        self._loop = None
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """The loop, which starts on first use. Raises RuntimeError if its thread cannot be started."""
+        if self._loop is not None:
+            return self._loop
+        with self._lock:
+            if self._loop is None:
+                loop = _new_loop()
+                if not getattr(sys, "_is_gil_enabled", lambda: True)():
+                    _keep_waking(loop)
+                try:
+                    start_thread(loop.run_forever, "zarr-loop")
+                except RuntimeError:
+                    loop.close()
+                    raise
+                self._loop = loop
+            return self._loop
 
 
-after_fork(_forget_loop)
-
-
-def background_loop() -> asyncio.AbstractEventLoop:
-    """The event loop on which blocking callers reach stores that need one.
-
-    Raises RuntimeError if its thread cannot be started.
-    """
-    global _loop
-    if _loop is not None:
-        return _loop
-    with _loop_lock:
-        if _loop is None:
-            loop = _new_loop()
-            if not getattr(sys, "_is_gil_enabled", lambda: True)():
-                _keep_waking(loop)
-            try:
-                start_thread(loop.run_forever, "zarr-loop")
-            except RuntimeError:
-                loop.close()
-                raise
-            _loop = loop
-        return _loop
+_background = _Background()
+background_loop = _background.loop
+after_fork(_background.reset_in_child)
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

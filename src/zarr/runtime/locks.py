@@ -9,11 +9,9 @@ from __future__ import annotations
 import asyncio
 import math
 import random
-import threading
 import time
-import weakref
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from zarr.runtime import cancel, pool
 from zarr.runtime.driver import is_inline
@@ -22,24 +20,7 @@ from zarr.runtime.forks import after_fork
 T = TypeVar("T")
 
 _holders: dict[Hashable, object] = {}
-_fork_safe_locks: set[weakref.ref[Any]] = set()
-
-
-def _reset_in_child() -> None:
-    _holders.clear()
-    for reference in _fork_safe_locks.copy():
-        if (lock := reference()) is not None:
-            lock._at_fork_reinit()
-
-
-after_fork(_reset_in_child)
-
-
-def fork_safe_lock() -> threading.RLock:
-    """A lock that is free in a forked child, where the thread that held it does not exist."""
-    lock = threading.RLock()
-    _fork_safe_locks.add(weakref.ref(lock, _fork_safe_locks.discard))
-    return lock
+after_fork(_holders.clear)
 
 
 def pauses(first: float = 1e-4, longest: float = 0.02) -> Iterator[float]:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 
 from zarr.abc.store import Store
-from zarr.storage.local.store import LocalStore
+from zarr.storage.local.store import LocalStore, access_of
 from zarr.storage.path import StorePath
-from zarr.storage.wrapper import WrapperStore
+from zarr.storage.wrapper import WrapperStore, inner_store
 
 
 def innermost(store: Store) -> Store:
     """A store without its wrappers. For fsspec's local file system, that is a LocalStore."""
     while isinstance(store, WrapperStore):
-        store = store._store
+        store = inner_store(store)
     return store
 
 
@@ -30,7 +30,7 @@ def address(place: StorePath) -> str:
     """
     store = innermost(place.store)
     if isinstance(store, LocalStore):
-        folder = os.path.realpath(os.path.join(store._access.folder, place.path))
+        folder = os.path.realpath(os.path.join(access_of(store).folder, place.path))
         return folder.replace(os.sep, "/").rstrip("/")
     # A name that is no URL may be that of every store of its class.
     root = name.rstrip("/") if "://" in (name := str(store)) else id(store)

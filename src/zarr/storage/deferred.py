@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 
 from zarr.abc.store import Store
-from zarr.runtime import shutdown
 from zarr.runtime.forks import after_fork
+from zarr.runtime.shutdown import shutdown
 from zarr.runtime.threads import start_thread
 
 _waiting: set[Deferred] = set()

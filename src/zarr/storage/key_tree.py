@@ -6,19 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self, TypeVar
 
 from zarr.runtime.cancel import brief_lock
-from zarr.runtime.forks import after_fork
 
 V = TypeVar("V")
 
 _lock = brief_lock()
-
-
-def _reset_in_child() -> None:
-    global _lock
-    _lock = brief_lock()
-
-
-after_fork(_reset_in_child)
 
 
 def _parent(path: str) -> str:

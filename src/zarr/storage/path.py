@@ -164,9 +164,9 @@ class StorePath:
 
     async def _is_node(self) -> bool:
         is_document = self.path.rpartition("/")[2].startswith((".z", "zarr.json"))
-        return not is_document and self.store.supports_listing and await self._has_node_file()
+        return not is_document and self.store.supports_listing and await self.has_node_file()
 
-    async def _has_node_file(self) -> bool:
+    async def has_node_file(self) -> bool:
         """Whether this place has the metadata of a node, readable or not."""
         return any(await map_concurrently(lambda file: (self / file).exists(), NODE_FILES))
 
@@ -222,6 +222,11 @@ class StorePath:
 
     def __repr__(self) -> str:
         return f"StorePath({type(self.store).__name__}, '{self}')"
+
+
+def remove_nodes_with(remove: Callable[[StorePath], Awaitable[None]]) -> None:
+    """Have `StorePath.delete` call a function of a higher layer for the place of an array or a group."""
+    StorePath._remove_node = remove  # noqa: SLF001
 
 
 class KeyPath(StorePath):

@@ -13,7 +13,7 @@ from zarr.abc.store import Store
 from zarr.storage import local_paths
 from zarr.storage.memory import MemoryStore
 from zarr.storage.path import StorePath, normalize_path
-from zarr.storage.remote import forks  # noqa: F401  (It must be watching before the first fork.)
+from zarr.storage.remote import obstore_state  # noqa: F401  (It must be watching before the first fork.)
 from zarr.storage.url_pipeline import URLPipeline
 from zarr.typedefs import AccessModeLiteral
 

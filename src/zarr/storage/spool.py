@@ -85,7 +85,7 @@ class _NamelessDraft(FileDraft):
     """
 
     def __init__(self, main: FileDraft, folder: str) -> None:
-        super().__init__(main._path, main._fsync, main._mount)
+        super().__init__(main.path, main.fsync, main.mount)
         self._file = io.FileIO(folder, "r+", opener=posix.open_nameless)
         self.partial = f"{posix.DESCRIPTORS}/{self._descriptor}"
 
@@ -94,7 +94,7 @@ class _NamelessDraft(FileDraft):
         assert self._file is not None
         # A listing removes a draft that is not locked.
         posix.try_lock(self._file)
-        name = f"{self._path}.writer{PARTIAL_SUFFIX}"
+        name = f"{self.path}.writer{PARTIAL_SUFFIX}"
         with contextlib.suppress(FileNotFoundError):
             os.unlink(name)
         posix.give_name(self._descriptor, name)
@@ -135,7 +135,7 @@ def open_spool(store: Store, key: str) -> Spool:
     main = None if access is None else access.edit(key)
     if not isinstance(main, FileDraft):
         return Spool()
-    folder = os.path.dirname(main._path)
+    folder = os.path.dirname(main.path)
     while not os.path.isdir(folder) and folder != os.path.dirname(folder):
         folder = os.path.dirname(folder)
     if not (posix.available and Mount(folder).has_flock):

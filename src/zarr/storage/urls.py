@@ -21,7 +21,7 @@ from zarr.storage.remote.cloud_options import TRANSLATORS, NeedsFsspec, translat
 from zarr.storage.remote.connections import finds_credentials
 from zarr.storage.remote.faults import without_secrets
 from zarr.storage.remote.fsspec_store import FsspecStore
-from zarr.storage.remote.url_stores import store_for
+from zarr.storage.remote.url_store import UrlStore
 from zarr.typedefs import AccessModeLiteral
 
 
@@ -111,7 +111,7 @@ def store_from_url(url: str, options: dict[str, Any], *, read_only: bool) -> Sto
         else:
             if recipe.may_be_anonymous and not finds_credentials(recipe):
                 recipe = translate(url, {**options, "anon": True})
-            return store_for(recipe, read_only=read_only)
+            return UrlStore(recipe, read_only=read_only)
     if hosted := re.fullmatch(r"s3\+(https?://[^/]+)/*(.*)", url):
         if not hosted[2]:
             raise ValueError(

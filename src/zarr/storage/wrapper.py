@@ -16,6 +16,12 @@ from zarr.runtime.driver import sync
 T_Store = TypeVar("T_Store", bound=Store)
 
 
+def inner_store(wrapper: WrapperStore[Any]) -> Store:
+    """The store that a wrapper passes its calls on to."""
+    store: Store = wrapper._store  # noqa: SLF001
+    return store
+
+
 class WrapperStore(Store, Generic[T_Store]):
     """Passes every call on to `store`. Subclass it and override what should differ.
 
@@ -42,7 +48,7 @@ class WrapperStore(Store, Generic[T_Store]):
 
     def _with_store(self, store: T_Store) -> Self:
         """This wrapper, with the same settings, around another store."""
-        twin = copy.copy(self)
+        twin: Self = copy.copy(self)
         twin._store = store
         return twin
 
@@ -200,8 +206,8 @@ class WrapperStore(Store, Generic[T_Store]):
     async def delete_dir(self, prefix: str) -> None:
         await self._route("delete", "list_prefix").delete_dir(prefix)
 
-    async def _linked_folders(self, prefix: str) -> builtins.list[str]:
-        return await self._store._linked_folders(prefix)
+    async def linked_folders(self, prefix: str) -> builtins.list[str]:
+        return await self._store.linked_folders(prefix)
 
     async def clear(self) -> None:
         await self._route("delete", "delete_dir", "list_prefix").clear()
@@ -220,8 +226,8 @@ class WrapperStore(Store, Generic[T_Store]):
     def list_sizes(self, prefix: str) -> AsyncIterator[tuple[str, int]]:
         return self._route("getsize", "list_prefix").list_sizes(prefix)
 
-    def _list_versions(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
-        return self._route("getsize", "list_prefix", "list_sizes")._list_versions(prefix)
+    def list_versions(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
+        return self._route("getsize", "list_prefix", "list_sizes").list_versions(prefix)
 
     async def is_empty(self, prefix: str) -> bool:
         return await self._route("list_prefix").is_empty(prefix)

@@ -28,7 +28,7 @@ def concatenate(arrays: Iterable[Any], axis: int | str = 0) -> View:
         TypeError: An item is not a Zarr array or a view, or there is no common type.
     """
     views = _views(arrays)
-    axis = views[0]._axis(axis)
+    axis = views[0].mapped.axis(axis)
     _check_match(views, axis, f"Shapes may differ only along axis {axis}.")
     return _joined(views, axis, any_units=False)
 
@@ -94,11 +94,11 @@ def _joined(views: list[View], axis: int, *, any_units: bool) -> View:
     if not parts:
         return views[0].astype(dtype)
     meaning = _common_meaning(parts, any_units)
-    return View(Mapped.whole(Joined([part._mapped for part in parts.values()], axis, meaning)))
+    return View(Mapped.whole(Joined([part.mapped for part in parts.values()], axis, meaning)))
 
 
 def _common_meaning(parts: dict[int, View], any_units: bool) -> Meaning:
-    meanings = {position: part._meaning for position, part in parts.items()}
+    meanings = {position: part.mapped.source.meaning for position, part in parts.items()}
     # All parts are compared with one, which has units if any part has.
     first = max(meanings, key=lambda position: "units" in meanings[position].coding)
     common = meanings[first]
@@ -115,4 +115,4 @@ def _common_meaning(parts: dict[int, View], any_units: bool) -> Meaning:
 
 
 def _named(position: int, view: View) -> str:
-    return f"item {position} ({view._stored_arrays[0].store_path})"
+    return f"item {position} ({view.mapped.source.arrays[0].store_path})"

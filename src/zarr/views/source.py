@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
 from zarr.engine.engine import Engine
@@ -30,7 +31,7 @@ class Handle(Protocol):
     @property
     def store_path(self) -> StorePath: ...
     @property
-    def _engine(self) -> Engine: ...
+    def engine(self) -> Engine: ...
 
 
 class Cuts(NamedTuple):
@@ -76,6 +77,11 @@ class Source(abc.ABC):
         for piece in mapping.shifted(phases).split(grid):
             yield piece._replace(mapping=piece.mapping.shifted({axis: -by for axis, by in phases.items()}))
 
+    @property
+    def arrays(self) -> list[Handle]:
+        """The stored arrays that it is computed from, in order, and as often as they occur."""
+        return [array for base in self.bases for array in base.source.arrays]
+
     def walk(self) -> Iterator[Source]:
         """This source, and all that it is computed from."""
         yield self
@@ -109,6 +115,14 @@ class Mapped(NamedTuple):
             yield (entry.shape, entry.tobytes()) if isinstance(entry, np.ndarray) else entry
         for base in self.source.bases:
             yield from base.recipe()
+
+    def axis(self, axis: int | str) -> int:
+        """The position of an axis that is given by number or by name. Raises ValueError if there is none."""
+        if not isinstance(axis, str):
+            return normalize_axis_index(axis, len(self.mapping.shape))
+        if (names := self.names).count(axis) != 1:
+            raise ValueError(f"{axis!r} does not name one axis. The names are {names}.")
+        return names.index(axis)
 
     @property
     def names(self) -> Names:

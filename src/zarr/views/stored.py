@@ -36,18 +36,22 @@ class Stored(Source):
         self.cuts = tuple(Cuts(size, 0, max(outer // size, 1)) for size, outer in zip(sizes, stored))
 
     @property
+    def arrays(self) -> list[Handle]:
+        return [self.array]
+
+    @property
     def meaning(self) -> Meaning:
         return meaning_of(self.array.metadata)
 
     def read(self, mapping: IndexMap, out: NDArray[Any]) -> None:
         region, aligned, finish = self._destination(mapping, out)
-        self.array.store_path.run(self.array._engine.read(region, aligned, cpu.buffer_prototype))
+        self.array.store_path.run(self.array.engine.read(region, aligned, cpu.buffer_prototype))
         if finish is not None:
             finish()
 
     def plan(self, mapping: IndexMap, out: NDArray[Any], reads: Reads) -> None:
         region, aligned, finish = self._destination(mapping, out)
-        reads.add(self.array._engine, region, aligned)
+        reads.add(self.array.engine, region, aligned)
         if finish is not None:
             reads.afterwards(finish)
 
@@ -85,13 +89,13 @@ class Stored(Source):
         first, *others = region = tuple(_part(mapping, [axis]) for axis in range(len(self.shape)))
         self._check_fits(region)
         start = mapping.bounds(0)[0]
-        return ArrayPart(self.array._engine, self.chunks.dimensions[0], start, first.size, tuple(others))
+        return ArrayPart(self.array.engine, self.chunks.dimensions[0], start, first.size, tuple(others))
 
     def writes(self, mapping: IndexMap, values: NDArray[Any]) -> list[Callable[[], None]]:
         place = self.array.store_path
         place.store._check_writable()
         region, arranged, shape, _ = self._aligned(mapping, values)
-        engine = self.array._engine
+        engine = self.array.engine
         return [lambda: place.run(engine.write(region, arranged.reshape(shape), cpu.buffer_prototype))]
 
     def _aligned(

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike, NDArray
 
 from zarr.display.view import view_html
@@ -16,16 +15,12 @@ from zarr.engine.results import as_scalar
 from zarr.engine.values import prepare
 from zarr.loading.ahead import Blocking
 from zarr.loading.read_ahead import ReadAhead
-from zarr.loading.readers import Reader
-from zarr.loading.rows import StoredRows
-from zarr.metadata.meaning import Meaning
 from zarr.runtime import driver
 from zarr.typedefs import Shape
 from zarr.views.cast import Cast
 from zarr.views.downsampled import Downsampled
 from zarr.views.raw import Raw
 from zarr.views.reduction import METHODS
-from zarr.views.rows import rows_of
 from zarr.views.selections import read_many, view_reader
 from zarr.views.source import Handle, Mapped, Names
 from zarr.views.stored import Stored
@@ -53,14 +48,10 @@ class View:
     def __init__(self, mapped: Mapped) -> None:
         self._mapped = mapped
 
-    @classmethod
-    def _of(cls, array: Handle) -> View:
-        return cls(Mapped.whole(Stored(array)))
-
     @property
-    def _stored_arrays(self) -> list[Handle]:
-        """The arrays that it is computed from, in order, and as often as they occur."""
-        return [source.array for source in self._mapped.source.walk() if isinstance(source, Stored)]
+    def mapped(self) -> Mapped:
+        """For the library's other layers, and not for users: the source, and the map of indices into it."""
+        return self._mapped
 
     @property
     def _data_type(self) -> Any:
@@ -68,11 +59,7 @@ class View:
         for source in self._mapped.source.walk():
             if isinstance(source, Stored) and source.dtype == self.dtype:
                 return source.array.metadata.dtype
-        return self._stored_arrays[0].metadata.dtype
-
-    @property
-    def _meaning(self) -> Meaning:
-        return self._mapped.source.meaning
+        return self._mapped.source.arrays[0].metadata.dtype
 
     @property
     def shape(self) -> Shape:
@@ -114,13 +101,6 @@ class View:
     def __getitem__(self, key: Any) -> View:
         return View(self._mapped._replace(mapping=self._mapped.mapping[key]))
 
-    def _axis(self, axis: int | str) -> int:
-        if not isinstance(axis, str):
-            return normalize_axis_index(axis, self.ndim)
-        if (names := self.dimension_names).count(axis) != 1:
-            raise ValueError(f"{axis!r} does not name one axis. The names are {names}.")
-        return names.index(axis)
-
     def transpose(self, *axes: Any) -> View:
         """The view with its axes in another order.
 
@@ -132,7 +112,7 @@ class View:
         """
         if len(axes) == 1 and (axes[0] is None or np.ndim(axes[0])):
             axes = () if axes[0] is None else tuple(axes[0])
-        order = [*map(self._axis, axes)] or [*range(self.ndim)][::-1]
+        order = [*map(self._mapped.axis, axes)] or [*range(self.ndim)][::-1]
         if sorted(order) != [*range(self.ndim)]:
             raise ValueError(f"transpose needs each of the {self.ndim} axes once, got {axes}.")
         return View(self._mapped._replace(mapping=self._mapped.mapping.transposed(order)))
@@ -186,7 +166,7 @@ class View:
 
     def _by_axis(self, given: Any, what: str, default: int) -> Shape:
         if isinstance(given, Mapping):
-            named = {self._axis(axis): value for axis, value in given.items()}
+            named = {self._mapped.axis(axis): value for axis, value in given.items()}
             given = [named.get(axis, default) for axis in range(self.ndim)]
         values = list(given) if np.ndim(given) else [given] * self.ndim
         if len(values) != self.ndim:
@@ -216,13 +196,7 @@ class View:
         self, selections: Iterable[Any], max_mem: int | str = "256MiB", *, device: Any = None
     ) -> Blocking:
         """An iterator over the values at each selection, as from `Array.read_ahead`."""
-        return Blocking(ReadAhead(self._selection_reader(), selections, max_mem, device).steps)
-
-    def _selection_reader(self) -> Reader:
-        return view_reader(self._mapped)
-
-    def _rows(self) -> StoredRows:
-        return rows_of(self._mapped)
+        return Blocking(ReadAhead(view_reader(self._mapped), selections, max_mem, device).steps)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -269,5 +243,10 @@ class View:
 
     def _repr_html_(self) -> str:
         steps = [source.operation for source in self._mapped.source.walk() if source.bases]
-        places = [str(array.store_path) for array in self._stored_arrays]
+        places = [str(array.store_path) for array in self._mapped.source.arrays]
         return view_html(self.shape, self.dtype, self.dimension_names, self.chunks, steps[::-1], places)
+
+
+def view_of(array: Handle) -> View:
+    """The view of a whole array."""
+    return View(Mapped.whole(Stored(array)))

@@ -28,7 +28,8 @@ def _bindings() -> ModuleType:
 
 
 @functools.cache
-def _library() -> SimpleNamespace | None:
+def functions() -> SimpleNamespace | None:
+    """The library's C functions, or None where its wheel hides them or is of an unknown version."""
     # The bindings stop after a stream without saying where, so they cannot tell that more follows.
     return load_functions(
         "deflate._deflate",
@@ -68,7 +69,7 @@ class DeflateCodec(Configured, HostBytesCodec):
 
     _wrapper: ClassVar[str]
     _window_bits: ClassVar[int]
-    _seconds_per_byte = 1.8e-9
+    seconds_per_byte = 1.8e-9
 
     level: int
 
@@ -90,7 +91,7 @@ class DeflateCodec(Configured, HostBytesCodec):
         return check_size(self._decode_any(data, len(into)), len(into))
 
     def bind_decoder(self, buffer: memoryview, size: int) -> BoundDecoder | None:
-        if (library := _library()) is None:
+        if (library := functions()) is None:
             return None
         decode, wrapper, source = _Decompressor(library).decode, self._wrapper, pointer(buffer)
         return lambda at, length, target: decode(wrapper, source + at, length, target, size) == size
@@ -104,7 +105,7 @@ class DeflateCodec(Configured, HostBytesCodec):
         try:
             decompressor: _Decompressor = _per_thread.decompressor
         except AttributeError:
-            if (library := _library()) is None:
+            if (library := functions()) is None:
                 return None
             decompressor = _per_thread.decompressor = _Decompressor(library)
         return decompressor.decode(self._wrapper, pointer(data), len(data), pointer(into), len(into))

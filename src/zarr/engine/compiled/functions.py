@@ -59,8 +59,8 @@ def codec_addresses() -> tuple[dict[str, int], set[int]]:
     codecs = {records.NONE}
     for is_known, extension, names, served in [
         (zstd.functions, "numcodecs.zstd", _ZSTD, {records.ZSTD}),
-        (blosc._library, "numcodecs.blosc", _BLOSC, {records.BLOSC}),
-        (deflate._library, "deflate._deflate", _DEFLATE, {records.GZIP, records.ZLIB}),
+        (blosc.functions, "numcodecs.blosc", _BLOSC, {records.BLOSC}),
+        (deflate.functions, "deflate._deflate", _DEFLATE, {records.GZIP, records.ZLIB}),
     ]:
         with contextlib.suppress(AttributeError):
             if is_known():

@@ -31,7 +31,8 @@ from zarr.nodes.creating.creation_warnings import (
     warn_of_lost_order,
     warn_of_padding,
 )
-from zarr.nodes.creating.sources import as_source, description_of, is_view, layout_of
+from zarr.nodes.creating.sources import as_source, description_of, layout_of
+from zarr.nodes.writing.origins import is_view
 from zarr.nodes.writing.streaming import can_stream, stream
 from zarr.registry import get_pipeline_class
 from zarr.runtime.driver import offload
@@ -156,7 +157,7 @@ def _completed(options: dict[str, Any], data: Any) -> dict[str, Any]:
         names = known.pop("dimension_names", None)
         if is_view(data) and names and None not in names:
             like = new_array_metadata(shape=(), dtype=options.get("dtype") or known["dtype"], zarr_format=2)
-            known |= spelled(names, data._meaning, like, 2)
+            known |= spelled(names, data.mapped.source.meaning, like, 2)
     if is_view(data) and options.get("attributes"):
         # A view's only attributes say how its values are read, so the caller's attributes are added to them.
         options = options | {"attributes": {**known["attributes"], **options["attributes"]}}
@@ -185,7 +186,7 @@ async def new_array(
     if array.data is not None and place.store.traits.blocking is not None:
         # Revalidating now is cheap, and lets the first read take the short path of `SmallCalls`.
         with contextlib.suppress(StaleArrayError):
-            await handle._engine.check()
+            await handle.engine.check()
     return handle
 
 

@@ -12,6 +12,7 @@ from zarr.engine.values import fitted
 from zarr.metadata import ArrayV3Metadata
 from zarr.nodes.array import Array
 from zarr.nodes.async_array import AsyncArray
+from zarr.nodes.writing.origins import is_view
 from zarr.typedefs import ZarrFormat
 
 if TYPE_CHECKING:
@@ -36,11 +37,6 @@ def zarr_source(data: Any) -> AsyncArray[Any] | None:
     return data.async_array if isinstance(data, Array) else data if isinstance(data, AsyncArray) else None
 
 
-def is_view(data: Any) -> bool:
-    """Whether `data` is a lazy view. Not by `isinstance`, so that `import zarr` does not pay for views."""
-    return hasattr(type(data), "_stored_arrays")
-
-
 def description_of(data: Any) -> dict[str, Any]:
     """The arguments of `create_array` that say what the values of `data` are and mean."""
     if is_view(data):
@@ -59,11 +55,11 @@ def description_of(data: Any) -> dict[str, Any]:
 
 def description_of_view(view: View, with_attributes: bool) -> dict[str, Any]:
     """Of the attributes, only those that say how values are read hold for every view of an array."""
-    names, arrays = view.dimension_names, [array.metadata for array in view._stored_arrays]
+    names, arrays = view.dimension_names, [array.metadata for array in view.mapped.source.arrays]
     known: dict[str, Any] = {
         "shape": view.shape,
         "dtype": view.dtype,
-        "attributes": view._meaning.attributes if with_attributes else {},
+        "attributes": view.mapped.source.meaning.attributes if with_attributes else {},
         "dimension_names": names if any(names) else None,
     }
     if all(array.dtype.to_native_dtype() == view.dtype for array in arrays):

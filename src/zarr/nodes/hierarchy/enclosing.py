@@ -16,9 +16,9 @@ from zarr.nodes.paths import join
 from zarr.nodes.replacing.unfinished import check_not_half_removed
 from zarr.runtime.concurrent import for_each_concurrently
 from zarr.storage.address import innermost
-from zarr.storage.local.store import LocalStore
+from zarr.storage.local.store import LocalStore, access_of
 from zarr.storage.path import RECORD, StorePath, parents
-from zarr.storage.wrapper import WrapperStore
+from zarr.storage.wrapper import WrapperStore, inner_store
 
 # The whole bucket of each ObjectStore that is alive, by its id: connecting is slow.
 _buckets: dict[int, Store] = {}
@@ -31,7 +31,7 @@ def folders_above(store: Store, *, on_web: bool = False) -> list[tuple[StorePath
     """
     inner = innermost(store)
     if isinstance(inner, LocalStore):
-        root = Path(os.path.abspath(inner._access.folder))
+        root = Path(os.path.abspath(access_of(inner).folder))
         return [(StorePath(LocalStore(up)), root.relative_to(up).as_posix()) for up in root.parents]
     if (not on_web and str(inner).startswith(("http:", "https:"))) or (found := _whole_store(store)) is None:
         return []
@@ -72,10 +72,10 @@ def _whole_store(store: Any) -> tuple[Store, str] | None:
     from zarr.storage.managed import ManagedMemoryStore
     from zarr.storage.remote.fsspec_store import FsspecStore
     from zarr.storage.remote.object_store import ObjectStore
-    from zarr.storage.remote.url_stores import UrlStore
+    from zarr.storage.remote.url_store import UrlStore
 
     while isinstance(store, WrapperStore) and not isinstance(store, FsspecStore):
-        store = store._store
+        store = inner_store(store)
     if isinstance(store, ManagedMemoryStore):
         return ManagedMemoryStore(store.name), store.path
     if isinstance(store, FsspecStore):

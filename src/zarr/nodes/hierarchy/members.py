@@ -83,7 +83,7 @@ def trusted_copy(place: StorePath, group: GroupMetadata) -> ConsolidatedMetadata
     consolidated = group.consolidated_metadata
     if consolidated is None or consolidated.is_stale or not _trusts_copies(place):
         return None
-    is_outdated = _changed_at and _changed_at.get(address(place), 0) >= vars(consolidated).get("_read_at", 1)
+    is_outdated = _changed_at and _changed_at.get(address(place), 0) >= consolidated.read_at
     return None if is_outdated and place.store.supports_listing else consolidated
 
 
@@ -91,10 +91,9 @@ def pass_on_read_time(group: GroupMetadata, member: NodeMetadata) -> float | Non
     """When a group's consolidated copy was read, if it has one. A member's own copy is dated the same."""
     if group.consolidated_metadata is None:
         return None
-    read_at: float = vars(group.consolidated_metadata).get("_read_at", 1)
     if isinstance(member, GroupMetadata) and member.consolidated_metadata is not None:
-        vars(member.consolidated_metadata)["_read_at"] = read_at
-    return read_at
+        member.consolidated_metadata.date_like(group.consolidated_metadata)
+    return group.consolidated_metadata.read_at
 
 
 def distrust_copies(group: StorePath, paths: Iterable[str]) -> None:

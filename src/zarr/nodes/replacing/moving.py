@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from zarr.engine import freshness
+from zarr.engine.changes import changes
 from zarr.errors import ContainsArrayError, ContainsGroupError, NodeNotFoundError
 from zarr.metadata import GroupMetadata
 from zarr.nodes.creating.creation import Creation
@@ -39,7 +40,7 @@ async def move_node(source: StorePath, dest: StorePath) -> None:
     if (folder := plain_folder(source)) is not None:
         await dest.delete_dir()  # Empty folders may be left there.
         await freshness.wait_for_handles(dest)
-        with freshness.removing(source):
+        with changes.removing(source):
             await offload(os.rename, folder, plain_folder(dest))
         await update_consolidated(source, *added, zarr_format=None, members=True)
         return

@@ -10,7 +10,8 @@ import contextlib
 import os
 
 from zarr.abc.store import Store, as_folder
-from zarr.engine import freshness, old_values
+from zarr.engine import old_values
+from zarr.engine.changes import changes
 from zarr.nodes.hierarchy.consolidated import forget_consolidated
 from zarr.nodes.hierarchy.stored import Files
 from zarr.nodes.paths import (
@@ -27,7 +28,7 @@ from zarr.nodes.replacing.unfinished import REMOVAL, mark, unfinished_job, unmar
 from zarr.runtime.concurrent import for_each_concurrently
 from zarr.runtime.driver import collect, offload
 from zarr.storage.local import swap
-from zarr.storage.path import RECORD, StorePath
+from zarr.storage.path import RECORD, StorePath, remove_nodes_with
 
 # Files that are no loss: a desktop's litter, and the attributes of a node that is no longer there.
 HARMLESS = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", ".directory"}) | (METADATA_FILES - NODE_FILES)
@@ -67,7 +68,7 @@ async def holds_data(place: StorePath) -> bool:
 
 async def has_node_file(place: StorePath) -> bool:
     """Whether a place has the metadata of a node, readable or not."""
-    return await place._has_node_file()
+    return await place.has_node_file()
 
 
 def can_remove(store: Store) -> bool:
@@ -88,7 +89,7 @@ async def remove_node(place: StorePath, *, keep_for_readers: bool = False) -> No
     With `keep_for_readers`, a folder waits for the reading handles in it: see `zarr.engine.old_values`.
     """
     check_removable(place)
-    with freshness.removing(place):
+    with changes.removing(place):
         folder = swappable_folder(place)
         if folder is not None and await offload(_remove_folder, folder, not place.path, keep_for_readers):
             return
@@ -123,17 +124,17 @@ async def delete_keys(place: StorePath, keep: str | None = None) -> None:
     """Delete the keys of a node, the metadata first, and leave a marker. The folder `keep` stays."""
     store = place.store
     if is_link(place) or not takes_any_key(place):
-        with freshness.removing(place):
+        with changes.removing(place):
             return await (store.delete(place.path) if is_link(place) else place.delete_dir())
     # A store that is full must still let go of a node.
     with contextlib.suppress(OSError):
         await mark(place, REMOVAL)
     marker = (place / RECORD).path
-    keys = {key for key in await store._keys_to_delete(place.path) if not (keep and is_within(key, keep))}
+    keys = {key for key in await store.keys_to_delete(place.path) if not (keep and is_within(key, keep))}
     # The progress record of a copy says that chunks are present, so like metadata it is deleted before them.
     documents = {key for key in keys if key.rpartition("/")[2] in {*METADATA_FILES, RECORD}} - {marker}
     own = documents & {(place / file).path for file in NODE_FILES}
-    with freshness.removing(place):
+    with changes.removing(place):
         await store.delete_many(own)
         await store.delete_many(documents - own)
     await store.delete_many(keys - documents - {marker})
@@ -154,4 +155,4 @@ async def forget_and_remove(place: StorePath, *, keep_for_readers: bool = False)
     await remove_node(place, keep_for_readers=keep_for_readers)
 
 
-StorePath._remove_node = forget_and_remove
+remove_nodes_with(forget_and_remove)

@@ -18,6 +18,7 @@ from collections.abc import Awaitable, Callable, Collection
 from zarr.abc.atomic import Update, check_leases, fenced_by
 from zarr.abc.buffer import Buffer
 from zarr.engine import freshness
+from zarr.engine.changes import changes
 from zarr.errors import WriteConflictError
 from zarr.metadata import GroupMetadata
 from zarr.nodes.hierarchy.consolidated import forget_consolidated
@@ -30,7 +31,7 @@ from zarr.runtime.concurrent import uninterrupted
 from zarr.runtime.driver import collect, offload
 from zarr.storage.address import direct_local_store
 from zarr.storage.local import posix, swap
-from zarr.storage.local.store import LocalStore
+from zarr.storage.local.store import LocalStore, access_of
 from zarr.storage.local.syncing import resolve_fsync, sync_tree
 from zarr.storage.path import RECORD, StorePath
 
@@ -211,7 +212,7 @@ class Staging:
         """Rename the site's folder to `folder`. False, with nothing changed, if the system refuses."""
         store = direct_local_store(self.place.store)
         assert self._area is not None and store is not None
-        new, fsync = os.path.join(self._area, self.site.path), resolve_fsync(store._fsync)
+        new, fsync = os.path.join(self._area, self.site.path), resolve_fsync(access_of(store).fsync)
         must_sync = fsync is True or (replaces and not fsync)
         if must_sync:
             await offload(sync_tree, new, fsync)
@@ -220,7 +221,7 @@ class Staging:
             done = await offload(swap.rename, new, folder)
         else:
             must_wait = freshness.is_trusted(self.place.store) and not await self._suits_old_handles()
-            with freshness.removing(self.place):
+            with changes.removing(self.place):
                 done = not must_wait and await offload(swap.exchange, new, folder)
             done = done or await self._swap_in_two_steps(new, folder, must_wait)
         if done and must_sync:
@@ -236,7 +237,7 @@ class Staging:
     async def _swap_in_two_steps(self, new: str, folder: str, must_wait: bool) -> bool:
         aside, done = folder + swap.REPLACED_SUFFIX, False
         try:
-            with freshness.removing(self.place):
+            with changes.removing(self.place):
                 is_free = await offload(swap.move_aside, folder, aside)
             if is_free and must_wait:
                 await freshness.wait_for_handles(self.place)

@@ -17,7 +17,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from zarr.runtime import cancel, driver, shutdown
+from zarr.runtime import cancel, driver
+from zarr.runtime.shutdown import shutdown
 from zarr.runtime.threads import start_thread
 from zarr.storage.path import StorePath
 

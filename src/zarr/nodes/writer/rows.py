@@ -31,9 +31,10 @@ _MOST_JOINED = 16 << 20
 class Handle(Protocol):
     """What a writer needs of an array."""
 
+    metadata: Any
+
     @property
-    def _engine(self) -> Engine: ...
-    def _adopt(self, engine: Engine) -> None: ...
+    def engine(self) -> Engine: ...
 
 
 def with_length(shape: Sequence[int], axis: int, length: int) -> Shape:
@@ -55,10 +56,10 @@ class Rows:
 
     def __init__(self, array: Handle, axis: int, background: Background, evict: Callable[[], bool]) -> None:
         self._array, self.axis, self._background, self._evict = array, axis, background, evict
-        background.run(array._engine.settle_keys())
-        document = background.run(array._engine.document_path.get_bytes())
-        self._engine = engine = array_shape.engine_as_stored(array._engine, document)
-        array._adopt(engine)
+        background.run(array.engine.settle_keys())
+        document = background.run(array.engine.document_path.get_bytes())
+        self._engine = engine = array_shape.engine_as_stored(array.engine, document)
+        array.metadata = engine.metadata
         self.shape = engine.metadata.shape
         self._row_size = math.prod(with_length(self.shape, axis, 1))
         row_bytes = max(self._row_size * engine.dtype.itemsize, 1)
@@ -237,9 +238,8 @@ class Rows:
         end = grown.metadata.shape[self.axis]
         self._others = end - self.stored - count
         # The handle may have been used meanwhile, to append or to change attributes.
-        if (seen := self._array._engine.metadata).shape < grown.metadata.shape:
-            metadata = grown.metadata.update_attributes(seen.attributes)
-            self._array._adopt(Engine(metadata, grown.store_path, grown.config, grown.pipeline_class))
+        if (seen := self._array.engine.metadata).shape < grown.metadata.shape:
+            self._array.metadata = grown.metadata.update_attributes(seen.attributes)
         # Last, since producers go by the handle's shape as soon as all their rows count as stored.
         self.stored, self.end = self.stored + count, end
 

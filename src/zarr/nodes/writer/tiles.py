@@ -121,7 +121,7 @@ class Tiles:
 
     def __init__(self, array: Handle, region: Region, background: Background, evict: Callable[[], bool]):
         self._array, self._background, self._evict = array, background, evict
-        engine = array._engine
+        engine = array.engine
         background.run(engine.settle_keys())
         layout, shape = engine.layout(), engine.metadata.shape
         self._streams_shards = False
@@ -147,7 +147,7 @@ class Tiles:
 
     def assign(self, region: Region, values: NDArray[Any]) -> None:
         """Copy `values`, which are aligned with a region of the array."""
-        engine, background = self._array._engine, self._background
+        engine, background = self._array.engine, self._background
         shape = engine.metadata.shape
         dimensions: Sequence[Dimension] = engine.metadata.grid.dimensions
         if self._block_shape is not None:
@@ -205,7 +205,7 @@ class Tiles:
     # For the thread
 
     def _store(self, jobs: Sequence[_Blocks]) -> None:
-        engine = self._array._engine
+        engine = self._array.engine
         layout, shape = engine.layout(), engine.metadata.shape
         wanted: Wanted = {}
         regions: list[Region] = []
@@ -262,7 +262,7 @@ class Tiles:
     def _store_streams(self, places: Sequence[Shape]) -> None:
         if not places:
             return
-        engine = self._array._engine
+        engine = self._array.engine
         dimensions = engine.metadata.grid.dimensions
         lasts = [[d.chunk_offset(i) + max(d.data_size(i), 1) for d, i in zip(dimensions, p)] for p in places]
         regions = [box([0] * len(last), last) for last in lasts]

@@ -31,7 +31,7 @@ class _State:
     """All of a writer's state. Its thread refers to this, so that the writer itself can be collected."""
 
     def __init__(self, array: Handle, max_mem: int | str, loop: asyncio.AbstractEventLoop | None) -> None:
-        engine = array._engine
+        engine = array.engine
         engine.store_path.store._check_writable()
         self._array, self._place, self._pid = array, engine.store_path, os.getpid()
         self._dtype, self._data_type = engine.dtype, engine.metadata.dtype
@@ -48,8 +48,8 @@ class _State:
     def shape(self) -> Shape:
         # In this order: the handle has its new shape before the rows count as stored.
         if (rows := self._rows) is None or rows.stored == rows.given:
-            return self._array._engine.metadata.shape
-        return with_length(self._array._engine.metadata.shape, rows.axis, rows.length)
+            return self._array.engine.metadata.shape
+        return with_length(self._array.engine.metadata.shape, rows.axis, rows.length)
 
     def call(self, method: Callable[..., None], *args: Any) -> None:
         """Call one of the methods below, when it is this thread's turn."""
@@ -107,7 +107,7 @@ class _State:
         values = selection.align(self._prepared(value, selection.shape))
         if not values.size:
             return
-        if self._rows is not None and not fits(selection.region, self._array._engine.metadata.shape):
+        if self._rows is not None and not fits(selection.region, self._array.engine.metadata.shape):
             # Appended rows have no index until they are stored, since other writers may append too.
             self._rows.hand_over()
             self.background.wait_until_idle()

@@ -15,9 +15,10 @@ from typing import Any
 from zarr.abc.atomic import Update
 from zarr.abc.buffer import Buffer, default_buffer_prototype
 from zarr.buffer import cpu
+from zarr.engine.changes import changes
 from zarr.engine.engine import Engine
 from zarr.engine.erase import erase_outside
-from zarr.engine.freshness import note_change, same_array
+from zarr.engine.freshness import same_array
 from zarr.engine.values import is_lazy, prepare, write_selection
 from zarr.errors import StaleArrayError
 from zarr.indexing.selection import basic_selection
@@ -122,7 +123,7 @@ async def resize(engine: Engine, shape: Shape, erase_values: bool, adopt: Callab
     after = await reshape(engine, prepare_edge)
     adopt(after)
     if shape != tuple(map(max, shape, before.metadata.shape)):
-        note_change()
+        changes.note()
     if erase_later and any(a < b for a, b in zip(shape, before.metadata.shape)):
         await reshape(after, tidy)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -45,7 +46,7 @@ def origins_of(data: Any) -> Origins:
             continue
         seen[id(value)] = value
         # The class is asked, because dask's Delayed has every attribute.
-        if hasattr(type(value), "_engine"):
+        if hasattr(type(value), "engine") and "store_path" in getattr(value, "__dict__", ()):
             arrays.append(value)
         elif (parts := _parts_of(value)) is None:
             complete = False
@@ -54,13 +55,18 @@ def origins_of(data: Any) -> Origins:
     return Origins(arrays, complete)
 
 
+def is_view(data: Any) -> bool:
+    """Whether `data` is a lazy view. This does not import views, so that `import zarr` is quick."""
+    return issubclass(type(data), getattr(sys.modules.get("zarr.views.view"), "View", ()))
+
+
 def _parts_of(value: Any) -> list[Any] | None:
     """What an object gets its values from, or None if that cannot be told."""
     kind = type(value)
     if hasattr(kind, "async_array"):
         return [value.async_array]
-    if hasattr(kind, "_stored_arrays"):
-        return list(value._stored_arrays)
+    if is_view(value):
+        return list(value.mapped.source.arrays)
     is_code = isinstance(value, type | types.FunctionType | types.ModuleType)
     module = value.__name__ if kind is types.ModuleType else (value if is_code else kind).__module__ or ""
     package = module.partition(".")[0]

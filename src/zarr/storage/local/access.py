@@ -34,10 +34,10 @@ class FolderAccess(FolderReader):
 
     def __init__(self, folder: str, fsync: Fsync | None) -> None:
         super().__init__(folder)
-        self._fsync, self._new_folders = fsync, NewFolders(self._start)
+        self.fsync, self._new_folders = fsync, NewFolders(self._start)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"folder": self.folder, "_fsync": self._fsync}
+        return {"folder": self.folder, "_fsync": self.fsync}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         FolderAccess.__init__(self, state["folder"], state["_fsync"])
@@ -49,7 +49,7 @@ class FolderAccess(FolderReader):
 
     @property
     def _durable(self) -> bool:
-        return resolve_fsync(self._fsync) is True
+        return resolve_fsync(self.fsync) is True
 
     @property
     def _has_flock(self) -> bool:
@@ -63,7 +63,7 @@ class FolderAccess(FolderReader):
         return self.path_of(key) if posix.available and (self._mount.is_local or self.is_networked) else None
 
     def file_rules(self) -> FileRules | None:
-        mount, fsync = self._mount, resolve_fsync(self._fsync)
+        mount, fsync = self._mount, resolve_fsync(self.fsync)
         if not self._has_flock or fsync is True or under_lease():
             return None
         if fsync == "never" or not mount.has_disk:
@@ -77,7 +77,7 @@ class FolderAccess(FolderReader):
         return self._has_flock and not (self.latencies[0].is_slow or self._durable)
 
     def edit(self, key: str) -> FileDraft:
-        return FileDraft(self._writable_path(key), self._fsync, self._mount)
+        return FileDraft(self._writable_path(key), self.fsync, self._mount)
 
     @functools.cached_property
     def _new_files(self) -> NewFiles:
@@ -106,7 +106,7 @@ class FolderAccess(FolderReader):
 
     def _replace(self, path: str, data: BytesLike) -> None:
         for attempt in attempts():
-            with attempt, FileDraft(path, self._fsync, self._mount) as draft:
+            with attempt, FileDraft(path, self.fsync, self._mount) as draft:
                 draft.append([data])
                 return draft.commit()
 

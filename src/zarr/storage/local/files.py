@@ -80,9 +80,9 @@ class FileDraft(Draft):
     _has_looked = False
 
     def __init__(self, path: str, fsync: Fsync | None, mount: Mount | None = None) -> None:
-        self._path, self._mount = path, mount or Mount(os.path.dirname(path))
-        self._fsync = resolve_fsync(fsync)
-        self._durable = self._fsync is True
+        self.path, self.mount = path, mount or Mount(os.path.dirname(path))
+        self.fsync = resolve_fsync(fsync)
+        self._durable = self.fsync is True
         self.partial = path + PARTIAL_SUFFIX
         self._thread_locks = current.locks
 
@@ -94,7 +94,7 @@ class FileDraft(Draft):
             wait_for(self._try_once)
         except BaseException:
             self.__exit__()
-            remove_if_abandoned(self._path + PARTIAL_SUFFIX)
+            remove_if_abandoned(self.path + PARTIAL_SUFFIX)
             raise
         return self
 
@@ -113,15 +113,15 @@ class FileDraft(Draft):
     def _try_once(self) -> bool | None:
         for _ in range(2):
             try:
-                if self.lease is None and self._mount.has_flock and posix.available:
+                if self.lease is None and self.mount.has_flock and posix.available:
                     return self._try_flock()
                 return self._try_lease()
             except FileNotFoundError:
                 with contextlib.suppress(FileNotFoundError):
-                    if not _make_folder_unless_busy(os.path.dirname(self._path), self._durable, self._mount):
+                    if not _make_folder_unless_busy(os.path.dirname(self.path), self._durable, self.mount):
                         return None
-        check_folders_above(self._path)
-        raise FileNotFoundError(errno.ENOENT, "Its folder cannot be made", self._path)
+        check_folders_above(self.path)
+        raise FileNotFoundError(errno.ENOENT, "Its folder cannot be made", self.path)
 
     def _try_flock(self) -> bool | None:
         try:
@@ -133,14 +133,14 @@ class FileDraft(Draft):
             return self._try_lease()
         try:
             if posix.try_lock(file) and (status := os.fstat(file.fileno())).st_nlink:
-                self._file, self._mount = file, self._mount.holding(status.st_dev, self.partial)
-                if self._mount.has_flock:
+                self._file, self.mount = file, self.mount.holding(status.st_dev, self.partial)
+                if self.mount.has_flock:
                     return True
             else:
                 file.close()
                 return None
         except posix.NoLocksError:
-            self._file, self._mount.has_flock = file, False
+            self._file, self.mount.has_flock = file, False
         except BaseException:
             # After Ctrl-C the traceback would keep it locked, and so it would not be seen as abandoned.
             if self._file is not file:
@@ -150,7 +150,7 @@ class FileDraft(Draft):
         return self._try_lease()
 
     def _try_lease(self) -> bool | None:
-        self.lease = self.lease or FileLease(self._path)
+        self.lease = self.lease or FileLease(self.path)
         self._file = self.lease.try_take()
         if self._file is None:
             return None
@@ -176,7 +176,7 @@ class FileDraft(Draft):
 
     def __exit__(self, _: object = None, error: BaseException | None = None, __: object = None) -> None:
         if isinstance(error, OSError) and error.errno and error.filename is None:
-            error.filename = self._path
+            error.filename = self.path
         self._close_old()
         self._give_up()
         self._thread_locks.discard(self)
@@ -187,10 +187,10 @@ class FileDraft(Draft):
     def old(self) -> FileSnapshot | None:  # type: ignore[override]
         if not self._has_looked:
             # A mount may remember the size of the file that another machine has replaced, or its absence.
-            if self.lease is not None and not posix.forget_cached_status(self._path):
-                posix.forget_cached_status(os.path.dirname(self._path))
-            self._old, self._has_looked = open_file(self._path, has_draft=True), True
-            if self._old is not None and self._mount.is_networked:
+            if self.lease is not None and not posix.forget_cached_status(self.path):
+                posix.forget_cached_status(os.path.dirname(self.path))
+            self._old, self._has_looked = open_file(self.path, has_draft=True), True
+            if self._old is not None and self.mount.is_networked:
                 self._old.prefetch(0, min(self._old.size, _MOST_PREFETCHED))
         return self._old
 
@@ -219,7 +219,7 @@ class FileDraft(Draft):
             if not copied:
                 self.append([source.read(start, start + size)])
             start += copied or size
-            if size == _COPY_STEP and self._old is not None and self._fsync != "never" and self.lease is None:
+            if size == _COPY_STEP and self._old is not None and self.fsync != "never" and self.lease is None:
                 posix.write_back(self._descriptor, wait=False)
 
     def overwrite_start(self, data: BytesLike) -> None:
@@ -235,14 +235,14 @@ class FileDraft(Draft):
     def commit(self) -> None:
         if is_watched():
             report_version(_signature(os.fstat(self._descriptor)))
-        guards_old = self._fsync != "never" and not self._replaces_nothing()
+        guards_old = self.fsync != "never" and not self._replaces_nothing()
         rename = self._rename_locked if self.lease is None else self._rename_leased
         if not (self._durable or guards_old):
             return self._change_name(rename, False)
         # Other threads go on with the next files while this one waits for the disk.
         with blocked():
             with contextlib.nullcontext() if self.lease is None else self.lease.fenced():
-                sync_before_rename(self._descriptor, self._mount, self._fsync)
+                sync_before_rename(self._descriptor, self.mount, self.fsync)
             return self._change_name(rename, guards_old)
 
     def _change_name(self, change: Callable[[], None], guards_old: bool) -> None:
@@ -251,13 +251,13 @@ class FileDraft(Draft):
         Where the old file could be overwritten while the disk still has it under its name, a second name
         keeps it until the change is on the disk.
         """
-        keeps_old, kept = guards_old and self._mount.frees_early, self._path + OLD_SUFFIX
+        keeps_old, kept = guards_old and self.mount.frees_early, self.path + OLD_SUFFIX
         try:
             if keeps_old:
-                _link_old(self._path, kept)
+                _link_old(self.path, kept)
             change()
             if keeps_old or self._durable:
-                repeat(posix.sync_folder, os.path.dirname(self._path))
+                repeat(posix.sync_folder, os.path.dirname(self.path))
         finally:
             # No call comes before the unlink, so Ctrl-C cannot leave the second name.
             try:
@@ -270,18 +270,18 @@ class FileDraft(Draft):
         """Whether a power cut could take no old value, as far as that is worth finding out."""
         if self._has_looked:
             return self._old is None
-        return not self._mount.sends_on_close and not os.path.lexists(self._path)
+        return not self.mount.sends_on_close and not os.path.lexists(self.path)
 
     def _rename_locked(self) -> None:
         if self._has_looked and self._old is None:
-            if linked := link_new(self.partial, self._path, self._mount):
+            if linked := link_new(self.partial, self.path, self.mount):
                 return self._give_up()
-            if linked is False and os.path.isfile(self._path):
-                raise LeaseLostError.at(self._path)
+            if linked is False and os.path.isfile(self.path):
+                raise LeaseLostError.at(self.path)
         file, self._file = self._file, None
         assert file is not None
         try:
-            os.replace(self.partial, self._path)
+            os.replace(self.partial, self.path)
         except OSError:
             self._file, file = file, None
             raise
@@ -301,10 +301,10 @@ class FileDraft(Draft):
         try:
             with lease.fenced():
                 was_absent = self._has_looked and self._old is None
-                linked = link_new(self.partial, self._path, self._mount) if was_absent else None
-                is_there = linked or (linked is False and os.path.isfile(self._path))
+                linked = link_new(self.partial, self.path, self.mount) if was_absent else None
+                is_there = linked or (linked is False and os.path.isfile(self.path))
                 if not is_there:
-                    posix.when_not_in_use(os.replace, self.partial, self._path)
+                    posix.when_not_in_use(os.replace, self.partial, self.path)
         except LeaseLostError:
             if self._was_renamed(drafted):
                 return
@@ -312,39 +312,39 @@ class FileDraft(Draft):
         if not is_there:
             lease.release(renamed=True)
             self.lease = self._file = None
-        elif not linked and _signature(os.stat(self._path)) != drafted:
+        elif not linked and _signature(os.stat(self.path)) != drafted:
             # The file is not this draft, whose link NFS may have sent twice, so a writer without the lease
             # created it.
-            raise LeaseLostError.at(self._path)
+            raise LeaseLostError.at(self.path)
 
     def _was_renamed(self, drafted: _Signature) -> bool:
         """Whether a rename that did not find the draft was done all the same. Raises OutcomeUnknownError.
 
         An NFS client sends a request again if the answer is lost, and reports what the second one met.
         """
-        posix.forget_cached_status(self._path)
+        posix.forget_cached_status(self.path)
         try:
-            stored = _signature(retrying(os.stat, self._path))
+            stored = _signature(retrying(os.stat, self.path))
         except (FileNotFoundError, NotADirectoryError):
             return False
         is_old = self._old is not None and stored == self._old.identity[1:4]
-        if stored == drafted or is_old or self._mount.is_local:
+        if stored == drafted or is_old or self.mount.is_local:
             return stored == drafted
         raise OutcomeUnknownError(
-            f"The write to {self._path} may or may not have been stored: the rename reported a fault, and "
+            f"The write to {self.path} may or may not have been stored: the rename reported a fault, and "
             "another writer has replaced the file since. Look at what is stored before you repeat it."
         )
 
     def remove(self) -> None:
         self._close_old()
-        is_there = self._old is not None if self._has_looked else os.path.lexists(self._path)
+        is_there = self._old is not None if self._has_looked else os.path.lexists(self.path)
         if is_there:
-            self._change_name(self._unlink, self._fsync != "never")
+            self._change_name(self._unlink, self.fsync != "never")
 
     def _unlink(self) -> None:
         if self.lease is None:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._path)
+                os.unlink(self.path)
         else:
             check_leases()
             self.lease.remove_file()
@@ -386,7 +386,7 @@ class UnlockedDraft(FileDraft):
             try:
                 self._file = io.FileIO(self.partial, "x")
             except FileNotFoundError:
-                make_folder(os.path.dirname(self._path), False)
+                make_folder(os.path.dirname(self.path), False)
                 self._file = io.FileIO(self.partial, "x")
         return self._file.fileno()
 
@@ -395,14 +395,14 @@ class UnlockedDraft(FileDraft):
         # NFS reports a full quota only when the file is closed.
         self._file.close()
         with contextlib.suppress(FileNotFoundError):
-            if link_new(self.partial, self._path, self._mount):
+            if link_new(self.partial, self.path, self.mount):
                 return
-        raise LeaseLostError.at(self._path)
+        raise LeaseLostError.at(self.path)
 
     def remove(self) -> None:
-        posix.forget_cached_status(os.path.dirname(self._path))
-        if os.path.lexists(self._path):
-            raise LeaseLostError.at(self._path)
+        posix.forget_cached_status(os.path.dirname(self.path))
+        if os.path.lexists(self.path):
+            raise LeaseLostError.at(self.path)
 
     def _give_up(self) -> None:
         # Also without `_file`, since Ctrl-C may have struck between creating the file and noting it.

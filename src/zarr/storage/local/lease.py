@@ -29,6 +29,7 @@ _CHECKS_PER_LIFETIME = 20
 # The name of the claim if `K.zarr-partial` is a file, not a folder: that of a writer on the file server, who
 # uses `flock`.
 _PLAIN_FILE = ""
+_LONGEST_SLEEP = 0.05
 
 
 class FileLease:
@@ -69,7 +70,7 @@ class FileLease:
                 self.release()
         if not is_alone:
             return None
-        _renew_from_now_on(self)
+        _renewer.add(self)
         return file
 
     def _names(self) -> list[str]:
@@ -163,7 +164,7 @@ class FileLease:
 
     def release(self, *, renamed: bool = False) -> None:
         """Remove the claim, unless it has been `renamed`, and the folder, unless another claim is in it."""
-        _held.pop(id(self), None)
+        _renewer.discard(self)
         claim, self.claim = self.claim, None
         if claim is not None and not renamed:
             # No call comes before the unlink, so Ctrl-C cannot leave the claim to expire.
@@ -198,42 +199,51 @@ def _remove(entry: str) -> None:
             raise
 
 
-# Weak, so that a lease whose holder was interrupted before it could release it still expires.
-_held: dict[int, weakref.ref[FileLease]] = {}
-_renewers: dict[int, threading.Thread] = {}
-_LONGEST_SLEEP = 0.05
+class _Renewer:
+    """The thread that renews this process's leases. It ends when none is held."""
 
-after_fork(_held.clear)
+    def __init__(self) -> None:
+        # Weak, so that a lease whose holder was interrupted before it could release it still expires.
+        self._held: dict[int, weakref.ref[FileLease]] = {}
+        # By process id. A dict, for its atomic `setdefault`.
+        self._threads: dict[int, threading.Thread] = {}
+
+    def add(self, lease: FileLease) -> None:
+        self._held[id(lease)] = weakref.ref(lease)
+        pid = os.getpid()
+        if pid not in self._threads or not self._threads[pid].is_alive():
+            self._threads[pid] = thread = threading.Thread(target=self._run, name="zarr-leases", daemon=True)
+            # An exiting interpreter starts no thread. A write that then outlasts its lease is still fenced.
+            with contextlib.suppress(RuntimeError):
+                thread.start()
+
+    def discard(self, lease: FileLease) -> None:
+        self._held.pop(id(lease), None)
+
+    def reset_in_child(self) -> None:
+        self._held.clear()
+
+    def _run(self) -> None:
+        me = threading.current_thread()
+        while self._threads.get(os.getpid()) is me:
+            time.sleep(_LONGEST_SLEEP)
+            if not self._held:
+                # Unregister before checking `_held` again, so that whoever takes a lease from here on starts
+                # another thread.
+                self._threads.pop(os.getpid(), None)
+                if self._held:
+                    self._threads.setdefault(os.getpid(), me)
+            self._renew_those_due()
+
+    def _renew_those_due(self) -> None:
+        for key, reference in self._held.copy().items():
+            if (lease := reference()) is None:
+                if self._held.get(key) is reference:
+                    self._held.pop(key, None)
+            elif time.monotonic() - lease.renewed > lease.seconds / RENEWALS_PER_LIFETIME:
+                with contextlib.suppress(OSError):
+                    lease.renew()
 
 
-def _renew_from_now_on(lease: FileLease) -> None:
-    _held[id(lease)] = weakref.ref(lease)
-    pid = os.getpid()
-    if pid not in _renewers or not _renewers[pid].is_alive():
-        _renewers[pid] = thread = threading.Thread(target=_keep_renewing, name="zarr-leases", daemon=True)
-        # An exiting interpreter starts no thread. A write that then outlasts its lease is still fenced.
-        with contextlib.suppress(RuntimeError):
-            thread.start()
-
-
-def _keep_renewing() -> None:
-    me = threading.current_thread()
-    while _renewers.get(os.getpid()) is me:
-        time.sleep(_LONGEST_SLEEP)
-        if not _held:
-            # Unregister before checking `_held` again, so that whoever takes a lease from here on starts
-            # another thread.
-            _renewers.pop(os.getpid(), None)
-            if _held:
-                _renewers.setdefault(os.getpid(), me)
-        _renew_those_due()
-
-
-def _renew_those_due() -> None:
-    for key, reference in _held.copy().items():
-        if (lease := reference()) is None:
-            if _held.get(key) is reference:
-                _held.pop(key, None)
-        elif time.monotonic() - lease.renewed > lease.seconds / RENEWALS_PER_LIFETIME:
-            with contextlib.suppress(OSError):
-                lease.renew()
+_renewer = _Renewer()
+after_fork(_renewer.reset_in_child)

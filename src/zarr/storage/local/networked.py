@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, TypeVar
 
 from zarr.abc.atomic import LeaseLostError
-from zarr.runtime.locks import fork_safe_lock
+from zarr.runtime.forks import fork_safe_lock
 from zarr.runtime.pool import blocked, for_each
 from zarr.storage.local import posix
 from zarr.storage.local.files import UnlockedDraft, link_new, make_folder, temporary_name

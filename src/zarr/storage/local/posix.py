@@ -298,11 +298,8 @@ def sync_file_system(folder: str) -> bool:
 
 
 def _with_folder(path: str, use: Callable[[int], T]) -> T:
-    opened: list[int] = []
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        # No Python step comes between, so Ctrl-C cannot lose the descriptor.
-        opened.extend(map(os.open, [path], [os.O_RDONLY]))
-        return use(opened[0])
+        return use(descriptor)
     finally:
-        for descriptor in opened:
-            os.close(descriptor)
+        os.close(descriptor)

@@ -1,7 +1,8 @@
 """Reading the files below a folder.
 
-Ctrl-C strikes between two Python steps, such as between `os.open` and the assignment of its result. So a
-descriptor goes into a list, and is closed from there, by `map`, which takes no Python step.
+Python raises KeyboardInterrupt as a call returns, before its result is assigned. With a plain `os.open`, one
+Ctrl-C in five during a read would leak a descriptor, and on Windows that file could then not be replaced. So
+here `map` puts each descriptor into a list and closes it from there, with no Python step between.
 """
 
 from __future__ import annotations
@@ -12,15 +13,13 @@ import itertools
 import os
 import re
 import stat
-import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from zarr.abc.direct import DirectAccess, Snapshot
 from zarr.abc.ranges import Adjacent, Extent
-from zarr.runtime.cancel import current
-from zarr.runtime.forks import after_fork
+from zarr.runtime.cancel import brief_lock, current
 from zarr.runtime.scratch import Scratch
 from zarr.storage.local import posix
 from zarr.storage.local.mounts import Mount
@@ -45,9 +44,8 @@ _LARGEST_ALLOCATED = 96 << 10
 _LARGEST_UNMEASURED = 1 << 20
 # What compressors and checksums may add to a chunk that does not shrink.
 _SLACK = 4096
-_LARGEST_IN_TURN, _LONGEST_TURN_SECONDS = 256 << 10, 0.005
-_turn = threading.Lock()
-after_fork(lambda: globals().update(_turn=threading.Lock()))
+_LARGEST_SHORT_READ, _LONGEST_WAIT_SECONDS = 256 << 10, 0.005
+_short_reads_lock = brief_lock()
 _is_chunk_name = re.compile(r"(c\.)?[\d.]+").fullmatch
 
 # A file's device, inode, size, mtime and ctime. The times are in nanoseconds.
@@ -121,7 +119,7 @@ class FileSnapshot(Snapshot):
     def read_joined(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> BytesLike:
         if len(starts) == 1:
             return self._read_into(starts[0], into)
-        return _in_turn(len(starts), len(into), self._read_several, starts, sizes, into)
+        return _one_thread_at_a_time(len(starts), len(into), self._read_several, starts, sizes, into)
 
     def _read_several(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> BytesLike:
         if len(into) <= _LARGEST_ALLOCATED and posix.available:
@@ -250,7 +248,9 @@ class FolderReader(DirectAccess):
             return [_read_measured_chunk(self.path_of(key), most, scratch) for key in keys]
         if len(keys) == 1 or self.latencies[0].long_waits:
             return self._read_unmeasured(keys, typical, most, scratch)
-        return _in_turn(len(keys), len(keys) * typical, self._read_unmeasured, keys, typical, most, scratch)
+        return _one_thread_at_a_time(
+            len(keys), len(keys) * typical, self._read_unmeasured, keys, typical, most, scratch
+        )
 
     def _read_unmeasured(
         self, keys: Sequence[str], typical: int, most: int, scratch: Scratch
@@ -292,21 +292,20 @@ class FolderReader(DirectAccess):
         return [others[i] if i in others else buffer[bounds[i] : bounds[i + 1]] for i in range(len(keys))]
 
 
-def _in_turn(count: int, nbytes: int, read: Callable[..., T], *args: Any) -> T:
+def _one_thread_at_a_time(count: int, nbytes: int, read: Callable[..., T], *args: Any) -> T:
     """Call a function that makes `count` reads of `nbytes` in all, if they are short on one thread at a time.
 
     Each system call lets go of the GIL, so threads that both make many short ones keep putting each other to
     sleep. The wait for the lock is short, so that they still overlap if the disk has become slow.
     """
-    if nbytes > count * _LARGEST_IN_TURN:
+    if nbytes > count * _LARGEST_SHORT_READ:
         return read(*args)
-    my_turn: list[bool] = []
+    has_lock = _short_reads_lock.acquire(timeout=_LONGEST_WAIT_SECONDS)
     try:
-        my_turn.extend(filter(None, map(_turn.acquire, (True,), (_LONGEST_TURN_SECONDS,))))
         return read(*args)
     finally:
-        if my_turn:
-            _turn.release()
+        if has_lock:
+            _short_reads_lock.release()
 
 
 def _open_chunk(path: str) -> FileSnapshot | None:

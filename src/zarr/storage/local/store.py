@@ -91,7 +91,7 @@ class LocalStore(BlockingStore):
             raise FileNotFoundError(f"{self.root} does not exist")
 
     def with_read_only(self, read_only: bool = False) -> Self:
-        twin = type(self)(root=self.root, read_only=read_only)
+        twin: Self = type(self)(root=self.root, read_only=read_only)
         twin._fsync, twin._access = self._fsync, self._access
         return twin
 
@@ -197,7 +197,7 @@ class LocalStore(BlockingStore):
                 elif entry.is_dir() and (target := os.path.realpath(entry.path)) not in links:
                     folders.append((f"{folder}{entry.name}/", (*links, target)))
 
-    async def _linked_folders(self, prefix: str) -> list[str]:
+    async def linked_folders(self, prefix: str) -> list[str]:
         return await offload(self._find_links, prefix.strip("/"))
 
     def _find_links(self, prefix: str) -> list[str]:
@@ -264,3 +264,8 @@ def _is_node(path: str) -> bool:
 def _scan(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as scan:
         return list(scan)
+
+
+def access_of(store: LocalStore) -> FolderAccess:
+    """The folder behind a store. Unlike `traits.blocking`, it is there even if a subclass overrides I/O."""
+    return store._access  # noqa: SLF001

@@ -15,26 +15,18 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from zarr.runtime.forks import after_fork
-from zarr.runtime.machine import spare_descriptors
 from zarr.settings import setting
+from zarr.storage.remote.backend import FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS
 from zarr.storage.remote.cloud_options import UNESCAPED, Recipe
 from zarr.storage.remote.credentials import NoCredentials, aws_files, google_file
 from zarr.storage.remote.faults import without_secrets
-from zarr.storage.remote.obstore_clients import Clients
-from zarr.storage.remote.store import FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS
+from zarr.storage.remote.obstore_state import obstore_state
+from zarr.storage.remote.services import services
 
 # obstore's own limit, of 30 s for a whole request, is too short for a large shard on a slow line.
 _LONGEST_REQUEST = timedelta(hours=1)
 _VARIABLES = re.compile(r"AWS_|GOOGLE_|AZURE_|SSL_|.*_PROXY$", re.IGNORECASE)
 _S3_KEYS = {"access_key_id", "secret_access_key"}
-
-# The regions that have been found out, by endpoint and bucket.
-_regions: dict[tuple[str | None, str], str] = {}
-# The last is this process's. A forked child keeps the others, so as not to close its parent's connections.
-_clients = [Clients(spare_descriptors)]
-
-after_fork(lambda: _clients.append(Clients(spare_descriptors)))
 
 
 class Connector:
@@ -45,7 +37,7 @@ class Connector:
 
     def client(self) -> AbstractContextManager[Any]:
         """The shared store, for one request. Raises ValueError if obstore refuses the options."""
-        return _clients[-1].use(self, Connector.new_store)
+        return obstore_state.clients.use(self, Connector.new_store)
 
     def new_store(self, folder: str = "") -> Any:
         """A store with connections of its own. Raises ValueError if obstore refuses the options."""
@@ -168,7 +160,7 @@ def _surroundings(recipe: Recipe) -> object:
 
 def region_of(recipe: Recipe) -> str | None:
     """The region that S3 has named for a bucket: "" if it named none, and None if it was not asked."""
-    return _regions.get((recipe.config.get("endpoint"), recipe.location))
+    return services.regions.get((recipe.config.get("endpoint"), recipe.location))
 
 
 def tls_context(recipe: Recipe) -> ssl.SSLContext:
@@ -206,4 +198,4 @@ def find_region(recipe: Recipe) -> None:
         return
     with response:
         region = response.headers.get("x-amz-bucket-region", "")
-    _regions[endpoint, recipe.location] = region if re.fullmatch(r"[a-z0-9-]+", region) else ""
+    services.regions[endpoint, recipe.location] = region if re.fullmatch(r"[a-z0-9-]+", region) else ""

@@ -11,8 +11,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from typing import Any, TypeVar
 
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.storage.remote.backend import Backend, Page
 from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused, without_secrets
-from zarr.storage.remote.store import Condition, Page, RemoteStore, Stamp
+from zarr.storage.remote.stamps import Condition, Stamp
 from zarr.typedefs import BytesLike
 
 T = TypeVar("T")
@@ -91,22 +92,21 @@ def _twin(value: Any) -> Any:
     return value
 
 
-class FsspecBackend(RemoteStore):
+class FsspecBackend(Backend):
     """The requests that every file system takes. They have no conditions, so updates take leases."""
 
     # What is behind a caching file system. It is asked whether a key is really absent, since the cache
     # says so after any failure.
-    origin: RemoteStore | None = None
+    origin: Backend | None = None
 
-    def __init__(self, fs: Any, root: str, absent: tuple[type[Exception], ...], read_only: bool) -> None:
-        super().__init__(read_only=read_only)
+    def __init__(self, fs: Any, root: str, absent: tuple[type[Exception], ...]) -> None:
         self._fs, self._absent, self._pid = fs, absent, getattr(fs, "_pid", os.getpid())
         self._root = root
         self._start = root and root.rstrip("/") + "/"
-        self._url = without_secrets(fs.unstrip_protocol(root))
+        self.url = without_secrets(fs.unstrip_protocol(root))
         if is_a(fs, "AbstractArchiveFileSystem") and isinstance(file := fs.storage_options.get("fo"), str):
-            self._url += f"::{without_secrets(file)}"
-        self._shared = not is_a(fs, "MemoryFileSystem", "AbstractArchiveFileSystem", "ReferenceFileSystem")
+            self.url += f"::{without_secrets(file)}"
+        self.shared = not is_a(fs, "MemoryFileSystem", "AbstractArchiveFileSystem", "ReferenceFileSystem")
         self._is_async = is_a(fs, "AsyncFileSystem") and fs.async_impl
         # An archive is one open file, with one position.
         self._lock = threading.Lock() if is_a(fs, "AbstractArchiveFileSystem") else contextlib.nullcontext()
@@ -155,10 +155,10 @@ class FsspecBackend(RemoteStore):
 
         return await self._run(call)
 
-    def _is_absent(self, fault: Fault) -> bool:
+    def is_absent(self, fault: Fault) -> bool:
         return issubclass(fault.kind, self._absent) and not fault.no_bucket
 
-    async def _fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
+    async def fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
         limits, most = {}, None
         if isinstance(byte_range, RangeByteRequest):
             limits, most = (
@@ -174,22 +174,22 @@ class FsspecBackend(RemoteStore):
         except Fault as fault:
             # A zip file system says KeyError.
             if fault.kind is OSError and str(fault).startswith("KeyError"):
-                await self._stat(key)
+                await self.stat(key)
             if fault.kind is FileNotFoundError and self.origin is not None:
-                await self.origin._stat(key)
+                await self.origin.stat(key)
                 raise Fault("the cache could not fetch it", transient=True) from None
             raise
         if most is not None and len(data) > most:
             raise RangeIgnored("it sent more than was asked for")
         return data, Stamp()
 
-    async def _stat(self, key: str) -> Stamp:
+    async def stat(self, key: str) -> Stamp:
         info = await self._call("info", self._start + key)
         if info["type"] == "directory":
             raise Fault("it is a folder", FileNotFoundError)
         return _stamp(info)
 
-    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
+    async def put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
         path, value = self._start + key, bytes(data)
         try:
             await self._call("pipe_file", path, value)
@@ -205,12 +205,12 @@ class FsspecBackend(RemoteStore):
                 raise
         return None
 
-    async def _remove_folder(self, folder: str) -> None:
+    async def remove_folder(self, folder: str) -> None:
         # An async file system is a service without folders, and may take this for the removal of a bucket.
         if not self._is_async:
             await self._call("rmdir", self._start + folder.rstrip("/"))
 
-    async def _remove(self, keys: Sequence[str]) -> None:
+    async def remove(self, keys: Sequence[str]) -> None:
         await self._call("rm_file", self._start + keys[0])
 
     async def _listing(self, method: str, folder: str) -> Iterable[tuple[str, dict[str, Any]]]:
@@ -219,7 +219,7 @@ class FsspecBackend(RemoteStore):
         try:
             found = await self._call(method, (self._start + folder).rstrip("/") or self._root, detail=True)
         except Fault as fault:
-            if self._is_absent(fault):
+            if self.is_absent(fault):
                 return []
             raise
         start = self._start.lstrip("/")
@@ -227,9 +227,9 @@ class FsspecBackend(RemoteStore):
         paths = ((path.lstrip("/"), info) for path, info in infos)
         return [(path[len(start) :], info) for path, info in paths if path.startswith(start + folder)]
 
-    async def _pages(self, folder: str) -> AsyncIterator[Page]:
-        found = await self._with_retries(self._listing, "find", folder)
+    async def pages(self, folder: str) -> AsyncIterator[Page]:
+        found = await self.with_retries(self._listing, "find", folder)
         yield [(key, _stamp(info)) for key, info in found if not key.endswith("/")]
 
-    async def _children(self, folder: str) -> Iterable[str]:
+    async def children(self, folder: str) -> Iterable[str]:
         return [key[len(folder) :].rstrip("/") for key, _ in await self._listing("ls", folder)]

@@ -17,27 +17,27 @@ from zarr.typedefs import BytesLike
 class GcsBackend(FsspecBackend):
     """A `gcsfs.GCSFileSystem`, with all its options. Its puts can depend on an object's generation."""
 
-    _conditional = True
+    conditional = True
 
     def _place(self, key: str) -> tuple[str, str]:
         bucket, _, name = (self._start + key).lstrip("/").partition("/")
         return bucket, name
 
-    async def _stat(self, key: str) -> Stamp:
+    async def stat(self, key: str) -> Stamp:
         about = await self._call("call", "GET", "b/{}/o/{}", *self._place(key), json_out=True)
         writes = about.get("metadata", {}).get(WRITES, "")
         return Stamp(int(about["size"]), None, about["generation"], writes=writes)
 
-    async def _fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
+    async def fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
         if current_update() is None:
-            return await super()._fetch(key, byte_range)
+            return await super().fetch(key, byte_range)
         # A download has no user metadata. The stamp comes first: bytes that are newer only fail the put.
-        stamp = await self._stat(key)
-        return (await super()._fetch(key, byte_range))[0], stamp
+        stamp = await self.stat(key)
+        return (await super().fetch(key, byte_range))[0], stamp
 
-    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
+    async def put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
         if condition is None:
-            return await super()._put(key, data, None)
+            return await super().put(key, data, None)
         (bucket, name), boundary = self._place(key), os.urandom(16).hex()
         about = json.dumps({"name": name, "metadata": condition.metadata})
         start = (

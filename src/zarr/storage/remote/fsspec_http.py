@@ -21,9 +21,10 @@ from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.registry import require
 from zarr.runtime.concurrent import map_concurrently
 from zarr.settings import setting
+from zarr.storage.remote.backend import Page
 from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused
 from zarr.storage.remote.fsspec_backend import TRANSIENT_STATUSES, FsspecBackend, range_header
-from zarr.storage.remote.store import Condition, Page, Stamp
+from zarr.storage.remote.stamps import Condition, Stamp
 from zarr.typedefs import BytesLike
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
@@ -121,7 +122,7 @@ class HttpBackend(FsspecBackend):
         is_encoded = response.headers.get("Content-Encoding", "identity") != "identity"
         return bool(is_encoded and self._fs.client_kwargs.get("auto_decompress", True))
 
-    async def _fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
+    async def fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
         # A range of a response that is compressed for the transfer would be of no use.
         headers = {"Accept-Encoding": "identity"}
         if byte_range is not None:
@@ -131,21 +132,21 @@ class HttpBackend(FsspecBackend):
         data, size = cut_to_range(body, content_range, byte_range)
         stamp = _stamp(response, size)
         # Without a size or a strong ETag, nothing would tell this version from the next.
-        return data, stamp if stamp.version is not None else await self._stat(key)
+        return data, stamp if stamp.version is not None else await self.stat(key)
 
-    async def _stat(self, key: str) -> Stamp:
+    async def stat(self, key: str) -> Stamp:
         response, _ = await self._request("HEAD", key, {"Accept-Encoding": "identity"})
         if self._is_decoded(response):
             return _stamp(response, None)
         if response.content_length is None:
-            return (await self._fetch(key, None))[1]
+            return (await self.fetch(key, None))[1]
         return _stamp(response, response.content_length)
 
-    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
+    async def put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
         await self._request("PUT", key, data=bytes(data))
         return None
 
-    async def _remove(self, keys: Sequence[str]) -> None:
+    async def remove(self, keys: Sequence[str]) -> None:
         await self._request("DELETE", keys[0])
 
     async def _links(self, folder: str) -> list[str]:
@@ -174,13 +175,13 @@ class HttpBackend(FsspecBackend):
         advice = "Ask for members by name, or consolidate the metadata before publishing it"
         raise Fault(f"the server does not list its folders. {advice}", io.UnsupportedOperation)
 
-    async def _children(self, folder: str) -> Iterable[str]:
+    async def children(self, folder: str) -> Iterable[str]:
         return [name.rstrip("/") for name in await self._links(folder)]
 
-    async def _pages(self, folder: str) -> AsyncIterator[Page]:
+    async def pages(self, folder: str) -> AsyncIterator[Page]:
         folders = [folder]
         for _ in range(_DEEPEST_FOLDER):
-            pages = await map_concurrently(lambda parent: self._with_retries(self._links, parent), folders)
+            pages = await map_concurrently(lambda parent: self.with_retries(self._links, parent), folders)
             paths = [parent + name for parent, names in zip(folders, pages) for name in names]
             yield [(path, Stamp()) for path in paths if not path.endswith("/")]
             if not (folders := [path for path in paths if path.endswith("/")]):

@@ -9,12 +9,12 @@ from typing import Any
 
 from zarr.abc.store import ByteRequest
 from zarr.runtime.concurrent import concurrency, map_concurrently
+from zarr.storage.remote.backend import Page
 from zarr.storage.remote.faults import TRANSIENT_CODES, Fault
 from zarr.storage.remote.fsspec_backend import FsspecBackend, range_header
 from zarr.storage.remote.fsspec_http import cut_to_range
 from zarr.storage.remote.obstore_calls import part_size
 from zarr.storage.remote.stamps import LARGEST_S3_PUT, WRITES, Condition, Stamp
-from zarr.storage.remote.store import Page
 from zarr.typedefs import BytesLike
 
 
@@ -30,23 +30,23 @@ def _header(condition: Condition) -> dict[str, str | None]:
 class S3Backend(FsspecBackend):
     """An `s3fs.S3FileSystem`, with all its options."""
 
-    _conditional = True
-    _batch = 1000
-    _largest_put = LARGEST_S3_PUT
+    conditional = True
+    batch = 1000
+    largest_put = LARGEST_S3_PUT
 
-    def __init__(self, fs: Any, root: str, absent: tuple[type[Exception], ...], read_only: bool) -> None:
-        super().__init__(fs, root, absent, read_only)
+    def __init__(self, fs: Any, root: str, absent: tuple[type[Exception], ...]) -> None:
+        super().__init__(fs, root, absent)
         # Always: botocore finds an endpoint in more places than can be looked at here.
         given = fs.endpoint_url or fs.client_kwargs.get("endpoint_url")
         variables = map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_PROFILE"))
-        self._doubted_as = given, *variables, fs.kwargs.get("profile"), root.lstrip("/").partition("/")[0]
+        self.doubted_as = given, *variables, fs.kwargs.get("profile"), root.lstrip("/").partition("/")[0]
 
     def _place(self, key: str) -> dict[str, str]:
         path = (self._start + key).lstrip("/")
         bucket = self._fs.split_path(path)[0]
         return {"Bucket": bucket, "Key": path[len(bucket) + 1 :]}
 
-    async def _fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
+    async def fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
         async def get(fs: Any) -> tuple[BytesLike, Stamp]:
             wanted = {} if byte_range is None else {"Range": range_header(byte_range)}
             response = await fs._call_s3("get_object", **self._place(key), **wanted, **fs.req_kw)
@@ -62,11 +62,11 @@ class S3Backend(FsspecBackend):
     async def _s3(self, method: str, **arguments: Any) -> Any:
         return await self._call("call_s3", method, **arguments, **self._fs.req_kw)
 
-    async def _stat(self, key: str) -> Stamp:
+    async def stat(self, key: str) -> Stamp:
         response = await self._s3("head_object", **self._place(key))
         return _stamp(response, response["ContentLength"])
 
-    async def _put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
+    async def put(self, key: str, data: memoryview, condition: Condition | None) -> str | None:
         if condition is None:
             response = await self._call("pipe_file", self._start + key, bytes(data))
             return (response or {}).get("ETag")
@@ -75,14 +75,14 @@ class S3Backend(FsspecBackend):
         self._fs.invalidate_cache(self._start + key)
         return None
 
-    async def _put_in_parts(self, key: str, data: memoryview, condition: Condition) -> None:
+    async def put_in_parts(self, key: str, data: memoryview, condition: Condition) -> None:
         place, size = self._place(key), part_size(len(data))
         started = await self._s3("create_multipart_upload", **place, Metadata=condition.metadata)
         place["UploadId"] = started["UploadId"]
 
         async def upload(start: int) -> dict[str, Any]:
             number, body = start // size + 1, bytes(data[start : start + size])
-            part = await self._with_retries(
+            part = await self.with_retries(
                 lambda: self._s3("upload_part", **place, PartNumber=number, Body=body)
             )
             return {"PartNumber": number, "ETag": part["ETag"]}
@@ -100,7 +100,7 @@ class S3Backend(FsspecBackend):
             raise
         self._fs.invalidate_cache(self._start + key)
 
-    async def _remove(self, keys: Sequence[str]) -> None:
+    async def remove(self, keys: Sequence[str]) -> None:
         places = [self._place(key) for key in keys]
         doomed = {"Objects": [{"Key": place["Key"]} for place in places], "Quiet": True}
         response = await self._s3("delete_objects", Bucket=places[0]["Bucket"], Delete=doomed)
@@ -114,18 +114,18 @@ class S3Backend(FsspecBackend):
         bucket, prefix = self._place(folder).values()
         arguments.update(Bucket=bucket, Prefix=prefix)
         while True:
-            response = await self._with_retries(lambda: self._s3("list_objects_v2", **arguments))
+            response = await self.with_retries(lambda: self._s3("list_objects_v2", **arguments))
             yield response, len(prefix) - len(folder)
             if not response.get("IsTruncated"):
                 return
             arguments["ContinuationToken"] = response["NextContinuationToken"]
 
-    async def _pages(self, folder: str) -> AsyncIterator[Page]:
+    async def pages(self, folder: str) -> AsyncIterator[Page]:
         async for response, skip in self._responses(folder):
             objects = [item for item in response.get("Contents", ()) if not item["Key"].endswith("/")]
             yield [(item["Key"][skip:], Stamp(item["Size"], item.get("ETag"))) for item in objects]
 
-    async def _children(self, folder: str) -> Iterable[str]:
+    async def children(self, folder: str) -> Iterable[str]:
         names: list[str] = []
         async for response, skip in self._responses(folder, Delimiter="/"):
             paths = [item["Prefix"] for item in response.get("CommonPrefixes", ())]

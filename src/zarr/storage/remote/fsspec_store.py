@@ -15,6 +15,7 @@ from zarr.storage.remote.fsspec_backend import FsspecBackend, is_a
 from zarr.storage.remote.fsspec_gcs import GcsBackend
 from zarr.storage.remote.fsspec_http import HttpBackend, new_session
 from zarr.storage.remote.fsspec_s3 import S3Backend
+from zarr.storage.remote.store import RemoteStore
 from zarr.storage.wrapper import WrapperStore
 
 Errors = tuple[type[Exception], ...]
@@ -22,29 +23,48 @@ Errors = tuple[type[Exception], ...]
 ALLOWED_EXCEPTIONS: Errors = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
-def _backend(fs: Any, path: str, absent: Errors, read_only: bool) -> Store:
-    """The store that makes the most of a file system, seen without its wrappers."""
+def _unwrapped(fs: Any, path: str) -> tuple[Any, str]:
+    """The file system behind wrappers that add nothing, and the folder as that one spells it."""
+    if is_a(fs, "AsyncFileSystemWrapper"):
+        return _unwrapped(fs.sync_fs, path)
+    if type(fs).__name__ == "DirFileSystem":
+        return _unwrapped(fs.fs, fs._join(path.strip("/")))
+    return fs, fs._strip_protocol(path)
+
+
+def _is_local(fs: Any) -> bool:
     from fsspec.implementations.local import LocalFileSystem
 
-    if is_a(fs, "AsyncFileSystemWrapper"):
-        return _backend(fs.sync_fs, path, absent, read_only)
-    if type(fs).__name__ == "DirFileSystem":
-        return _backend(fs.fs, fs._join(path.strip("/")), absent, read_only)
-    root = fs._strip_protocol(path)
-    if type(fs) is LocalFileSystem:
-        return LocalStore(root, read_only=read_only)
+    return type(fs) is LocalFileSystem
+
+
+def _backend(fs: Any, root: str, absent: Errors) -> FsspecBackend:
+    """The backend that makes the most of a file system."""
     if is_a(fs, "S3FileSystem") and hasattr(fs, "_call_s3"):
-        return S3Backend(fs, root, absent, read_only)
+        return S3Backend(fs, root, absent)
     if is_a(fs, "GCSFileSystem"):
-        return GcsBackend(fs, root, absent, read_only)
+        return GcsBackend(fs, root, absent)
     if is_a(fs, "HTTPFileSystem") and fs.async_impl:
-        return HttpBackend(fs, root, absent, read_only)
-    backend = FsspecBackend(fs, root, absent, read_only)
-    if is_a(fs, "CachingFileSystem") and isinstance(
-        origin := _backend(fs.fs, path, absent, True), FsspecBackend
-    ):
-        backend.origin = origin
+        return HttpBackend(fs, root, absent)
+    backend = FsspecBackend(fs, root, absent)
+    if is_a(fs, "CachingFileSystem") and not _is_local((origin := _unwrapped(fs.fs, root))[0]):
+        backend.origin = _backend(*origin, absent)
     return backend
+
+
+def _inner_store(fs: Any, path: str, absent: Errors, read_only: bool) -> Store:
+    fs, root = _unwrapped(fs, path)
+    if _is_local(fs):
+        return LocalStore(root, read_only=read_only)
+    return RemoteStore(_backend(fs, root, absent), read_only=read_only)
+
+
+def http_backend(url: str, options: dict[str, Any]) -> HttpBackend:
+    """Requests to a folder on a web server, with the options of fsspec's HTTP."""
+    import fsspec
+
+    fs, root = fsspec.url_to_fs(url, **_with_defaults(url, options))
+    return HttpBackend(fs, root, ALLOWED_EXCEPTIONS)
 
 
 def _with_defaults(url: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -92,7 +112,7 @@ class FsspecStore(WrapperStore[Store]):
                 f"FsspecStore takes a file system, got a {type(fs).__name__}. For a URL, use from_url."
             )
         self.fs, self.path, self.allowed_exceptions = fs, path, allowed_exceptions
-        super().__init__(_backend(fs, path, tuple(allowed_exceptions), read_only))
+        super().__init__(_inner_store(fs, path, tuple(allowed_exceptions), read_only))
 
     @staticmethod
     def is_chained(url: str) -> bool:
@@ -135,7 +155,7 @@ class FsspecStore(WrapperStore[Store]):
         return store
 
     async def _open(self) -> None:
-        # The backend's `_open` is skipped, since it may refuse a folder that does not exist yet.
+        # The inner store's `_open` is skipped, since it may refuse a folder that does not exist yet.
         await Store._open(self)
 
     async def _ensure_open(self) -> None:
@@ -150,7 +170,7 @@ class FsspecStore(WrapperStore[Store]):
         self._store._read_only = value
 
     def with_read_only(self, read_only: bool = False) -> Self:
-        return self._with_store(_backend(self.fs, self.path, tuple(self.allowed_exceptions), read_only))
+        return self._with_store(_inner_store(self.fs, self.path, tuple(self.allowed_exceptions), read_only))
 
     @property
     def traits(self) -> Traits:
@@ -167,7 +187,7 @@ class FsspecStore(WrapperStore[Store]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._store = _backend(self.fs, self.path, tuple(self.allowed_exceptions), state["_store"])
+        self._store = _inner_store(self.fs, self.path, tuple(self.allowed_exceptions), state["_store"])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, type(self)):

@@ -12,16 +12,13 @@ import contextlib
 import io
 import itertools
 import time
-from typing import TYPE_CHECKING
 
 from zarr.abc.atomic import LeaseLostError, Update
 from zarr.runtime.concurrent import uninterrupted
 from zarr.runtime.locks import pauses
 from zarr.storage.lease import PARTIAL_SUFFIX, RENEWALS_PER_LIFETIME, Watch, is_claim, lifetime, new_claim
+from zarr.storage.remote.backend import Backend
 from zarr.storage.remote.faults import Fault
-
-if TYPE_CHECKING:
-    from zarr.storage.remote.store import RemoteStore
 
 # The rest of a lifetime is left for the last request to arrive.
 _TRUSTED_SHARE = 0.8
@@ -46,8 +43,8 @@ def _clocks() -> tuple[float, float]:
 class RemoteLease:
     """The lease on `key`, which `take` waits for and holds until `update` ends."""
 
-    def __init__(self, store: RemoteStore, key: str, update: Update) -> None:
-        self._store, self._key, self._update = store, key, update
+    def __init__(self, backend: Backend, key: str, update: Update) -> None:
+        self._backend, self._key, self._update = backend, key, update
         self._folder = f"{key}{PARTIAL_SUFFIX}/"
         # Each lost lease doubles the lifetime, so that an upload on a slow connection ends at last.
         self._seconds = lifetime() * 2**update.leases_lost
@@ -62,7 +59,7 @@ class RemoteLease:
         self._update.cleanup.push_async_callback(lambda: uninterrupted(self._release()))
         waits, unlisted = pauses(0.01, min(0.5, self._seconds / 10)), 0
         while True:
-            await uninterrupted(self._store._with_retries(self._announce))
+            await uninterrupted(self._backend.with_retries(self._announce))
             claims = await self._living_claims()
             if claims == {self._claim} and self._is_fresh():
                 break
@@ -80,13 +77,13 @@ class RemoteLease:
 
     async def _announce(self) -> None:
         self._claim, self._renewed = self._claim or new_claim(self._seconds), _clocks()
-        await self._store._put(self._folder + self._claim, memoryview(b"."), None)
+        await self._backend.put(self._folder + self._claim, memoryview(b"."), None)
 
     async def _living_claims(self) -> set[str]:
         """The names of the claims, after breaking those that have expired."""
         asked, start = time.monotonic(), len(self._folder)
         try:
-            listed = [entry async for page in self._store._pages(self._folder) for entry in page]
+            listed = [entry async for page in self._backend.pages(self._folder) for entry in page]
         except io.UnsupportedOperation:
             raise _no_way("cannot list its keys") from None
         except Fault as fault:
@@ -107,7 +104,7 @@ class RemoteLease:
                 return
             sent, body = _clocks(), memoryview(b"." * (1 + count % _LONGEST_CLAIM))
             with contextlib.suppress(Fault):
-                await self._store._put(f"{self._folder}{self._claim}", body, None)
+                await self._backend.put(f"{self._folder}{self._claim}", body, None)
                 # A renewal counts only if the lease had not expired. An expired claim may have been broken
                 # before this put.
                 if self._is_fresh():
@@ -119,7 +116,7 @@ class RemoteLease:
     def check(self) -> None:
         """Raise LeaseLostError if the claim has gone unrenewed for so long that it may be broken."""
         if not self._is_fresh():
-            raise LeaseLostError.at(f"{self._key!r} in {self._store._url}")
+            raise LeaseLostError.at(f"{self._key!r} in {self._backend.url}")
 
     async def _release(self) -> None:
         self._ended.set()
@@ -127,7 +124,7 @@ class RemoteLease:
             await self._renewing
         await self._withdraw()
         with contextlib.suppress(Fault):
-            await self._store._remove_folder(self._folder)
+            await self._backend.remove_folder(self._folder)
 
     async def _withdraw(self) -> None:
         if self._claim is not None:
@@ -137,7 +134,7 @@ class RemoteLease:
     async def _remove(self, name: str) -> None:
         # A claim that cannot be removed expires.
         with contextlib.suppress(Fault):
-            await self._store._unless_absent(self._store._remove, [self._folder + name])
+            await self._backend.unless_absent(self._backend.remove, [self._folder + name])
 
 
 def _no_way(fault: str, kind: type[Exception] = OSError) -> NoLease:

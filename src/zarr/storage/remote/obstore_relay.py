@@ -19,6 +19,7 @@ from typing import Any
 
 from zarr.runtime.machine import spare_descriptors
 from zarr.storage.remote import obstore_calls
+from zarr.storage.remote.obstore_state import obstore_state
 
 # The failure as `obstore_calls.describe` gives it, or None; and the result.
 Reply = tuple[tuple[str, str] | None, Any]
@@ -78,11 +79,6 @@ class _Relay:
         return future
 
 
-# By process: a child of the child starts its own, and leaves its parent's alone.
-_relays: dict[int, _Relay] = {}
-_locks: dict[int, threading.Lock] = {}
-
-
 async def call(store: Any, name: str, args: tuple[Any, ...]) -> Reply:
     """Have the function `name` of `obstore_calls` called with what `store` unpickles as, and `args`."""
     try:
@@ -92,9 +88,9 @@ async def call(store: Any, name: str, args: tuple[Any, ...]) -> Reply:
             "obstore does not work in a forked child, and this store cannot be pickled to use it elsewhere"
         )
         return ("OSError", f"{reason}. Start the workers with the 'spawn' method"), None
-    pid = os.getpid()
-    with _locks.setdefault(pid, threading.Lock()):
-        if pid not in _relays or _relays[pid].ended:
-            _relays[pid] = _Relay()
+    with obstore_state.relay_lock:
+        relay: _Relay | None = obstore_state.relay
+        if relay is None or relay.ended:
+            relay = obstore_state.relay = _Relay()
     args = tuple(bytes(arg) if isinstance(arg, memoryview) else arg for arg in args)
-    return await asyncio.wrap_future(_relays[pid].submit(pickled, name, args))
+    return await asyncio.wrap_future(relay.submit(pickled, name, args))

@@ -8,58 +8,55 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
 
 from zarr.runtime.concurrent import map_concurrently, uninterrupted
 from zarr.runtime.locks import NamedLock
 from zarr.storage.lease import PARTIAL_SUFFIX
+from zarr.storage.remote.backend import Backend
 from zarr.storage.remote.faults import TRANSIENT_CODES, Fault
+from zarr.storage.remote.services import services
 from zarr.storage.remote.stamps import Condition, Stamp
-
-if TYPE_CHECKING:
-    from zarr.storage.remote.store import RemoteStore
 
 _NO_SUCH_VERSION = Stamp(etag=f'"{"0" * 32}"')
 _BYTE = memoryview(b".")
 # After this long, a waiter probes too. The other probe may run on an event loop that the waiter blocks.
 _LONGEST_WAIT_SECONDS = 2.0
 
-# Whether each service that has been probed obeys.
-_obeys: dict[Hashable, bool] = {}
-# The probes under way, by process and service. Each is done once it has its result, or has failed.
-_running: dict[tuple[int, Hashable], Future[None]] = {}
+
+def may_obey(backend: Backend) -> bool:
+    """Whether a backend can send conditions, and its service has not been found to ignore them."""
+    return backend.conditional and services.obeys_conditions.get(backend.doubted_as, True)
 
 
-def may_obey(store: RemoteStore) -> bool:
-    """Whether a store can send conditions, and its service has not been found to ignore them."""
-    return store._conditional and _obeys.get(store._doubted_as, True)
-
-
-def is_needed(store: RemoteStore) -> bool:
+def is_needed(backend: Backend) -> bool:
     """Whether `may_obey` can still change."""
-    return store._conditional and bool(store._doubted_as) and store._doubted_as not in _obeys
+    return (
+        backend.conditional
+        and bool(backend.doubted_as)
+        and backend.doubted_as not in services.obeys_conditions
+    )
 
 
 @contextlib.asynccontextmanager
-async def beside(store: RemoteStore, key: str) -> AsyncIterator[None]:
+async def beside(backend: Backend, key: str) -> AsyncIterator[None]:
     """Probe near a key while the block runs, if that is needed and no other probe is under way."""
-    name, result = (os.getpid(), store._doubted_as), Future[None]()
-    if not is_needed(store) or _running.setdefault(name, result) is not result:
+    name, result = backend.doubted_as, Future[None]()
+    if not is_needed(backend) or services.probes.setdefault(name, result) is not result:
         yield
         return
     result.set_running_or_notify_cancel()
 
     def announce(_: object = None) -> None:
-        if _running.get(name) is result:
-            del _running[name]
+        if services.probes.get(name) is result:
+            del services.probes[name]
             result.set_result(None)
 
     async def probe() -> None:
         # After a fault, `finished` probes again and raises it.
         with contextlib.suppress(Fault):
-            async with _probed(store, key):
+            async with _probed(backend, key):
                 announce()
 
     task = asyncio.ensure_future(probe())
@@ -70,29 +67,29 @@ async def beside(store: RemoteStore, key: str) -> AsyncIterator[None]:
         await uninterrupted(task)
 
 
-async def finished(store: RemoteStore, key: str) -> None:
+async def finished(backend: Backend, key: str) -> None:
     """Wait until `may_obey` is final. Raises Fault."""
-    if is_needed(store) and (other := _running.get((os.getpid(), store._doubted_as))) is not None:
+    if is_needed(backend) and (other := services.probes.get(backend.doubted_as)) is not None:
         await asyncio.wait([asyncio.wrap_future(other)], timeout=_LONGEST_WAIT_SECONDS)
 
     async def probe() -> None:
-        async with _probed(store, key):
+        async with _probed(backend, key):
             pass
 
-    if is_needed(store):
-        async with NamedLock(("probe", store._doubted_as)):
-            if is_needed(store):
+    if is_needed(backend):
+        async with NamedLock(("probe", backend.doubted_as)):
+            if is_needed(backend):
                 await uninterrupted(probe())
 
 
 @contextlib.asynccontextmanager
-async def _probed(store: RemoteStore, near: str) -> AsyncIterator[None]:
+async def _probed(backend: Backend, near: str) -> AsyncIterator[None]:
     """Find out whether both kinds of condition are obeyed, and remove the probe's object after the block."""
     key = f"{near}{PARTIAL_SUFFIX}/probe-{os.urandom(8).hex()}"
 
     async def refusal(over: Stamp | None) -> int | None:
         try:
-            await store._with_retries(put_once, store, key, _BYTE, Condition(over))
+            await backend.with_retries(put_once, backend, key, _BYTE, Condition(over))
         except Fault as fault:
             is_absent = over is not None and fault.status == 404 and not fault.no_bucket
             if not (is_absent or fault.status in (400, 412, 501)) or fault.code in TRANSIENT_CODES:
@@ -109,18 +106,20 @@ async def _probed(store: RemoteStore, near: str) -> AsyncIterator[None]:
             obeys = await map_concurrently(refusal, [None, _NO_SUCH_VERSION], writes=True) == [412, 412]
         if not obeys:
             # A 400 may have nothing to do with the condition, as when a token has expired.
-            await store._with_retries(store._put, key, _BYTE, None)
-        _obeys[store._doubted_as] = obeys
+            await backend.with_retries(backend.put, key, _BYTE, None)
+        services.obeys_conditions[backend.doubted_as] = obeys
         yield
     finally:
         with contextlib.suppress(Fault):
-            await store._with_retries(store._remove, [key])
+            await backend.with_retries(backend.remove, [key])
 
 
-async def put_once(store: RemoteStore, key: str, data: memoryview, condition: Condition) -> None:
+async def put_once(backend: Backend, key: str, data: memoryview, condition: Condition) -> None:
     """Make a conditional put. Raises Fault, which is transient if the put may be tried again."""
     try:
-        await (store._put if len(data) <= store._largest_put else store._put_in_parts)(key, data, condition)
+        await (backend.put if len(data) <= backend.largest_put else backend.put_in_parts)(
+            key, data, condition
+        )
     except Fault as fault:
         # Clients do not repeat a conditional put that may have arrived. 409: two of them met.
         fault.transient |= fault.kind in (ConnectionError, TimeoutError) or fault.status == 409

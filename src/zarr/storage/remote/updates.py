@@ -7,8 +7,7 @@ stores an id, followed by those of the puts before it, and a writer whose put is
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Hashable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
 from zarr.abc.atomic import (
     LeaseLostError,
@@ -22,24 +21,18 @@ from zarr.abc.atomic import (
 )
 from zarr.errors import WriteConflictError
 from zarr.storage.remote import probing
+from zarr.storage.remote.backend import Backend
 from zarr.storage.remote.faults import Fault
 from zarr.storage.remote.lease import NoLease, RemoteLease
 from zarr.storage.remote.probing import may_obey, put_once
+from zarr.storage.remote.services import services
 from zarr.storage.remote.stamps import Condition, Stamp
 from zarr.typedefs import BytesLike
-
-if TYPE_CHECKING:
-    from zarr.storage.remote.store import RemoteStore
 
 _Found = tuple[BytesLike, Stamp] | None
 
 # S3 allows 2 KB of user metadata.
 _IDS_KEPT = 32
-
-# The services that compare If-Match with an ETag without its quotes, as some versions of Ceph do.
-_wants_bare_etags: set[Hashable] = set()
-# The URLs at which a lease could not be taken.
-_without_leases: set[str] = set()
 
 
 class _Claim:
@@ -53,19 +46,19 @@ class _Claim:
 
 
 async def read_for(
-    update: Update, store: RemoteStore, key: str, read: Callable[[], Awaitable[_Found]]
+    update: Update, backend: Backend, key: str, read: Callable[[], Awaitable[_Found]]
 ) -> _Found:
     """What `read` gives, with all that is needed to replace it atomically noted in `update`."""
-    claim: _Claim = update.claims.setdefault((store._url, key), _Claim())
-    if update.exclusive or not may_obey(store):
-        await _lease(update, claim, store, key)
-    await update.cleanup.enter_async_context(probing.beside(store, key))
-    claim.is_assumed = update.assumes_absent and may_obey(store)
+    claim: _Claim = update.claims.setdefault((backend.url, key), _Claim())
+    if update.exclusive or not may_obey(backend):
+        await _lease(update, claim, backend, key)
+    await update.cleanup.enter_async_context(probing.beside(backend, key))
+    claim.is_assumed = update.assumes_absent and may_obey(backend)
     found = None if claim.is_assumed else await read()
     if not claim.is_assumed:
-        await probing.finished(store, key)
-    claim.conditional = may_obey(store) and (found is None or found[1].strong)
-    if not claim.conditional and await _lease(update, claim, store, key):
+        await probing.finished(backend, key)
+    claim.conditional = may_obey(backend) and (found is None or found[1].strong)
+    if not claim.conditional and await _lease(update, claim, backend, key):
         found = await read()
     claim.read = None if found is None else found[1]
     if claim.conditional:
@@ -73,11 +66,11 @@ async def read_for(
     return found
 
 
-async def _lease(update: Update, claim: _Claim, store: RemoteStore, key: str) -> bool:
+async def _lease(update: Update, claim: _Claim, backend: Backend, key: str) -> bool:
     """Take the lease, unless it is held or no other process can write. Returns whether it was taken."""
-    if claim.leased or not store._shared:
+    if claim.leased or not backend.shared:
         return False
-    await RemoteLease(store, key, update).take()
+    await RemoteLease(backend, key, update).take()
     claim.leased = True
     return True
 
@@ -90,77 +83,77 @@ def check_all_leases() -> None:
         check()
 
 
-async def write(store: RemoteStore, key: str, data: memoryview) -> None:
+async def write(backend: Backend, key: str, data: memoryview) -> None:
     """Store a value. In an update, it raises a Fault for a WriteConflictError if another came first."""
     update = current_update()
-    claim: _Claim | None = None if update is None else update.claims.get((store._url, key))
+    claim: _Claim | None = None if update is None else update.claims.get((backend.url, key))
     if update is not None and claim is not None and claim.conditional:
-        if not await _put_if_unchanged(update, claim, store, key, data):
+        if not await _put_if_unchanged(update, claim, backend, key, data):
             raise Fault("another writer came first", WriteConflictError)
-    elif claim is None and under_lease() and may_obey(store):
+    elif claim is None and under_lease() and may_obey(backend):
         # These are appended rows. The put is conditional, so that if it arrives late it cannot replace the
         # rows of the lease's next holder.
         over = None
-        while not await _put_over(store, key, data, over):
-            over = await store._unless_absent(store._stat, key)
-    elif not _may_need_turn(store, key):
-        await _put_over_anything(store, key, data, settle=claim is not None)
+        while not await _put_over(backend, key, data, over):
+            over = await backend.unless_absent(backend.stat, key)
+    elif not _may_need_turn(backend, key):
+        await _put_over_anything(backend, key, data, settle=claim is not None)
     else:
         # Nearly all services obey, so the put does not wait for the probe. If this one does not, an update
         # may have undone the put, which is therefore repeated under the lease.
-        if may_obey(store):
-            async with probing.beside(store, key):
-                await _put_over_anything(store, key, data, settle=False)
-                await probing.finished(store, key)
-        if not may_obey(store):
-            await in_turn(store, key, lambda: _put_over_anything(store, key, data, settle=True))
+        if may_obey(backend):
+            async with probing.beside(backend, key):
+                await _put_over_anything(backend, key, data, settle=False)
+                await probing.finished(backend, key)
+        if not may_obey(backend):
+            await in_turn(backend, key, lambda: _put_over_anything(backend, key, data, settle=True))
 
 
 async def _put_if_unchanged(
-    update: Update, claim: _Claim, store: RemoteStore, key: str, data: memoryview
+    update: Update, claim: _Claim, backend: Backend, key: str, data: memoryview
 ) -> bool:
     if claim.is_assumed:
-        await probing.finished(store, key)
-        if not may_obey(store):
+        await probing.finished(backend, key)
+        if not may_obey(backend):
             return False
     # A put in parts may keep no condition, so all who change an object near that size take turns.
-    if max(len(data), 2 * ((claim.read or Stamp()).size or 0)) > store._largest_put:
-        await _lease(update, claim, store, key)
-    return await _put_over(store, key, data, claim.read, may_repeat=claim.is_assumed)
+    if max(len(data), 2 * ((claim.read or Stamp()).size or 0)) > backend.largest_put:
+        await _lease(update, claim, backend, key)
+    return await _put_over(backend, key, data, claim.read, may_repeat=claim.is_assumed)
 
 
-def _may_need_turn(store: RemoteStore, key: str) -> bool:
+def _may_need_turn(backend: Backend, key: str) -> bool:
     update = current_update()
-    if under_lease() or (update is not None and (store._url, key) in update.claims):
+    if under_lease() or (update is not None and (backend.url, key) in update.claims):
         return False
-    has_leases = store._shared and store.supports_listing and store._url not in _without_leases
-    return has_leases and (probing.is_needed(store) or not may_obey(store))
+    has_leases = backend.shared and backend.url not in services.without_leases
+    return has_leases and (probing.is_needed(backend) or not may_obey(backend))
 
 
-async def must_take_turns(store: RemoteStore, key: str) -> bool:
+async def must_take_turns(backend: Backend, key: str) -> bool:
     """Whether a plain delete needs `in_turn`, as no condition would stop an update from undoing it."""
-    if not _may_need_turn(store, key):
+    if not _may_need_turn(backend, key):
         return False
-    await probing.finished(store, key)
-    return not may_obey(store)
+    await probing.finished(backend, key)
+    return not may_obey(backend)
 
 
-async def in_turn(store: RemoteStore, key: str, request: Callable[[], Awaitable[None]]) -> None:
+async def in_turn(backend: Backend, key: str, request: Callable[[], Awaitable[None]]) -> None:
     """Make a request under the key's lease. Where there are none, updates are refused, so it needs none."""
     try:
         for attempt in attempts():
             with attempt:
                 turn = Update(leases_lost=attempt.leases_lost)
                 async with turn.cleanup:
-                    await RemoteLease(store, key, turn).take()
+                    await RemoteLease(backend, key, turn).take()
                     with fenced_by(turn):
                         return await request()
     except NoLease:
-        _without_leases.add(store._url)
+        services.without_leases.add(backend.url)
         return await request()
 
 
-async def _put_over_anything(store: RemoteStore, key: str, data: memoryview, *, settle: bool) -> None:
+async def _put_over_anything(backend: Backend, key: str, data: memoryview, *, settle: bool) -> None:
     tries = 0
 
     async def put() -> None:
@@ -168,21 +161,21 @@ async def _put_over_anything(store: RemoteStore, key: str, data: memoryview, *, 
         check_all_leases()
         tries += 1
         try:
-            report_version(await store._put(key, data, None))
+            report_version(await backend.put(key, data, None))
         except Fault as fault:
             # The client repeated the completion of an upload in parts, having lost the first answer.
             fault.transient |= fault.code == "NoSuchUpload"
             raise
 
     try:
-        await store._with_retries(put)
+        await backend.with_retries(put)
     except LeaseLostError:
-        if not (settle and tries and await _holds(store, key, data)):
+        if not (settle and tries and await _holds(backend, key, data)):
             raise
 
 
 async def _put_over(
-    store: RemoteStore, key: str, data: memoryview, over: Stamp | None, may_repeat: bool = False
+    backend: Backend, key: str, data: memoryview, over: Stamp | None, may_repeat: bool = False
 ) -> bool:
     """Store a value if the key has the stamp `over`, or for None is absent. Returns whether it was stored.
 
@@ -197,14 +190,14 @@ async def _put_over(
         check_all_leases()
         tries += 1
         spelled = over._replace(etag=over.etag.strip('"')) if bare and over and over.etag else over
-        await put_once(store, key, data, condition._replace(over=spelled))
+        await put_once(backend, key, data, condition._replace(over=spelled))
 
-    usual = store._doubted_as in _wants_bare_etags
+    usual = backend.doubted_as in services.wants_bare_etags
     for bare in (usual, not usual):
         lost: LeaseLostError | None = None
         try:
-            await store._with_retries(put, bare)
-            (_wants_bare_etags.add if bare else _wants_bare_etags.discard)(store._doubted_as)
+            await backend.with_retries(put, bare)
+            (services.wants_bare_etags.add if bare else services.wants_bare_etags.discard)(backend.doubted_as)
             return True
         except LeaseLostError as error:
             if not tries:
@@ -216,23 +209,23 @@ async def _put_over(
                 raise
             if may_repeat:
                 return False
-        now = await store._unless_absent(store._stat, key)
-        if now is not None and await _is_own(store, key, data, own, now):
+        now = await backend.unless_absent(backend.stat, key)
+        if now is not None and await _is_own(backend, key, data, own, now):
             return True
         if lost is not None:
             raise lost
-        if not (store._doubted_as and over and now and now.version == over.version):
+        if not (backend.doubted_as and over and now and now.version == over.version):
             break
     return False
 
 
-async def _is_own(store: RemoteStore, key: str, data: memoryview, own: str, now: Stamp) -> bool:
+async def _is_own(backend: Backend, key: str, data: memoryview, own: str, now: Stamp) -> bool:
     if now.writes:
         return own in now.writes.split(".")
     # A service may keep no user metadata. Then only the bytes can tell.
-    return now.size == len(data) and await _holds(store, key, data)
+    return now.size == len(data) and await _holds(backend, key, data)
 
 
-async def _holds(store: RemoteStore, key: str, data: memoryview) -> bool:
-    found = await store._unless_absent(store._fetch, key, None)
+async def _holds(backend: Backend, key: str, data: memoryview) -> bool:
+    found = await backend.unless_absent(backend.fetch, key, None)
     return found is not None and memoryview(found[0]) == data

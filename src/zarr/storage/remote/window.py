@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from zarr.runtime.forks import after_fork
 from zarr.runtime.machine import spare_descriptors
 from zarr.storage.remote.faults import Fault
 
@@ -37,9 +36,13 @@ _ANSWERS_PER_STEP = 16
 
 
 class Window:
-    """The requests in flight to one service, from all threads and event loops."""
+    """The requests in flight to one service, from all threads and event loops.
 
-    def __init__(self, is_bucket: bool = False) -> None:
+    `busy` holds the windows that have requests in flight, which share the process's descriptors.
+    """
+
+    def __init__(self, busy: set[Window], is_bucket: bool = False) -> None:
+        self._busy = busy
         self._at_first = _AT_FIRST_IN_A_BUCKET if is_bucket else _AT_FIRST
         self._lock = threading.Lock()
         self._waiting: deque[asyncio.Future[None]] = deque()
@@ -52,7 +55,7 @@ class Window:
         self._most = self._most_of_all = spare_descriptors() // 2 + 1
 
     def _has_capacity(self) -> bool:
-        share = self._most_of_all / max(len(_busy), 1)
+        share = self._most_of_all / max(len(self._busy), 1)
         return self._running < min(self._wanted, self._service_limit, self._most, share)
 
     async def send(self, request: Callable[..., Awaitable[T]], *args: Any) -> T:
@@ -108,7 +111,7 @@ class Window:
         with self._lock:
             if not self._waiting and self._has_capacity():
                 self._running += 1
-                _busy.add(self)
+                self._busy.add(self)
                 return
             turn = asyncio.get_running_loop().create_future()
             self._waiting.append(turn)
@@ -135,7 +138,7 @@ class Window:
                 with contextlib.suppress(RuntimeError):  # The loop has been closed.
                     loop.call_soon_threadsafe(_wake, turn)
         if not self._running:
-            _busy.discard(self)
+            self._busy.discard(self)
 
     def _check_later(self) -> None:
         self._next_check = time.monotonic() + _SILENCE_SECONDS
@@ -159,18 +162,3 @@ def _requests_for_latency(seconds: float) -> float:
 def _wake(turn: asyncio.Future[None]) -> None:
     if not turn.done():
         turn.set_result(None)
-
-
-_BUCKETS = ("s3://", "gs://", "az://")
-_windows: dict[str, Window] = {}
-# The windows with requests in flight, which share the process's descriptors.
-_busy: set[Window] = set()
-
-after_fork(_windows.clear)
-after_fork(_busy.clear)
-
-
-def window_for(url: str) -> Window:
-    """The window of the host or the bucket that a URL names."""
-    service = "/".join(url.split("/", 3)[:3])
-    return _windows.get(service) or _windows.setdefault(service, Window(url.startswith(_BUCKETS)))

@@ -20,9 +20,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
-from zarr.runtime import shutdown
-from zarr.runtime.forks import after_fork
-from zarr.runtime.locks import fork_safe_lock
+from zarr.runtime.forks import after_fork, fork_safe_lock
+from zarr.runtime.shutdown import shutdown
 from zarr.storage.local.files import FileDraft
 from zarr.storage.zip import format as zip_format
 from zarr.storage.zip import ozx
@@ -44,7 +43,7 @@ _archives_lock = fork_safe_lock()
 
 def _reset_in_child() -> None:
     for archive in _archives.values():
-        archive._disown()
+        archive.disown()
 
 
 after_fork(_reset_in_child)
@@ -102,7 +101,7 @@ class Archive:
         self._spool: FileSource | None = None
         self._spool_size = 0
 
-    def _disown(self) -> None:
+    def disown(self) -> None:
         """In a forked child: the parent's pending changes can be read, but are the parent's to store."""
         self._is_inherited |= self._is_writing
         self._is_writing = self._draft_is_ready = False

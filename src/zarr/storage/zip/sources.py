@@ -11,8 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import IO, Any
 
-from zarr.runtime.locks import fork_safe_lock
-from zarr.storage.lease import PARTIAL_SUFFIX
+from zarr.runtime.forks import fork_safe_lock
 from zarr.storage.local import posix
 from zarr.typedefs import BytesLike
 
@@ -64,20 +63,9 @@ def file_identity(file: str | int) -> object:
 
 def unnamed_file(beside: object) -> IO[bytes]:
     """A file that is gone once it is closed. If `beside` is a path, it is on the same disk."""
-    if not (isinstance(beside, str) and posix.available):
-        return tempfile.TemporaryFile(
-            dir=os.path.dirname(beside) if isinstance(beside, str) else None, buffering=0
-        )
-    # `tempfile` holds a bare descriptor for a moment, which Ctrl-C would leak.
-    name = f"{beside}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}"
-    try:
-        file = open(name, "xb+", buffering=0)  # noqa: SIM115
-        os.unlink(name)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(name)
-        raise
-    return file
+    return tempfile.TemporaryFile(
+        dir=os.path.dirname(beside) if isinstance(beside, str) else None, buffering=0
+    )
 
 
 class FileSource(Source):

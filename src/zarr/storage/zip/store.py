@@ -16,9 +16,9 @@ from typing import IO, Any, Literal, Self
 from zarr.abc.atomic import current_update
 from zarr.abc.direct import DirectAccess, Draft, Snapshot
 from zarr.errors import BaseZarrError
-from zarr.runtime import shutdown
 from zarr.runtime.driver import offload
-from zarr.runtime.locks import fork_safe_lock
+from zarr.runtime.forks import fork_safe_lock
+from zarr.runtime.shutdown import shutdown
 from zarr.storage.deferred import finish_deferred
 from zarr.storage.direct_store import BlockingStore
 from zarr.storage.path import check_key
@@ -344,7 +344,7 @@ class ZipStore(BlockingStore):
         self.close()
 
     def with_read_only(self, read_only: bool = False) -> Self:
-        twin = copy.copy(self)
+        twin: Self = copy.copy(self)
         twin._read_only, twin._is_open = read_only, False
         twin._access = ZipAccess(self._access.target, "r" if read_only else "a", *self._format())
         return twin

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from zarr.buffer import cpu
-from zarr.engine.freshness import note_change
+from zarr.engine.changes import changes
 from zarr.errors import CopyError
 from zarr.metadata import ArrayMetadata, GroupMetadata
 from zarr.metadata.group import node_file
@@ -142,7 +142,7 @@ class ArrayUpdate:
         if shape == stored.shape:
             return False
         self._store(stored.update_shape(shape))
-        note_change()
+        changes.note()
         return True
 
     def send(self, runner: Runner) -> None:
@@ -184,7 +184,7 @@ def _looked_up(array: StoredArray) -> Listing:
     async def look_up(name: str) -> Version | None:
         try:
             return Version(
-                await place.store.getsize(key := (place / name).path), await place.store._version_of(key)
+                await place.store.getsize(key := (place / name).path), await place.store.version_of(key)
             )
         except FileNotFoundError:
             return None

@@ -156,7 +156,7 @@ def copy_all(
         counts = _run(opened, place, options, log, dry_run, count_top=False)
     if _is_group(dest) and not dry_run:
         # The caller's handle learns of the new attributes.
-        place.run(getattr(dest, "_async_group", dest)._change_attributes(dict))
+        place.run(getattr(dest, "_async_group", dest).change_attributes(dict))
     return counts
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Never, TypeAlias
 
 from zarr.engine import freshness
+from zarr.engine.changes import changes
 from zarr.errors import CopyError
 from zarr.metadata.documents import ZARR_JSON
 from zarr.nodes.hierarchy.consolidated import update_consolidated
@@ -140,7 +141,7 @@ def _present(place: StorePath, names: list[str]) -> set[str]:
 def _withdraw(place: StorePath, names: list[str]) -> None:
     """Delete the metadata among some keys, under which a mixture of old and new chunks would open."""
     if old := [join(place.path, name) for name in names if name.rpartition("/")[2] in OPENING_FILES]:
-        with freshness.removing(place):
+        with changes.removing(place):
             place.run(place.store.delete_many(old))
     place.run(freshness.wait_for_handles(place))
 

@@ -23,7 +23,7 @@ from zarr.tools.sources.array_like import ArrayLike, ViewSource
 from zarr.tools.sources.listing import StoredArray
 from zarr.tools.sources.opening import Source, SourceGroup
 from zarr.views.downsampled import Downsampled
-from zarr.views.view import View
+from zarr.views.view import View, view_of
 
 
 class _Written:
@@ -33,7 +33,7 @@ class _Written:
         self._array, self.metadata, self.store_path = array, array.metadata, array.place
 
     @functools.cached_property
-    def _engine(self) -> Engine:
+    def engine(self) -> Engine:
         return self._array.engine()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -42,12 +42,12 @@ class _Written:
 
 def shrunk(above: StoredArray, step: Step, method: str) -> View:
     """The values of the level below one. Raises ValueError or TypeError for a method that is of no use."""
-    return View._of(_Written(above)).downsample(step.factors, method)[tuple(map(slice, step.shape))]
+    return view_of(_Written(above)).downsample(step.factors, method)[tuple(map(slice, step.shape))]
 
 
 def check_method(level: StoredArray, method: str) -> None:
     """Raise what `shrunk` would, even if no level needs the method."""
-    View._of(_Written(level)).downsample(1, method)
+    view_of(_Written(level)).downsample(1, method)
 
 
 class _Shrunk(ViewSource):

@@ -128,5 +128,5 @@ def _in_place(image: Any, name: str | None, storage_options: Any, request: Reque
     if isinstance(image, Group | AsyncGroup):
         # The caller's handle learns of the new attributes.
         handle = image._async_group if isinstance(image, Group) else image
-        place.run(handle._change_attributes(dict))
+        place.run(handle.change_attributes(dict))
     return place

@@ -151,7 +151,7 @@ class ViewSource(ArrayLike):
     def __init__(self, view: View) -> None:
         super().__init__(view)
         self._view, self.names = view, list(view.dimension_names)
-        arrays = {id(array): array for array in view._stored_arrays}.values()
+        arrays = {id(array): array for array in view.mapped.source.arrays}.values()
         self._arrays = [StoredArray(array.metadata, array.store_path) for array in arrays]
         self.travels = not any(is_private(array.place) for array in self._arrays)
 
@@ -161,12 +161,12 @@ class ViewSource(ArrayLike):
 
     @property
     def meaning(self) -> Meaning:
-        return self._view._meaning
+        return self._view.mapped.source.meaning
 
     @property
     def mapped(self) -> Mapped:
         """What the view does to its arrays."""
-        return self._view._mapped
+        return self._view.mapped
 
     def part(self, starts: Shape, stops: Shape) -> View:
         """The view between two corners."""
@@ -183,7 +183,9 @@ class ViewSource(ArrayLike):
 
     @property
     def identity(self) -> str:
-        return digest([*self.mapped.recipe(), *(address(a.store_path) for a in self._view._stored_arrays)])
+        return digest(
+            [*self.mapped.recipe(), *(address(a.store_path) for a in self._view.mapped.source.arrays)]
+        )
 
     @property
     def probe_keys(self) -> list[StorePath]:

@@ -24,7 +24,7 @@ from zarr.nodes.paths import local_folder
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import collect
 from zarr.storage.path import StorePath
-from zarr.storage.wrapper import WrapperStore
+from zarr.storage.wrapper import WrapperStore, inner_store
 from zarr.tools.sources.misplaced import dangling_links
 from zarr.tools.sources.versions import digest as digest
 from zarr.tools.sources.versions import version_of
@@ -69,7 +69,7 @@ def _knows_sizes(store: Store) -> bool:
     kind = type(store)
     if isinstance(store, WrapperStore):
         may_change_values = overrides(store, {"get"}) and not overrides(store, {"getsize"})
-        return not may_change_values and _knows_sizes(store._store)
+        return not may_change_values and _knows_sizes(inner_store(store))
     return kind.getsize is not Store.getsize or kind.list_sizes is not Store.list_sizes
 
 
@@ -113,7 +113,7 @@ def list_key(key: StorePath) -> int | None:
 
 async def _measured_keys(store: Store, prefix: str) -> list[tuple[str, int, Hashable]]:
     """Without the empty objects that mark folders in a bucket: obstore lists "a/" as "a", which is no key."""
-    listed = await collect(store._list_versions(prefix))
+    listed = await collect(store.list_versions(prefix))
     empty = [key for key, size, _ in listed if not size]
     markers = {key for key, exists in zip(empty, await map_concurrently(store.exists, empty)) if not exists}
     return [entry for entry in listed if entry[0] not in markers]

@@ -13,9 +13,9 @@ from zarr.metadata.group import NodeMetadata
 from zarr.nodes.hierarchy.stored import not_found, read_metadata
 from zarr.nodes.paths import local_folder, overlap, takes_any_key
 from zarr.runtime import driver
+from zarr.storage.address import innermost
 from zarr.storage.path import RECORD, StorePath
 from zarr.storage.resolve import make_store_path
-from zarr.storage.wrapper import WrapperStore
 from zarr.tools.sources.hdf5 import is_hdf5_file
 from zarr.tools.sources.tiff.finding import has_tiff_suffix
 from zarr.typedefs import AccessModeLiteral
@@ -69,10 +69,7 @@ def node_at(source: Any) -> tuple[StorePath, NodeMetadata]:
 
 
 def _unwrapped(place: StorePath) -> StorePath:
-    store = place.store
-    while isinstance(store, WrapperStore):
-        store = store._store
-    return StorePath(store, place.path)
+    return StorePath(innermost(place.store), place.path)
 
 
 def is_private(place: StorePath) -> bool:

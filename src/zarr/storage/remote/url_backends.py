@@ -1,17 +1,17 @@
-"""The ObjectStores that URLs lead to. They make up for what obstore lacks."""
+"""The backends that URLs lead to. They make up for what obstore lacks."""
 
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 import functools
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 from urllib.parse import quote
 
-from zarr.abc.store import ByteRequest, RangeByteRequest, Store, as_folder
+from zarr.abc.store import ByteRequest, RangeByteRequest, as_folder
 from zarr.settings import setting
+from zarr.storage.remote.backend import Page
 from zarr.storage.remote.cloud_options import Recipe
 from zarr.storage.remote.connections import (
     Connector,
@@ -26,9 +26,9 @@ from zarr.storage.remote.connections import (
 from zarr.storage.remote.credentials import AwsCredentials, signed_headers
 from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused
 from zarr.storage.remote.fsspec_http import HttpBackend, proxy_for
-from zarr.storage.remote.fsspec_store import FsspecStore
-from zarr.storage.remote.object_store import ObjectStore, OddAnswer, WrongRegion
-from zarr.storage.remote.store import Page, Stamp
+from zarr.storage.remote.fsspec_store import http_backend
+from zarr.storage.remote.obstore_backend import ObstoreBackend, OddAnswer, WrongRegion
+from zarr.storage.remote.stamps import Stamp
 from zarr.typedefs import BytesLike
 
 # The codes of the 400 with which S3 turns away requests for a bucket in an opt-in region. A HEAD has none.
@@ -38,25 +38,21 @@ _REGION_CODES = ("", "IllegalLocationConstraintException", "AuthorizationHeaderM
 def _http_client(url: str, options: dict[str, Any]) -> HttpBackend:
     if proxy := proxy_for(url):
         options = {**options, "proxy": proxy}
-    backend = FsspecStore.from_url(url, options)._store
-    assert isinstance(backend, HttpBackend)
-    return backend
+    return http_backend(url, options)
 
 
-class UrlStore(ObjectStore[Any]):
+class UrlBackend(ObstoreBackend):
     """A bucket, opened by its URL. Once obstore cannot make sense of an answer, fsspec's client reads."""
 
     def __init__(self, recipe: Recipe, *, read_only: bool = False) -> None:
-        Store.__init__(self, read_only=read_only)
+        self._read_only = read_only
         self._recipe, self._start = recipe, as_folder(recipe.folder)
         self._reader: HttpBackend | None = None
         self._connect()
         with self._connector.client() as client:
             self._describe(client, recipe.service)
         is_web = recipe.service == "HTTPStore"
-        self._url = (
-            join_url(self._url, recipe.folder) if is_web else f"{self._url}/{recipe.folder}".rstrip("/")
-        )
+        self.url = join_url(self.url, recipe.folder) if is_web else f"{self.url}/{recipe.folder}".rstrip("/")
 
     def _connect(self) -> None:
         self._connector, self._uploader = connect(self._recipe), connect(self._recipe, for_uploads=True)
@@ -73,18 +69,10 @@ class UrlStore(ObjectStore[Any]):
     def _client(self, name: str) -> AbstractContextManager[Any]:
         return self._client_to_pickle(name).client()
 
-    def whole_bucket(self) -> tuple[UrlStore, str] | None:
-        """The store at the top of the same bucket or web server, and this one's folder there, if any."""
-        recipe, (url, options) = self._recipe, self._recipe.passed
-        if not recipe.folder:
-            return None
-        top = url.rstrip("/").removesuffix(recipe.folder)
-        return type(self)(dataclasses.replace(recipe, folder="", passed=(top, options))), recipe.folder
-
-    def _is_absent(self, fault: Fault) -> bool:
-        if fault.status == 403 and fault.code in ("", "AccessDenied") and self.read_only:
+    def is_absent(self, fault: Fault) -> bool:
+        if fault.status == 403 and fault.code in ("", "AccessDenied") and self._read_only:
             return bool(setting("storage", "forbidden_is_absent"))
-        return super()._is_absent(fault)
+        return super().is_absent(fault)
 
     # Regions
 
@@ -97,22 +85,22 @@ class UrlStore(ObjectStore[Any]):
                 raise
         return await super()._call(name, *args)
 
-    async def _pages(self, folder: str) -> AsyncIterator[Page]:
+    async def pages(self, folder: str) -> AsyncIterator[Page]:
         used, began = self._connector, False
         try:
-            async for page in super()._pages(folder):
+            async for page in super().pages(folder):
                 began = True
                 yield page
         except Fault as fault:
             if began or not await self._follow_region(fault, used):
                 raise
-            async for page in super()._pages(folder):
+            async for page in super().pages(folder):
                 yield page
 
     async def _follow_region(self, fault: Fault, used: Connector) -> bool:
-        """If a fault may mean so, ask S3 where the bucket is, as boto does. True if the store has moved."""
+        """If a fault may mean so, ask S3 where the bucket is, as boto does. True if it has moved."""
         suspect = isinstance(fault, WrongRegion) or (fault.status == 400 and fault.code in _REGION_CODES)
-        if self._service != "S3Store" or not suspect:
+        if self.service != "S3Store" or not suspect:
             return False
         if self._connector is used:
             if isinstance(fault, WrongRegion) or region_of(self._recipe) is None:
@@ -126,9 +114,9 @@ class UrlStore(ObjectStore[Any]):
         """A plain client for the same place. None where we cannot sign its requests."""
         recipe, config = self._recipe, self._recipe.config
         anonymous = "skip_signature" in config
-        if self._service == "GCSStore" and anonymous:
+        if self.service == "GCSStore" and anonymous:
             endpoint = config.get("base_url", "https://storage.googleapis.com")
-        elif self._service == "S3Store" and "endpoint" in config:
+        elif self.service == "S3Store" and "endpoint" in config:
             endpoint = config["endpoint"]
         else:
             return None
@@ -150,19 +138,19 @@ class UrlStore(ObjectStore[Any]):
             raise fault
         return self._reader
 
-    async def _fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
-        fetch = super()._fetch if self._reader is None else self._reader._fetch
+    async def fetch(self, key: str, byte_range: ByteRequest | None) -> tuple[BytesLike, Stamp]:
+        fetch = super().fetch if self._reader is None else self._reader.fetch
         try:
             return await fetch(key, byte_range)
         except OddAnswer as fault:
-            return await self._reader_after(fault)._fetch(key, byte_range)
+            return await self._reader_after(fault).fetch(key, byte_range)
 
-    async def _stat(self, key: str) -> Stamp:
-        stat = super()._stat if self._reader is None else self._reader._stat
+    async def stat(self, key: str) -> Stamp:
+        stat = super().stat if self._reader is None else self._reader.stat
         try:
             return await stat(key)
         except OddAnswer as fault:
-            return await self._reader_after(fault)._stat(key)
+            return await self._reader_after(fault).stat(key)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "store": None, "_connector": None, "_uploader": None, "_reader": None}
@@ -171,52 +159,46 @@ class UrlStore(ObjectStore[Any]):
         vars(self).update(state)
         self._connect()
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, UrlStore) and (self.read_only, self._recipe) == (
-            other.read_only,
-            other._recipe,
-        )
 
-
-class S3HostStore(UrlStore):
+class S3HostBackend(UrlBackend):
     """A path on an S3 host, whose first name is either the bucket or a folder of a virtual-hosted one.
 
     Only a listing differs between the two. A virtual-hosted bucket takes it for a read of that name.
     """
 
-    _hosted: UrlStore | None = None
+    _hosted: UrlBackend | None = None
 
     def __init__(self, recipe: Recipe, *, read_only: bool = False) -> None:
         super().__init__(recipe, read_only=read_only)
-        self._batch = 1
+        self.batch = 1
 
-    def _hosted_after(self, fault: Fault) -> UrlStore:
+    def _hosted_after(self, fault: Fault) -> UrlBackend:
         if fault.code != "NoSuchKey":
             raise fault
-        self._hosted = UrlStore(self._recipe.virtual_hosted(self._recipe.location))
+        self._hosted = UrlBackend(self._recipe.virtual_hosted(self._recipe.location))
         return self._hosted
 
-    async def _pages(self, folder: str) -> AsyncIterator[Page]:
-        pages = super()._pages if self._hosted is None else self._hosted._pages
+    async def pages(self, folder: str) -> AsyncIterator[Page]:
+        pages = super().pages if self._hosted is None else self._hosted.pages
         try:
             async for page in pages(folder):
                 yield page
         except Fault as fault:
-            async for page in self._hosted_after(fault)._pages(folder):
+            async for page in self._hosted_after(fault).pages(folder):
                 yield page
 
-    async def _children(self, folder: str) -> Iterable[str]:
-        children = super()._children if self._hosted is None else self._hosted._children
+    async def children(self, folder: str) -> Iterable[str]:
+        children = super().children if self._hosted is None else self._hosted.children
         try:
             return await children(folder)
         except Fault as fault:
-            return await self._hosted_after(fault)._children(folder)
+            return await self._hosted_after(fault).children(folder)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_hosted": None}
 
 
-class WebStore(UrlStore):
+class WebBackend(UrlBackend):
     """A folder on a web server. fsspec's client lists it."""
 
     def _new_reader(self) -> HttpBackend:
@@ -228,28 +210,28 @@ class WebStore(UrlStore):
         if encoding not in (None, "identity"):
             raise OddAnswer("the response is compressed for the transfer")
 
-    async def _stat(self, key: str) -> Stamp:
+    async def stat(self, key: str) -> Stamp:
         try:
-            return await super()._stat(key)
+            return await super().stat(key)
         except Fault as fault:
             # Not every server takes HEAD, and a signed URL is good for one method only.
             if fault.status not in (403, 405, 501):
                 raise
         try:
-            stamp = (await self._fetch(key, RangeByteRequest(0, 1)))[1]
+            stamp = (await self.fetch(key, RangeByteRequest(0, 1)))[1]
         except (RangeIgnored, RangeRefused):
             stamp = Stamp()
-        return (await self._fetch(key, None))[1] if stamp.size is None else stamp
+        return (await self.fetch(key, None))[1] if stamp.size is None else stamp
 
-    def _pages(self, folder: str) -> AsyncIterator[Page]:
-        return self._new_reader()._pages(folder)
+    def pages(self, folder: str) -> AsyncIterator[Page]:
+        return self._new_reader().pages(folder)
 
-    async def _children(self, folder: str) -> Iterable[str]:
-        return await self._new_reader()._children(folder)
+    async def children(self, folder: str) -> Iterable[str]:
+        return await self._new_reader().children(folder)
 
 
-def store_for(recipe: Recipe, *, read_only: bool) -> UrlStore:
-    """The store that a recipe describes."""
+def backend_for(recipe: Recipe, *, read_only: bool) -> UrlBackend:
+    """The backend that a recipe describes."""
     if recipe.service == "HTTPStore":
-        return WebStore(recipe, read_only=read_only)
-    return (S3HostStore if recipe.may_be_virtual_hosted else UrlStore)(recipe, read_only=read_only)
+        return WebBackend(recipe, read_only=read_only)
+    return (S3HostBackend if recipe.may_be_virtual_hosted else UrlBackend)(recipe, read_only=read_only)
