@@ -6,6 +6,7 @@ import threading
 import pytest
 from support.http_server import HttpServer
 from support.s3_server import S3Server
+from support.systems import has_links
 
 # Before zarr is imported, here or in a child, so that no test starts a build or depends on one.
 os.environ["ZARR_COMPILED__ENABLED"] = "False"
@@ -54,6 +55,12 @@ def _own_cache_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _skip_without_links(monkeypatch):
+    if not has_links():
+        monkeypatch.setattr(os, "symlink", lambda *_, **__: pytest.skip("needs symbolic links"))
 
 
 @pytest.fixture(autouse=True)
@@ -128,7 +135,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--without-ctypes",
         action="store_true",
-        help="call zstd, blosc and deflate by their bindings only",
+        help="call zstd, blosc, deflate and zfp by their bindings only",
     )
 
 
@@ -136,9 +143,9 @@ def pytest_addoption(parser):
 def _without_ctypes(request):
     if request.config.getoption("--without-ctypes"):
         from zarr.codecs import blosc
-        from zarr.codecs.libraries import deflate, zstd
+        from zarr.codecs.libraries import deflate, zfp, zstd
 
-        blosc.functions = deflate.functions = zstd.functions = lambda: None
+        blosc.functions = deflate.functions = zstd.functions = zfp.functions = lambda: None
         # Collecting the tests may have used the libraries.
         deflate._per_thread = threading.local()
         importlib.import_module("zarr.codecs.zstd")._contexts.cache_clear()

@@ -52,9 +52,9 @@ def test_the_examples_run(page, tmp_path, request):
     run = subprocess.run(
         [sys.executable, "example.py"],
         cwd=tmp_path,
-        env=os.environ | variables,
+        env=os.environ | variables | {"PYTHONIOENCODING": "utf-8"},
         capture_output=True,
-        text=True,
+        encoding="utf-8",
     )
     assert run.returncode == 0, run.stderr
 

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from support.systems import needs_odd_names
 from support.watched import files_in
 
 import zarr
@@ -74,6 +75,7 @@ def test_copy_from_npy_and_rechunk(run):
     assert zarr.open("whole").chunks == DATA.shape
 
 
+@needs_odd_names
 def test_verify_exits_1_on_damage_but_not_for_stray_keys(run, tmp_path):
     (tmp_path / "data/\x1b]0;x\x07").write_text("?")
     assert "stray: \\x1b]0;x\\x07" in run("verify data")

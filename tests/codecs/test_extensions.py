@@ -10,6 +10,7 @@ import zfpy
 from support.chunks import assert_refused, assert_same, document, first_chunk, noise, read, round_trip, write
 
 from zarr.codecs import BitRoundCodec, PackBitsCodec, ReshapeCodec, TransposeCodec, ZfpCodec
+from zarr.codecs.libraries import zfp
 
 FLOATS = np.random.default_rng(0).normal(0, 50, (5, 6, 7))
 
@@ -96,12 +97,42 @@ def test_reshape_then_transpose(tmp_path, shape):
     ],
 )
 def test_zfp_writes_what_zfpy_does_without_the_header(tmp_path, options, same_in_zfpy):
+    if options["mode"] == "expert" and zfp.functions() is None:
+        with pytest.raises(ImportError, match="expert mode"):
+            write(tmp_path, FLOATS, serializer=ZfpCodec(**options))
+        return
     result = round_trip(tmp_path, FLOATS, serializer=ZfpCodec(**options))
     assert first_chunk(tmp_path).read_bytes() == zfpy.compress_numpy(
         FLOATS, write_header=False, **same_in_zfpy
     )
     assert_same(result, zfpy.decompress_numpy(zfpy.compress_numpy(FLOATS, **same_in_zfpy)))
     assert document(tmp_path)["codecs"] == [{"name": "zfp", "configuration": options}]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mode": "reversible"},
+        {"mode": "fixed_accuracy", "tolerance": 1e-30},
+        {"mode": "fixed_rate", "rate": 10.5},
+        {"mode": "fixed_rate", "rate": 0.01},
+        {"mode": "fixed_precision", "precision": 1},
+        None,
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    "data", [FLOATS, FLOATS.astype("f4").ravel(), np.pad([1.0], (0, 2000))], ids=["cube", "line", "zeros"]
+)
+def test_zfp_without_its_c_functions_gives_the_same(tmp_path, monkeypatch, options, data):
+    serializer = ZfpCodec(**options) if options else "numcodecs.zfpy"
+    expected = round_trip(tmp_path / "a", data, serializer=serializer)
+    monkeypatch.setattr(zfp, "functions", lambda: None)
+    assert_same(round_trip(tmp_path / "b", data, serializer=serializer), expected)
+    whole = first_chunk(tmp_path / "b").read_bytes()
+    assert whole == first_chunk(tmp_path / "a").read_bytes()
+    for content in (b"", whole[: len(whole) // 2 - 4], *[whole + bytes(2000)] * bool(options)):
+        assert_refused(tmp_path / "b", content)
 
 
 @pytest.mark.parametrize(

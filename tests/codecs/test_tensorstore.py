@@ -60,7 +60,9 @@ COMPRESSORS = {
 
 
 def open_tensorstore(driver, path, **more):
-    return tensorstore.open({"driver": driver, "kvstore": f"file://{path}/", **more}).result()
+    return tensorstore.open(
+        {"driver": driver, "kvstore": {"driver": "file", "path": f"{path}/"}, **more}
+    ).result()
 
 
 @pytest.mark.parametrize("chain", CHAINS.values(), ids=CHAINS)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
+from support.systems import WINE
 
 import zarr
 
@@ -25,6 +26,8 @@ def scheduler(request):
         pool = ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
         with pool, dask.config.set(scheduler="processes", pool=pool, chunksize=1):
             yield
+    elif WINE:
+        pytest.skip("distributed waits for ever to see Windows' coarse clock")
     else:
         options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
         # Even without a dashboard, the scheduler serves HTTP, by default on a fixed port.

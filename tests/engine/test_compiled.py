@@ -5,7 +5,6 @@ import contextlib
 import errno
 import math
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -51,6 +50,8 @@ from zarr.engine.compiled.threads import Loop
 from zarr.errors import ChunkNotFoundError, CorruptChunkError, StaleArrayError
 from zarr.storage import LocalStore, WrapperStore, ZipStore
 from zarr.storage.local.files import FileDraft, UnlockedDraft
+
+resource = pytest.importorskip("resource")  # Windows has none, nor a fork.
 
 RNG = np.random.default_rng(0)
 DATA = RNG.integers(1, 60, (40, 50, 60)).astype("i4")
@@ -148,7 +149,13 @@ def test_generated_calls_give_what_numpy_does(compiled, tmp_path_factory, option
     with interpreted():
         same(array[...], model)
     driver = "zarr" if options.get("zarr_format") == 2 else "zarr3"
-    same(tensorstore.open({"driver": driver, "kvstore": f"file://{folder}"}).result().read().result(), model)
+    same(
+        tensorstore.open({"driver": driver, "kvstore": {"driver": "file", "path": f"{folder}/"}})
+        .result()
+        .read()
+        .result(),
+        model,
+    )
 
 
 @SHARDS
@@ -270,7 +277,9 @@ def test_files_are_replaced_and_never_changed_in_place(compiled, tmp_path, name,
         assert held.read() == before
     array[:16, :32, :32] = model[:16, :32, :32] = np.zeros((16, 32, 32), "i4")
     assert not (tmp_path / "c/0/0/0").exists() and not leftovers(tmp_path)
-    opened = tensorstore.open({"driver": "zarr3", "kvstore": f"file://{tmp_path}"}).result()
+    opened = tensorstore.open(
+        {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{tmp_path}/"}}
+    ).result()
     same(opened.read().result(), model)
 
 

@@ -4,12 +4,14 @@ import os
 
 import numpy as np
 import pytest
+from support.systems import not_on_windows
 
 import zarr
 
 DATA = np.random.default_rng(0).integers(1, 50, (32, 128, 128), dtype="u4")
 
 
+@not_on_windows("watches pread")
 @pytest.mark.parametrize("shards", [None, (64, 128, 128)])
 @pytest.mark.parametrize("key", [np.s_[20, 50, 3:5], np.s_[:, 7, 9], np.s_[::5, 100]], ids=str)
 def test_from_a_folder(tmp_path, monkeypatch, key, shards):

@@ -131,7 +131,7 @@ async def test_no_copy_outlives_a_cancelled_read(machine, staged, monkeypatch, s
         event = start(*given)
         loop.call_soon_threadsafe(task.cancel)
         # The second callback runs after the task has seen the cancellation.
-        loop.call_soon_threadsafe(loop.call_later, 0.01, cancelled.set)
+        loop.call_soon_threadsafe(loop.call_later, 0.05, cancelled.set)
         assert cancelled.wait(20)
         return event
 

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from support import fake_cupy
 from support.faults import HookedStore, eventually, in_threads, leftovers
+from support.systems import KILLED, not_on_windows
 
 import zarr
 from zarr.codecs import BytesCodec, ShardingCodec, TransposeCodec
@@ -202,6 +203,7 @@ def test_shards_stream_on_a_system_that_lacks(tmp_path, monkeypatch, lacks):
     same(read(tmp_path), VOLUME)
 
 
+@not_on_windows("removes a file that is open")
 @pytest.mark.parametrize("kind", [FileDraft, UnlockedDraft])
 def test_a_streamed_shard_is_stored_again_after_its_draft_is_lost(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(posix, "available", False)
@@ -516,7 +518,7 @@ w.flush()
 w.append(np.full((3, 10, 14), 9, 'i4'))
 w._state.background.wait_until_idle()
 os.kill(os.getpid(), 9)"""
-    assert run_script(tmp_path, code).returncode == -9 and not leftovers(tmp_path)
+    assert run_script(tmp_path, code).returncode == KILLED and not leftovers(tmp_path)
     same(read(tmp_path), np.ones((7, 10, 14)))
     with zarr.open_array(tmp_path).writer(max_mem=STREAMING) as writer:
         writer.append(VOLUME[7:])

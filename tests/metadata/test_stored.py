@@ -34,7 +34,12 @@ def test_tensorstore_reads_what_is_created(tmp_path, options):
         DATA
     )
     driver = "zarr" if options.get("zarr_format") == 2 else "zarr3"
-    theirs = tensorstore.open({"driver": driver, "kvstore": f"file://{tmp_path}"}).result().read().result()
+    theirs = (
+        tensorstore.open({"driver": driver, "kvstore": {"driver": "file", "path": f"{tmp_path}/"}})
+        .result()
+        .read()
+        .result()
+    )
     np.testing.assert_array_equal(theirs, np.vstack([DATA, np.full((2, 6), np.nan)]))
 
 

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.stores import in_forks
+from support.stores import in_processes
+from support.systems import WINDOWS, needs_fork
 from support.watched import UnlistableStore, WatchedStore
 
 import zarr
@@ -152,7 +153,7 @@ def test_writers_in_several_processes_all_reach_the_copy(tmp_path, zarr_format):
             array.append([1])
             zarr.open_array(tmp_path / "run/t").append([1])
 
-    assert in_forks(*(lambda name=name: write(name) for name in "abc")) == [None] * 3
+    assert in_processes(*(lambda name=name: write(name) for name in "abc")) == [None] * 3
     shapes = {path: node.shape for path, node in copied(tmp_path / "run").items()}
     assert shapes == {"a": (5,), "b": (5,), "c": (5,), "t": (16,)}
 
@@ -239,6 +240,8 @@ def leave_stale(folder, zarr_format):
         root["run"].create_group("late")
         del root["a"]
 
+    if WINDOWS:
+        pytest.skip("needs fork")
     process = multiprocessing.get_context("fork").Process(target=lambda: (change_and_die(), os._exit(0)))
     process.start()
     process.join()
@@ -280,7 +283,7 @@ def test_changes_under_a_stale_copy_do_not_read_it(tmp_path, zarr_format, short_
     root.create_array("new", data=[1]).attrs["a"] = 1
     assert whole and not any(whole)
     # Once another writer has made the copy true again, it is kept so.
-    assert in_forks(lambda: zarr.consolidate_metadata(tmp_path).path) == [""]
+    assert in_processes(lambda: zarr.consolidate_metadata(tmp_path).path) == [""]
     root["new"].attrs["a"] = 2
     assert '"a": 2' in (tmp_path / FILE[zarr_format]).read_text()
     assert copied(tmp_path)["new"].attributes == {"a": 2}
@@ -291,6 +294,7 @@ def label_all(folder):
         zarr.open_group(folder / name).attrs["done"] = True
 
 
+@needs_fork
 def test_the_end_of_a_pool_ends_the_run(tmp_path, zarr_format, short_runs):
     build(tmp_path, zarr_format).require_groups(*"abcdefgh")
     zarr.consolidate_metadata(tmp_path)

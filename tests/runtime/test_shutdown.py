@@ -12,12 +12,13 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 from support.stores import in_forks
+from support.systems import WINDOWS, needs_fork, not_on_windows
 
 import zarr
 from zarr.runtime.driver import sync
 from zarr.storage import LocalStore, WrapperStore, ZipStore
 
-fork = multiprocessing.get_context("fork")
+fork = None if WINDOWS else multiprocessing.get_context("fork")
 # What a worker holds until it ends.
 kept = []
 
@@ -139,6 +140,7 @@ def in_executor(task, path):
         executor.submit(task, path).result()
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:A writer of")
 @pytest.mark.parametrize("start", [in_pool, in_executor])
 @pytest.mark.parametrize(
@@ -151,6 +153,7 @@ def test_what_a_worker_still_holds_is_stored(path, start, task, expected):
     assert (stored(path), os.listdir(path.parent)) == (expected, ["a.zip"])
 
 
+@not_on_windows("needs to catch SIGTERM")
 def test_a_spawned_pool_stores_what_its_initializer_keeps(path):
     write = "import builtins, zarr; builtins.a = zarr.open_array(path); builtins.a[0] = 7"
     with multiprocessing.get_context("spawn").Pool(1, exec, (write, {"path": path})) as pool:
@@ -158,6 +161,7 @@ def test_a_spawned_pool_stores_what_its_initializer_keeps(path):
     assert stored(path) == [7, 2]
 
 
+@needs_fork
 def test_an_array_that_is_sent_with_a_task_is_stored_when_the_worker_drops_it(path):
     array = zarr.open_array(path)
     with fork.Pool(1) as pool:
@@ -166,6 +170,7 @@ def test_an_array_that_is_sent_with_a_task_is_stored_when_the_worker_drops_it(pa
         assert array[:].tolist() == [7, 2]
 
 
+@needs_fork
 def test_sigterm_in_a_block_of_mode_w_leaves_the_old_archive(path):
     def replace():
         assign(other)
@@ -188,6 +193,7 @@ def assign_on_a_thread(_):
             thread.submit(kept[0].__setitem__, 1, 7).result()
 
 
+@needs_fork
 def test_a_worker_that_cannot_catch_sigterm_writes_an_inherited_store_only_in_a_block(path):
     kept.append(zarr.open_array(path))
     in_pool(assign_on_a_thread, path)
@@ -202,6 +208,7 @@ def handlers_after_a_write(path):
     return os.waitstatus_to_exitcode(os.waitpid(grandchild, 0)[1]), is_default
 
 
+@needs_fork
 def test_sigterm_is_left_alone_in_a_grandchild_and_where_the_program_handles_it(path):
     with fork.Pool(1) as pool:
         assert pool.apply(handlers_after_a_write, [path])[0] == 1

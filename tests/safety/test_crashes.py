@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import random
-import resource
 import signal
 import time
 
@@ -17,6 +16,8 @@ from support.watched import files_in
 
 import zarr
 from zarr.storage import LocalStore
+
+resource = pytest.importorskip("resource")  # Windows has none, nor a fork.
 
 OLD = np.arange(1, 11)
 LAYOUTS = {"chunks": {}, "shards": {"shards": (8,)}, "format 2": {"zarr_format": 2}}

@@ -16,7 +16,8 @@ import numpy as np
 import pytest
 import xarray as xr
 from support.faults import in_threads
-from support.stores import in_forks, listed
+from support.stores import in_forks, in_processes, listed
+from support.systems import WINDOWS, not_on_windows
 from support.tasks import Counting, Interrupted
 from support.watched import WatchedStore, files_in
 
@@ -253,7 +254,7 @@ def test_a_full_disk_keeps_the_old_array_and_still_lets_it_be_removed(tmp_path, 
 
     group = with_old(tmp_path)
     before = files_in(tmp_path)
-    for name in ("writev", "mkdir"):
+    for name in ("write" if WINDOWS else "writev", "mkdir"):
         monkeypatch.setattr(os, name, full)
         with pytest.raises(OSError, match="No space"):
             group["a"] = NEW
@@ -311,7 +312,7 @@ def test_writers_that_race_leave_one_whole_array(store):
 def test_a_replacement_whose_group_is_overwritten_meanwhile_stores_nothing(tmp_path):
     group = with_old(tmp_path / "g")
     with pytest.raises(WriteConflictError, match="removed or replaced"):
-        group["a"] = Source(lambda: in_forks(lambda: zarr.open_group(tmp_path / "g", mode="w").path))
+        group["a"] = Source(lambda: in_processes(lambda: zarr.open_group(tmp_path / "g", mode="w").path))
     assert list(group) == []
 
 
@@ -582,6 +583,7 @@ def test_a_slow_local_disk_is_still_checked_in_every_call(tmp_path, other_proces
         array[...] = 7
 
 
+@not_on_windows("Windows has no table of mounts")
 def test_on_a_mount_another_layout_waits_for_the_handles_and_can_be_stopped(tmp_path, nfs, monkeypatch):
     async def stop(seconds):
         assert 1 < seconds <= freshness.FRESH_SECONDS

@@ -13,6 +13,7 @@ import pytest
 from support.effort import scaled
 from support.faults import PLACES, HookedStore, eventually, leftovers
 from support.stores import in_forks, listed
+from support.systems import needs_flock
 from support.watched import files_in
 
 import zarr
@@ -158,6 +159,7 @@ def test_ctrl_c_at_any_moment_leaves_no_lock_held(tmp_path, place):
     assert in_forks(child) == [None]
 
 
+@needs_flock
 def test_ctrl_c_just_after_a_file_is_locked_leaves_nothing(tmp_path, monkeypatch):
     array = zarr.create_array(tmp_path, data=np.arange(1, 5), chunks=2)
     try_lock = posix.try_lock

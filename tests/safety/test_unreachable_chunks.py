@@ -60,7 +60,7 @@ def test_a_folder_in_place_of_a_chunk(tmp_path, shards):
     array = zarr.create_array(tmp_path, data=VALUES, chunks=(2, 2), shards=shards)
     (tmp_path / "c/1/0").unlink()
     (tmp_path / "c/1/0").mkdir()
-    with pytest.raises(IsADirectoryError, match="c/1/0"):
+    with pytest.raises(IsADirectoryError, match=r"c.1.0"):
         array[...]
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from support.effort import scaled
 from support.faults import PLACES, YieldingStore, in_threads, leftovers
-from support.stores import in_forks, resolve
+from support.stores import in_processes, resolve
+from support.systems import has_links
 
 import zarr
 from zarr.storage import FsspecStore, LocalStore
@@ -20,7 +21,8 @@ layouts = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 
 @pytest.fixture(params=[*PLACES, "portable disk", "one worker"])
 def store(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(local_posix, "available", request.param != "portable disk")
+    if request.param == "portable disk":
+        monkeypatch.setattr(local_posix, "available", False)
     with zarr.config.set({"threading.max_workers": 1 if request.param == "one worker" else None}):
         yield PLACES.get(request.param, PLACES["wrapped disk"])(tmp_path)
     assert leftovers(tmp_path) == []
@@ -53,8 +55,10 @@ async def test_tasks_share_an_object_with_a_thread(store, layout):
 
 def ways_to_one_folder(tmp_path):
     (tmp_path / "real").mkdir()
-    (tmp_path / "link").symlink_to(tmp_path / "real")
-    return [tmp_path / "real", tmp_path / "link", YieldingStore(LocalStore(tmp_path / "real"))]
+    if has_links():
+        (tmp_path / "link").symlink_to(tmp_path / "real")
+    other = tmp_path / ("link" if has_links() else "real/../real")
+    return [tmp_path / "real", other, YieldingStore(LocalStore(tmp_path / "real"))]
 
 
 @layouts
@@ -66,7 +70,7 @@ def test_processes_share_an_object(tmp_path, layout):
         handle = zarr.open_array(ways[number])
         in_threads(2, lambda thread: write_own_elements(handle, 6, 2 * number + thread))
 
-    assert in_forks(*[partial(process, number) for number in range(3)]) == [None] * 3
+    assert in_processes(*[partial(process, number) for number in range(3)]) == [None] * 3
     assert (array[:] == scaled(4)).all() and leftovers(tmp_path) == []
 
 
@@ -106,7 +110,7 @@ def test_processes_append(tmp_path, layout):
     ways, count = ways_to_one_folder(tmp_path), scaled(10)
     zarr.create_array(ways[0], shape=(0,), chunks=(4,), dtype="i4", **layout)
     work = [partial(append_blocks, zarr.open_array(way), number, count) for number, way in enumerate(ways)]
-    assert_all_landed(ways[0], in_forks(*work), count)
+    assert_all_landed(ways[0], in_processes(*work), count)
 
 
 def test_processes_append_on_s3(s3):
@@ -115,7 +119,7 @@ def test_processes_append_on_s3(s3):
     ways = [plain, YieldingStore(plain), FsspecStore.from_url(url, s3.options)]
     zarr.create_array(plain, shape=(0,), chunks=(2,), shards=(8,), dtype="i4")
     work = [partial(append_blocks, zarr.open_array(way), number, count) for number, way in enumerate(ways)]
-    assert_all_landed(plain, in_forks(*work), count)
+    assert_all_landed(plain, in_processes(*work), count)
 
 
 def test_a_failed_append_on_s3_leaves_the_array_as_it_was(s3):

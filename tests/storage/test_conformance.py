@@ -7,6 +7,7 @@ import fsspec
 import obstore.store
 import pytest
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+from support.systems import WINDOWS
 
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.buffer import cpu
@@ -42,6 +43,8 @@ class Checks(StoreTests):
         assert await store.get("absent", cpu.buffer_prototype, RangeByteRequest(2, 2)) is None
 
     async def test_a_folder_is_not_a_key(self, store):
+        if WINDOWS and isinstance(self, TestObjectStoreOnDisk | TestFsspecStoreOnABlockingFileSystem):
+            pytest.skip("these clients pass on that Windows denies access to a folder")
         await self._fill(store, {"folder/key": b"1"})
         assert not await store.exists("folder")
         assert await store.get("folder", cpu.buffer_prototype) is None

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from support.http_server import HttpServer
 from support.stores import everything_said, get, in_forks, resolve
+from support.systems import not_under_wine
 
 import zarr
 from zarr.storage import ObjectStore
@@ -272,6 +273,7 @@ def self_signed(name):
     return certificate.public_bytes(pem), secret
 
 
+@not_under_wine("obstore cannot make a client with further certificates")
 def test_a_certificate_bundle_is_trusted(bucket, tmp_path, monkeypatch):
     certificate, key = self_signed("ours")
     (tmp_path / "server.pem").write_bytes(certificate + key)

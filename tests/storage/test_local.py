@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support.faults import eventually, in_threads, leftovers
 from support.stores import append, get, in_forks, listed, put
+from support.systems import WINDOWS, needs_flock, needs_fork, not_on_windows
 from support.watched import files_in
 
 import zarr
@@ -23,7 +24,7 @@ from zarr.storage.local import files as local_files
 from zarr.storage.local import posix as local_posix
 
 
-@pytest.fixture(params=["posix", "portable"])
+@pytest.fixture(params=["portable"] if WINDOWS else ["posix", "portable"])
 def system(request, monkeypatch):
     monkeypatch.setattr(local_posix, "available", request.param == "posix")
 
@@ -36,6 +37,7 @@ def test_updates_exclude_each_other_through_any_path(system, tmp_path):
     assert files_in(tmp_path / "real") == {"a/key": b"+" * 90}
 
 
+@needs_flock
 def test_a_file_system_without_locks_is_still_written(tmp_path, monkeypatch):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
@@ -66,6 +68,7 @@ def test_a_draft_is_invisible_and_is_not_cleaned_up(system, tmp_path):
     assert files_in(tmp_path) == {"key": b"new"}
 
 
+@not_on_windows("replaces a file that is open")
 def test_a_reader_keeps_the_version_that_it_opened(tmp_path):
     store = LocalStore(tmp_path)
     put(store, "key", b"old")
@@ -74,6 +77,7 @@ def test_a_reader_keeps_the_version_that_it_opened(tmp_path):
         assert bytes(snapshot.read(0, snapshot.size)) == b"old"
 
 
+@not_on_windows("replaces a file that is open")
 def test_versions_differ_even_where_timestamps_are_coarse(tmp_path, monkeypatch):
     def coarse(descriptor, fstat=os.fstat, now=time.time_ns()):  # noqa: B008
         return os.stat_result(fstat(descriptor), {"st_mtime_ns": now, "st_ctime_ns": now})
@@ -92,6 +96,7 @@ def test_versions_differ_even_where_timestamps_are_coarse(tmp_path, monkeypatch)
     assert len({watch.version for watch in watches}) == 6
 
 
+@not_on_windows("counts descriptors in /dev")
 def test_reading_young_shards_through_a_cache_keeps_no_file_open(tmp_path):
     zarr.create_array(tmp_path, data=np.arange(400), chunks=(2,), shards=(8,))
     array = zarr.open_array(CacheStore(LocalStore(tmp_path), cache_store=MemoryStore()))
@@ -100,6 +105,7 @@ def test_reading_young_shards_through_a_cache_keeps_no_file_open(tmp_path):
     assert len(os.listdir("/dev/fd")) < before + 10
 
 
+@needs_flock
 def test_leftovers_go_with_the_next_write_or_listing(tmp_path):
     for name in ("written", "listed"):
         (tmp_path / f"{name}.zarr-partial").write_bytes(b"half of a long value")
@@ -154,6 +160,7 @@ def test_keys_that_cannot_be_files_in_the_folder_are_refused(tmp_path, key):
     assert list(tmp_path.iterdir()) == []
 
 
+@needs_fork
 def test_a_child_forked_while_a_lock_is_held_waits_for_it_and_no_longer(tmp_path):
     store, held = LocalStore(tmp_path), threading.Event()
 
@@ -176,6 +183,7 @@ def test_a_child_forked_while_a_lock_is_held_waits_for_it_and_no_longer(tmp_path
     assert get(store, "key") == b"parent, child"
 
 
+@needs_fork
 def test_the_child_of_a_killed_writer_does_not_keep_its_lock(tmp_path):
     store, (test_is_over, keep_open) = LocalStore(tmp_path), os.pipe()
     if not (writer := os.fork()):
@@ -220,6 +228,7 @@ def steps(monkeypatch, tmp_path):
     return log
 
 
+@not_on_windows("Windows syncs no folder")
 @pytest.mark.parametrize("how", ["argument", "setting", "twin", "pickle"])
 def test_fsync_covers_the_data_then_its_name(tmp_path, steps, how):
     store = LocalStore(tmp_path, fsync=None if how == "setting" else True)
@@ -231,6 +240,7 @@ def test_fsync_covers_the_data_then_its_name(tmp_path, steps, how):
     assert steps[5:] == ["sync a/b/"]
 
 
+@not_on_windows("Windows syncs no folder")
 @pytest.mark.parametrize("layout", [{}, {"shards": (4,)}], ids=["chunks", "shards"])
 @pytest.mark.parametrize("fsync", [True, "never"])
 def test_fsync_covers_every_file_of_an_array_or_none(tmp_path, steps, monkeypatch, layout, fsync):

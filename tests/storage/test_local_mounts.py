@@ -19,6 +19,7 @@ import pytest
 from support.effort import scaled
 from support.faults import eventually, in_threads, leftovers
 from support.stores import append, in_forks, listed, put
+from support.systems import WINDOWS, needs_flock, not_on_windows
 from support.watched import files_in
 
 import zarr
@@ -43,7 +44,8 @@ def mount_as(monkeypatch):
 def nfs(mount_as, monkeypatch, tmp_path):
     """A store on a mount where `flock` always succeeds, as if each writer had a machine of its own."""
     mount_as("nfs4")
-    monkeypatch.setattr(posix.fcntl, "flock", lambda *_: None)
+    if not WINDOWS:
+        monkeypatch.setattr(posix.fcntl, "flock", lambda *_: None)
     with zarr.config.set({"storage.lease_seconds": 2}):
         yield LocalStore(tmp_path)
 
@@ -53,6 +55,7 @@ def break_claims(folder):
         claim.unlink()
 
 
+@not_on_windows("Windows has no table of mounts")
 def test_mounts_are_told_apart_by_their_paths(monkeypatch):
     linux = "/dev/a / ext4 rw 0 0\nx /mnt/my\\040data xfs rw 0 0\ns:/ /mnt/my\\040data nfs rw,nolock 0 0\n"
     bsd = "/dev/disk3 on / (apfs, local, journaled)\n//me@s/x on /Volumes/my (old) data (smbfs, nodev)\n"
@@ -61,6 +64,7 @@ def test_mounts_are_told_apart_by_their_paths(monkeypatch):
     assert [row[:2] for row in mounts.parse_bsd(bsd)] == [("/", "apfs"), ("/Volumes/my (old) data", "smbfs")]
 
 
+@needs_flock
 @pytest.mark.parametrize("code", [None, 38, 95, 524], ids=["local to each machine", "38", "95", "524"])
 def test_processes_lose_nothing_without_a_shared_flock(mount_as, monkeypatch, tmp_path, code):
     def flock(*_):
@@ -76,6 +80,7 @@ def test_processes_lose_nothing_without_a_shared_flock(mount_as, monkeypatch, tm
     assert files_in(tmp_path) == {"a/key": b"+" * 45} and not leftovers(tmp_path)
 
 
+@needs_flock
 def test_a_flock_and_a_lease_keep_each_other_out(mount_as, tmp_path):
     stores = []
     for kind in ("ext4", "nfs"):

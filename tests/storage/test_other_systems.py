@@ -117,3 +117,14 @@ def test_no_call_asks_for_more_bytes_than_macos_takes(monkeypatch, tmp_path, sha
     chunks = (64, 256) if shards else values.shape
     array = zarr.create_array(tmp_path, data=values, chunks=chunks, shards=shards, compressors=None)
     np.testing.assert_array_equal(array[...], values)
+
+
+@pytest.mark.parametrize("name", ["a.", "a ", "a:b", "a?", "NUL", "g./a"])
+def test_a_name_that_windows_would_take_for_another_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(posix, "is_windows", True)
+    group = zarr.create_group(tmp_path)
+    group["a"] = group["aux"] = group["a.b c"] = VALUES
+    with pytest.raises(ValueError, match="Windows cannot store"):
+        group.create_array(name, data=[1], overwrite=True)
+    assert sorted(os.listdir(tmp_path)) == ["a", "a.b c", "aux", "zarr.json"]
+    np.testing.assert_array_equal(group["a"][...], VALUES)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.stores import everything_said, in_forks
+from support.stores import everything_said, in_forks, in_processes
 
 import zarr
 from zarr.storage import FsspecStore, WrapperStore
@@ -167,7 +167,7 @@ def test_threads_and_processes_that_share_an_object_on_s3_lose_nothing(s3, route
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(lambda start: array.__setitem__(slice(start, start + 2), 7), range(first, 24, 4)))
 
-    assert in_forks(lambda: write_every_other(0), lambda: write_every_other(2)) == [None, None]
+    assert in_processes(lambda: write_every_other(0), lambda: write_every_other(2)) == [None, None]
     assert_array_equal(array[:], np.full(24, 7))
 
 

@@ -10,6 +10,7 @@ import fsspec
 import obstore.store
 import pytest
 from support.stores import everything_said, get, listed, put, resolve
+from support.systems import WINDOWS
 from upath import UPath
 
 import zarr
@@ -36,8 +37,9 @@ SIGNED = {"access_key_id": "k", "secret_access_key": "s"}
 
 def test_every_spelling_of_a_folder_is_that_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    folder = tmp_path / "a::b"
-    for spelling in (folder, str(folder), "~/a::b", UPath(str(folder))):
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    folder = tmp_path / ("ab" if WINDOWS else "a::b")
+    for spelling in (folder, str(folder), f"~/{folder.name}", UPath(str(folder))):
         assert resolve(spelling) == LocalStore(folder)
     assert resolve(f"file://{tmp_path}") == LocalStore(tmp_path)
 

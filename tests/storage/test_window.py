@@ -10,6 +10,7 @@ import types
 
 import numpy as np
 import pytest
+from support.systems import not_on_windows
 
 import zarr
 from zarr.storage.remote import window
@@ -152,6 +153,7 @@ assert zarr.open_array(sys.argv[1], mode="r")[:].sum() == 300
 """
 
 
+@not_on_windows("needs a limit on descriptors")
 def test_connections_stay_within_the_limit_on_descriptors(http, monkeypatch):
     zarr.create_array(http.root, data=np.ones(300, "i4"), chunks=(1,))
     handler = http.RequestHandlerClass

@@ -6,7 +6,7 @@ import pickle
 
 import obstore.store
 import pytest
-from support.stores import append, get, in_forks, listed, put, resolve
+from support.stores import append, get, in_forks, in_processes, listed, put, resolve
 from support.watched import WatchedStore, files_in
 
 from zarr.abc.atomic import watch_version
@@ -67,7 +67,7 @@ def test_updates_through_a_wrapper_exclude_other_processes(tmp_path):
         for _ in range(20):
             append(Prefixing(LocalStore(tmp_path)), "key", b"+")
 
-    assert in_forks(child, child) == [None, None]
+    assert in_processes(child, child) == [None, None]
     assert (tmp_path / "key").read_bytes() == b"!" + b"+" * 40
     assert WrapperStore(LocalStore(tmp_path)).lock_scope == LocalStore(tmp_path).lock_scope
 

@@ -5,7 +5,6 @@ import json
 import linecache
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import zipfile
@@ -16,6 +15,7 @@ import pytest
 import tensorstore
 from support.effort import scaled
 from support.stores import append, get, in_forks, listed, put
+from support.systems import KILLED, WINDOWS, not_on_windows
 
 import zarr
 from zarr.abc.store import RangeByteRequest
@@ -23,6 +23,7 @@ from zarr.runtime.driver import sync
 from zarr.storage import ZipStore
 from zarr.storage.local import posix as local_posix
 from zarr.storage.zip import format as zip_format
+from zarr.storage.zip.sources import ReopenedSource
 
 DATA = bytes(range(250)) * 4
 
@@ -66,10 +67,11 @@ def test_overwritten_and_deleted_values_leave_no_trace(path):
         sync(store.delete("b"))
     assert (contents(path), zipfile.ZipFile(path).comment) == ({"a": b"last"}, b"kept")
     assert b"first" not in path.read_bytes()
-    assert path.stat().st_mode & 0o777 == 0o600
+    assert WINDOWS or path.stat().st_mode & 0o777 == 0o600
     assert os.listdir(path.parent) == ["a.zip"]
 
 
+@not_on_windows("watches pread")
 def test_a_range_of_a_stored_entry_is_read_alone(path, monkeypatch):
     write(path, {"key": DATA})
     store, sizes, read_at = sync(ZipStore.open(path)), [], local_posix.read_at
@@ -80,7 +82,7 @@ def test_a_range_of_a_stored_entry_is_read_alone(path, monkeypatch):
 
 @pytest.mark.parametrize("portable", [False, True])
 def test_threads_read_and_write_at_once(path, monkeypatch, portable):
-    monkeypatch.setattr(local_posix, "available", not portable)
+    monkeypatch.setattr(local_posix, "available", not (portable or WINDOWS))
     with ZipStore(path, mode="w") as store, ThreadPoolExecutor(4) as pool:
 
         def work(number):
@@ -204,7 +206,7 @@ def test_an_exit_finishes_the_archive_and_a_crash_keeps_the_old(path, ending):
         store = zarr.storage.ZipStore({str(path)!r}, mode="w")
         store.traits.blocking.put("key", b"new")
         {ending}"""
-    assert subprocess.run([sys.executable, "-c", code]).returncode == (-signal.SIGKILL if ending else 0)
+    assert subprocess.run([sys.executable, "-c", code]).returncode == (KILLED if ending else 0)
     assert contents(path) == {"key": b"old" if ending else b"new"}
     with ZipStore(path, mode="a") as store:
         put(store, "next", b"1")
@@ -310,8 +312,11 @@ class Interrupt:
         return self
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors in /proc")
-def test_ctrl_c_at_any_line_leaves_the_next_flush_right_and_leaks_nothing(path):
+@pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
+@pytest.mark.parametrize("keeps_file_open", [True, False], ids=["posix", "as on Windows"])
+def test_ctrl_c_at_any_line_leaves_the_next_flush_right_and_leaks_nothing(path, monkeypatch, keeps_file_open):
+    if not keeps_file_open:
+        monkeypatch.setattr("zarr.storage.zip.archive.open_source", ReopenedSource)
     gc.collect()
     descriptors, tracer = len(os.listdir("/proc/self/fd")), sys.gettrace()
     for number in itertools.count(1, max(5 // scaled(1), 1)):
@@ -339,7 +344,7 @@ def test_ctrl_c_at_any_line_leaves_the_next_flush_right_and_leaks_nothing(path):
     assert number > 100 and len(os.listdir("/proc/self/fd")) <= descriptors
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="looks for open files in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="looks for open files in /proc")
 def test_on_a_simulated_windows_the_archive_is_closed_before_it_is_replaced(path, monkeypatch):
     def replace(source, target, real=os.replace):
         if str(path) in {os.path.realpath(f"/proc/self/fd/{n}") for n in os.listdir("/proc/self/fd")}:
@@ -396,7 +401,7 @@ def test_an_ozx_is_laid_out_as_rfc_9_asks_and_copied_back(tmp_path):
     assert {(info.compress_type, info.extract_version) for info in infos} == {(zipfile.ZIP_STORED, 45)}
     assert b"PK\6\6" in (tmp_path / "image.ozx").read_bytes()
     assert comment == {"ome": {"version": "0.5", "zipFile": {"centralDirectory": {"jsonFirst": True}}}}
-    theirs = tensorstore.open(f"file://{tmp_path}/image.ozx|zip:0/|zarr3:").result().read().result()
+    theirs = tensorstore.open(f"{tmp_path.as_uri()}/image.ozx|zip:0/|zarr3:").result().read().result()
     zarr.copy(tmp_path / "image.ozx", tmp_path / "back.zarr")
     assert theirs.ravel().tolist() == zarr.load(tmp_path / "back.zarr/0").ravel().tolist() == [*range(64)]
 

@@ -1,7 +1,13 @@
 """Short, blocking ways to use a store in a test."""
 
+import functools
 import multiprocessing
+import sys
 import traceback
+
+import cloudpickle
+import pytest
+from support.systems import WINDOWS
 
 from zarr.buffer import cpu
 from zarr.runtime.driver import collect, sync
@@ -43,16 +49,39 @@ def everything_said(error):
 
 def in_forks(*functions):
     """The results of functions that run at once, each in a forked child. An exception is a result too."""
+    if WINDOWS:
+        pytest.skip("needs fork")
+    return _in_children(multiprocessing.get_context("fork"), functions)
 
-    def child(function, pipe):
-        try:
-            pipe.send(function())
-        except Exception as error:
-            pipe.send(error)
 
-    context = multiprocessing.get_context("fork")
-    pipes = [context.Pipe(duplex=False) for _ in functions]
-    children = [context.Process(target=child, args=(f, pipe[1])) for f, pipe in zip(functions, pipes)]
+def in_processes(*functions):
+    """Like `in_forks`, for functions that need no state of the parent's. On Windows they are spawned."""
+    if not WINDOWS:
+        return in_forks(*functions)
+    # A child cannot import a test's module, so the functions take along what they use of it.
+    for function in functions:
+        cloudpickle.register_pickle_by_value(sys.modules[getattr(function, "func", function).__module__])
+    pickled = [functools.partial(_call_pickled, cloudpickle.dumps(function)) for function in functions]
+    return _in_children(multiprocessing.get_context("spawn"), pickled)
+
+
+def _call_pickled(function):
+    return cloudpickle.loads(function)()
+
+
+def _child(function, pipe, barrier):
+    barrier.wait()
+    try:
+        pipe.send(function())
+    except Exception as error:
+        pipe.send(error)
+
+
+def _in_children(context, functions):
+    pipes, barrier = [context.Pipe(duplex=False) for _ in functions], context.Barrier(len(functions))
+    children = [
+        context.Process(target=_child, args=(f, pipe[1], barrier)) for f, pipe in zip(functions, pipes)
+    ]
     for process in children:
         process.start()
     try:

@@ -46,7 +46,9 @@ def test_chunks_read_the_same_afterwards(tmp_path, case):
     assert migrated.metadata == _convert_array_metadata(array.metadata)
     assert migrated[...].tolist() == options["data"].tolist()
     if case in PORTABLE:
-        other = tensorstore.open({"driver": "zarr3", "kvstore": f"file://{tmp_path}"}).result()
+        other = tensorstore.open(
+            {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{tmp_path}/"}}
+        ).result()
         np.testing.assert_array_equal(other.read().result(), options["data"])
 
 

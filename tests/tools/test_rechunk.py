@@ -86,7 +86,7 @@ def test_shards_and_codecs_change_and_tensorstore_reads_them(tmp_path):
     series = zarr.rechunk(maps, tmp_path / "a", **options, max_mem=6000, temp_store=tmp_path / "temp")
     assert (series.shards, series.compressors[0].to_dict()["name"]) == ((24, 4, 4), "gzip")
     assert files_in(tmp_path / "temp") == {}
-    spec = {"driver": "zarr3", "kvstore": f"file://{tmp_path}/a"}
+    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{tmp_path}/a/"}}
     np.testing.assert_array_equal(tensorstore.open(spec).result().read().result(), MAPS)
     back = zarr.rechunk(series, tmp_path / "b.zip", chunks=(1, 12, 12), max_mem=6000)
     assert back.shards is None

@@ -94,7 +94,7 @@ def test_killing_a_copy_and_resuming_it_gives_the_same_values(root, tmp_path, wr
     killed = subprocess.run([sys.executable, "-c", KILLED, source, dest, str(writes)])
     assert killed.returncode == -signal.SIGKILL
     with pytest.raises(ValueError, match="NOT_FOUND"):
-        tensorstore.open({"driver": "zarr3", "kvstore": f"file://{dest}"}).result()
+        tensorstore.open({"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{dest}/"}}).result()
     options = {"chunks": (24, 2, 2), "max_mem": 6000}
     zarr.rechunk(source, tmp_path / "whole", **options, executor=(whole := Counting()))
     np.testing.assert_array_equal(zarr.rechunk(source, dest, **options, executor=(rest := Counting())), MAPS)

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.systems import WINDOWS
 from support.watched import WatchedStore, files_in
 
 import zarr
@@ -122,7 +123,7 @@ def test_a_store_that_fails_is_not_taken_for_an_absent_chunk(folder):
 
 
 def test_the_links_the_port_and_closing(folder, capsys):
-    zarr.pyramid(DATA // 9000, folder / "labels/<b>")
+    zarr.pyramid(DATA // 9000, folder / ("labels/b" if WINDOWS else "labels/<b>"))
     with zarr.serve(folder) as server, zarr.serve(folder / "0", quiet=True) as array:
         assert capsys.readouterr().out == f"{server}\n" and ask(server.url)[2].decode() == str(server)
         assert server.links["vizarr"].endswith(f"?source={server.url}") and list(array.links) == [

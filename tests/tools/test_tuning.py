@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorstore
 import xarray as xr
+from support.systems import needs_odd_names
 
 import zarr
 from zarr.cli.main import main
@@ -205,6 +206,7 @@ def test_advice_on_a_dataset_keeps_its_packing_and_the_printed_code_runs(tmp_pat
     assert 0 < abs(copy.heat - dataset.heat).max() <= 0.1
 
 
+@needs_odd_names
 def test_names_stay_text_in_the_advice(tmp_path):
     zarr.create_group(tmp_path).create_array("<b>\x1b[31m", data=maps())
     advice = zarr.tune(tmp_path)

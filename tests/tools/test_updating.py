@@ -10,11 +10,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.small_cloud import SmallCloud
+from support.watched import files_in
 
 import zarr
 from zarr.cli.main import main
 from zarr.errors import CopyError
 from zarr.storage import LocalStore, MemoryStore, WrapperStore, ZipStore
+from zarr.storage.local import reading
 from zarr.tools.copying.equal_keys import EqualKeys
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
@@ -22,8 +24,10 @@ VALUES = np.arange(1, 121, dtype="i4").reshape(40, 3)
 
 
 @pytest.fixture(params=["md5", "opaque"])
-def cloud(no_cloud, request):
+def cloud(no_cloud, request, monkeypatch):
     """A bucket whose ETags are the MD5 of the bytes, or are not."""
+    # On Windows, a file would have no version for three seconds.
+    monkeypatch.setattr(reading, "SETTLED_ELSEWHERE_NS", reading.SETTLED_NS)
     cloud = SmallCloud()
     if request.param == "opaque":
 
@@ -44,10 +48,6 @@ def dataset(store, zarr_format=3, **options):
     options = {"chunks": (1, 3), "compressors": None, **options}
     group.create_array("t", data=VALUES, **options), group.create_array("sub/u", data=VALUES[:4], **options)
     return group
-
-
-def files_in(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def chunk_requests(cloud, method):

@@ -4,6 +4,7 @@ import warnings
 import numcodecs
 import numpy as np
 import pytest
+from support.systems import WINDOWS
 from support.watched import UnlistableStore, WatchedStore, files_in
 
 import zarr
@@ -98,7 +99,7 @@ def test_bad_metadata_and_stray_keys(tmp_path):
         group.create_array(name, data=[1, 2], chunks=(1,))
     (tmp_path / "b/zarr.json").write_text("{")
     (tmp_path / "c/zarr.json").write_text((tmp_path / "a/zarr.json").read_text().replace("zstd", "mystery"))
-    strays = ["a/c/2", "a/c/01", "notes\x1b[2J"]
+    strays = ["a/c/2", "a/c/01", "notes" if WINDOWS else "notes\x1b[2J"]
     for key in strays:
         (tmp_path / key).write_text("?")
     report = zarr.verify(group)

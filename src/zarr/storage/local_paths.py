@@ -33,7 +33,7 @@ def check_address(text: str) -> None:
     """Raise ValueError for what looks like a mistyped address, unless there is such a file or folder."""
     if (match := _BROKEN_URL.match(text)) and not text.lower().startswith("file:/"):
         scheme = match[1] or match[2] or match[3]
-        meant, cause = f"{scheme}://{match[4]}", f"'{scheme}' must be followed by '://'"
+        meant, cause = f"{scheme}://{match[4].replace(os.sep, '/')}", f"'{scheme}' must be followed by '://'"
     elif match := _PADDED_URL.fullmatch(text):
         meant, cause = match[1], "it has spaces or quotes around it"
     elif (match := _HOST.match(text)) and not os.path.isdir(match[1]):

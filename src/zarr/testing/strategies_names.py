@@ -17,7 +17,8 @@ _DEEPEST = 5
 
 
 def _is_node_name(name: str) -> bool:
-    return bool(name.strip(".")) and not name.startswith("__") and name.lower() not in _RESERVED
+    # Windows drops a dot at the end of a name.
+    return not name.endswith(".") and not name.startswith("__") and name.lower() not in _RESERVED
 
 
 zarr_key_chars = st.sampled_from(string.ascii_letters + string.digits + "-_.")

@@ -1,6 +1,6 @@
 """The zfp C library that zfpy brings.
 
-zfpy's own functions lack the expert mode, and read past the end of a stream that is cut short.
+Where its wheel hides the C functions, `zfp_bindings` does the same work more slowly.
 """
 
 from __future__ import annotations
@@ -16,8 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from zarr.codecs.libraries import zfp_bindings
 from zarr.codecs.libraries.native import load_functions
 from zarr.codecs.libraries.streams import check_limit
+from zarr.codecs.libraries.zfp_bindings import LONGEST_HEADER, count_blocks, most_bytes_of_values
 from zarr.registry import require
 from zarr.runtime.addresses import pointer
 from zarr.typedefs import BytesLike
@@ -26,13 +28,13 @@ from zarr.typedefs import BytesLike
 TYPES = tuple(map(np.dtype, ("int32", "int64", "float32", "float64")))
 
 _FULL_HEADER = 7
-_LONGEST_HEADER = 24
 _WORD = 8
 
 
 @functools.cache
-def _library() -> SimpleNamespace:
-    library = load_functions(
+def functions() -> SimpleNamespace | None:
+    """The library's C functions, or None where its wheel hides them or is of an unknown version."""
+    return load_functions(
         require("zfpy", "codecs", "The zfp codec").__name__,
         # Four bits each for the minor number, the patch and the tweak follow the major number.
         lambda library: ctypes.c_uint.in_dll(library, "zfp_library_version").value >> 12 == 1,
@@ -62,16 +64,15 @@ def _library() -> SimpleNamespace:
         zfp_stream_set_rate="dpdiii",
         zfp_stream_set_reversible="vp",
     )
-    if library is None:
-        raise ImportError("The zfp codec needs a build of zfpy that exports the C functions of zfp 1.")
-    return library
 
 
 class _Job:
     """A zfp stream and a field, and the memory that the library has pointers to."""
 
     def __init__(self, cleanup: contextlib.ExitStack) -> None:
-        self.c, self._cleanup = _library(), cleanup
+        library = functions()
+        assert library is not None
+        self.c, self._cleanup = library, cleanup
         self.stream, self.field = self.c.zfp_stream_open(None), self.c.zfp_field_alloc()
         cleanup.callback(self.c.zfp_stream_close, self.stream)
         cleanup.callback(self.c.zfp_field_free, self.field)
@@ -102,11 +103,10 @@ class _Job:
 
     def worst_case(self) -> int:
         """More bytes than any stream for this field can take, sound or not."""
-        shape = self.shape()
-        blocks = math.prod(-(-length // 4) for length in shape)
-        # The library's own bound assumes a sound stream: an unsound one may use all 64 bit planes.
-        spare: int = blocks * (9 * 4 ** len(shape) + 16)
-        return int(self.c.zfp_stream_maximum_size(self.stream, self.field)) + spare
+        # The library's own bound assumes a sound stream.
+        return int(self.c.zfp_stream_maximum_size(self.stream, self.field)) + most_bytes_of_values(
+            self.shape()
+        )
 
     def shape(self) -> tuple[int, ...]:
         lengths = (ctypes.c_size_t * 4)()
@@ -130,6 +130,8 @@ def _job() -> Iterator[_Job]:
 
 def encode(values: NDArray[Any], mode: str, options: Sequence[float]) -> BytesLike:
     """Compress a contiguous array of one of `TYPES`, with one to four axes. No header is written."""
+    if functions() is None:
+        return zfp_bindings.encode(values, mode, options)
     with _job() as job:
         job.configure(values, mode, options)
         job.attach(b"", job.worst_case())
@@ -139,6 +141,8 @@ def encode(values: NDArray[Any], mode: str, options: Sequence[float]) -> BytesLi
 
 def decode(data: BytesLike, into: NDArray[Any], mode: str, options: Sequence[float]) -> NDArray[Any]:
     """The inverse of `encode`. Raises ValueError if `data` is too short or too long."""
+    if functions() is None:
+        return zfp_bindings.decode(data, into, mode, options)
     with _job() as job:
         job.configure(into, mode, options)
         job.attach(data, job.worst_case())
@@ -147,13 +151,15 @@ def decode(data: BytesLike, into: NDArray[Any], mode: str, options: Sequence[flo
 
 def decode_with_header(data: BytesLike, limit: int) -> NDArray[Any]:
     """Decode what numcodecs' zfpy writes, if that takes at most `limit` bytes. Raises ValueError."""
+    if functions() is None:
+        return zfp_bindings.decode_with_header(data, limit)
     with _job() as job:
-        job.attach(data[:_LONGEST_HEADER], _LONGEST_HEADER)
+        job.attach(data[:LONGEST_HEADER], LONGEST_HEADER)
         if not job.c.zfp_read_header(job.stream, job.field, _FULL_HEADER):
             raise ValueError("the zfp header is damaged")
         shape, dtype = job.shape(), TYPES[job.c.zfp_field_type(job.field) - 1]
         check_limit("zfp", math.prod(shape) * dtype.itemsize, limit)
-        if math.prod(-(-length // 4) for length in shape) > 8 * len(data):
+        if count_blocks(shape) > 8 * len(data):
             raise ValueError("the zfp data is cut short: each block takes at least one bit")
         job.attach(data, job.worst_case())
         job.c.zfp_read_header(job.stream, job.field, _FULL_HEADER)

@@ -27,7 +27,7 @@ T = TypeVar("T")
 available = sys.platform != "win32"
 if sys.platform != "win32":
     import fcntl
-is_macos = sys.platform == "darwin"
+is_macos, is_windows = sys.platform == "darwin", sys.platform == "win32"
 
 DESCRIPTORS = "/proc/self/fd"
 _MOST_PARTS = 1024  # IOV_MAX

@@ -47,6 +47,8 @@ _SLACK = 4096
 _LARGEST_SHORT_READ, _LONGEST_WAIT_SECONDS = 256 << 10, 0.005
 _short_reads_lock = brief_lock()
 _is_chunk_name = re.compile(r"(c\.)?[\d.]+").fullmatch
+# Windows refuses some of these. Others it takes for another file, for a stream inside one, or for a device.
+_is_no_name_on_windows = re.compile(r'(?i)[<>:"|?*\x00-\x1f]|[. ](/|$)|(^|/)nul(/|$)').search
 
 # A file's device, inode, size, mtime and ctime. The times are in nanoseconds.
 Identity = tuple[int, int, int, int, int]
@@ -212,7 +214,12 @@ class FolderReader(DirectAccess):
         return True
 
     def path_of(self, key: str) -> str:
-        """Where a key is on disk. Raises ValueError if that is outside the folder."""
+        """Where a key is on disk. Raises ValueError if that is outside the folder, or no file's name."""
+        if posix.is_windows and _is_no_name_on_windows(key) and not self._start.startswith("\\\\?\\"):
+            raise ValueError(
+                f"Windows cannot store the key {key!r} in {self.folder}. A name cannot be 'nul', end in a "
+                'dot or a space, or have a control character or one of <>:"|?*. Use another name, or a zip.'
+            )
         # A path that starts with `\\?\` on Windows takes no forward slash.
         return self._start + check_key(key).replace("/", os.sep)
 

@@ -262,7 +262,8 @@ def _is_node(path: str) -> bool:
 
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as scan:
+    # With a separator at its end, Windows calls the path of a file invalid, and not "no folder".
+    with os.scandir(os.path.dirname(folder) if folder.endswith(os.sep) else folder) as scan:
         return list(scan)
 
 

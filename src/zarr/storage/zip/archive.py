@@ -28,7 +28,7 @@ from zarr.storage.zip import ozx
 from zarr.storage.zip.backup import Backup
 from zarr.storage.zip.directory import Directory, read_directory
 from zarr.storage.zip.format import Entry
-from zarr.storage.zip.sources import FileSource, file_identity, unnamed_file
+from zarr.storage.zip.sources import FileSource, ReopenedSource, file_identity, open_source, unnamed_file
 from zarr.typedefs import BytesLike
 
 _UNKNOWN = object()
@@ -86,7 +86,7 @@ class Archive:
         self.writers: set[int] = set()
         # While it is set, `finish` keeps the old file there, for `roll_back`.
         self.backup: Backup | None = None
-        self._source: FileSource | None = None
+        self._source: FileSource | ReopenedSource | None = None
         # The identities of the file that the directory came from, and of the last one that was written.
         self._loaded: object = None
         self._written: object = None
@@ -131,14 +131,23 @@ class Archive:
                 self._loaded, self.changed, self._is_inherited = identity, False, False
 
     def _read_directory(self, file: str | IO[bytes], *, own: bool = False) -> Directory:
-        source = self._source = FileSource(file, own=own)
+        source = self._source = open_source(file) if isinstance(file, str) else FileSource(file, own=own)
         size = source.size()
         return read_directory(source, size, str(self.target)) if size else Directory()
 
     def find_again(self, name: str) -> Entry | None:
         """The entry of a name, once any replacing of the file is over."""
         with self._lock:
+            self._follow_own_rename()
             return self.current().entries.get(name)
+
+    def _follow_own_rename(self) -> None:
+        """If Ctrl-C ended `finish` just after its rename, take the unchanged entries from the new file."""
+        if self._is_writing and self._written and self._loaded != self._written == self._file_identity():
+            stored, entries = self._read_directory(self.target).entries, self.directory.entries
+            for name in [name for name, entry in entries.items() if entry.source is not self._spool]:
+                entries[name] = stored[name]
+            self._loaded = self._written
 
     def begin(self, *, empty: bool = False) -> None:
         """Become the one process that writes, starting from what is stored or, with `empty`, from nothing."""
@@ -270,6 +279,7 @@ class Archive:
                 self._lock_file()
                 if self._file_identity() not in (None, self._loaded, self._written):
                     raise OSError(f"Another process has replaced {path}. Copy this store to a new place.")
+                self._follow_own_rename()
             assert self._draft is not None
             self._draft_is_ready = False
             with contextlib.suppress(OSError):
@@ -284,10 +294,10 @@ class Archive:
             raise
 
     def _replace_source(self, rename: Callable[[], None]) -> None:
-        if self._source is None:
-            rename()
-        else:
+        if isinstance(self._source, ReopenedSource):
             self._source.replace_by(rename)
+        else:
+            rename()
         time.sleep(_STAT_SECONDS)
 
     def _rewrite(self, file: IO[bytes]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import tempfile
 import weakref
@@ -28,7 +29,7 @@ class Source(ABC):
 
 
 class Replaced(ValueError):
-    """The file was closed to be replaced, so this version of the archive is gone."""
+    """The file has been replaced or removed, and this version of the archive was not kept open."""
 
 
 class NotFetched(Exception):
@@ -69,46 +70,27 @@ def unnamed_file(beside: object) -> IO[bytes]:
 
 
 class FileSource(Source):
-    """A file that threads read at once. A path, or a file with `own`, is closed once nothing refers to it."""
+    """An open file that threads read at once. With `own`, it is closed once nothing refers to this."""
 
-    def __init__(self, file: str | IO[bytes], *, own: bool = False) -> None:
-        self._path = file if isinstance(file, str) else None
-        self._file = open(file, "rb", buffering=0) if isinstance(file, str) else file  # noqa: SIM115
-        own = own or self._path is not None
+    def __init__(self, file: Any, *, own: bool = False) -> None:
+        self._file = file
         if own:
-            self._own_file()
-        self._opened = self._path and file_identity(self._file.fileno())
+            # Not `weakref.finalize`: its Python code would swallow a Ctrl-C that struck there.
+            self._file.closer = weakref.ref(self, functools.partial(file.__exit__, None, None))
         # A lock is needed only where reading moves the file's position.
         self._lock = None if own and posix.available else fork_safe_lock()
         self.identity = object()
 
-    def _own_file(self) -> None:
-        # Not `weakref.finalize`: its Python code would swallow a Ctrl-C that struck there.
-        file: Any = self._file
-        file.closer = weakref.ref(self, functools.partial(file.__exit__, None, None))
-
     def size(self) -> int:
         """The size of the file."""
         with self._lock or contextlib.nullcontext():
-            return self._file.seek(0, os.SEEK_END)
+            return int(self._file.seek(0, os.SEEK_END))
 
     def read(self, start: int, size: int) -> bytes:
-        parts = []
-        while size > 0:
-            if start < 0:
-                part = b""
-            elif self._lock is None:
-                part = posix.read_at(self._file.fileno(), start, min(size, 1 << 30))
-            else:
-                with self._lock:
-                    self._reopen()
-                    self._file.seek(start)
-                    part = self._file.read(size)
-            if not part:
-                raise ValueError("the archive ends inside it")
-            parts.append(part)
-            start, size = start + len(part), size - len(part)
-        return b"".join(parts)
+        if self._lock is None:
+            return _read_exactly(self._file, start, size, seeks=False)
+        with self._lock:
+            return _read_exactly(self._file, start, size, seeks=True)
 
     def append(self, data: BytesLike, end: int) -> None:
         """Write at `end`, over whatever a failed write left there. For one writer at a time."""
@@ -116,16 +98,52 @@ class FileSource(Source):
             self._file.seek(end)
             posix.write_all(self._file.fileno(), [data])
 
+
+class ReopenedSource(Source):
+    """A file that is open only during each read. Windows lets no process replace or remove an open file."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._lock = path, fork_safe_lock()
+        with self._open() as file:
+            self._opened, self._size = file_identity(file.fileno()), file.seek(0, os.SEEK_END)
+        self.identity = object()
+
+    def _open(self) -> IO[bytes]:
+        return posix.when_allowed(io.FileIO, self._path)
+
+    def size(self) -> int:
+        """The size of the file."""
+        return self._size
+
+    def read(self, start: int, size: int) -> bytes:
+        with self._lock, contextlib.suppress(FileNotFoundError), self._open() as file:
+            if file_identity(file.fileno()) == self._opened:
+                return _read_exactly(file, start, size, seeks=True)
+        raise Replaced("it was changed while it was being read")
+
     def replace_by(self, rename: Callable[[], None]) -> None:
-        """Call `rename`. On Windows, which cannot replace a file that is open, this one is closed first."""
-        with self._lock or contextlib.nullcontext():
-            if self._lock is not None:
-                self._file.close()
+        """Call `rename` between two reads, so that this process's own readers cannot hold it up."""
+        with self._lock:
             rename()
 
-    def _reopen(self) -> None:
-        if self._path is not None and self._file.closed:
-            if file_identity(self._path) != self._opened:
-                raise Replaced("it was changed while it was being read")
-            self._file = open(self._path, "rb", buffering=0)  # noqa: SIM115
-            self._own_file()
+
+def open_source(path: str) -> FileSource | ReopenedSource:
+    """The present version of a file."""
+    return FileSource(io.FileIO(path), own=True) if posix.available else ReopenedSource(path)
+
+
+def _read_exactly(file: IO[bytes], start: int, size: int, *, seeks: bool) -> bytes:
+    parts = []
+    while size > 0:
+        if start < 0:
+            part = b""
+        elif seeks:
+            file.seek(start)
+            part = file.read(size)
+        else:
+            part = posix.read_at(file.fileno(), start, size)
+        if not part:
+            raise ValueError("the archive ends inside it")
+        parts.append(part)
+        start, size = start + len(part), size - len(part)
+    return b"".join(parts)
