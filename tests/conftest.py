@@ -59,8 +59,13 @@ def _own_cache_folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _skip_without_links(monkeypatch):
+    def symlink(target, link, *_, **__):
+        # pytest links "<name>current" to each temporary folder, and does without.
+        if not str(link).endswith("current"):
+            pytest.skip("needs symbolic links")
+
     if not has_links():
-        monkeypatch.setattr(os, "symlink", lambda *_, **__: pytest.skip("needs symbolic links"))
+        monkeypatch.setattr(os, "symlink", symlink)
 
 
 @pytest.fixture(autouse=True)

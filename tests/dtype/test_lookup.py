@@ -23,7 +23,7 @@ class Counter(types.Int32):
 class PlugInInt2(ml.Int2):
     _zarr_v3_name = "example.int2"
     _ml_name = "int2"
-    _gives_way = False
+    is_fallback = False
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])

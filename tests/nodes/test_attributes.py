@@ -1,3 +1,4 @@
+import functools
 import json
 import math
 import shutil
@@ -5,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.faults import in_threads
 from support.watched import WatchedStore, files_in
 
 import zarr
@@ -113,3 +115,16 @@ def test_an_awaited_change_reads_the_metadata_once_and_still_notices_a_stale_han
     new.store_path.run(store.clear())
     with pytest.raises(zarr.errors.StaleArrayError, match="removed"):
         new.attrs["b"] = 2
+
+
+@pytest.mark.parametrize("create", [zarr.create_group, functools.partial(zarr.create_array, data=[1])])
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_change_starts_from_what_is_stored_and_must_return_a_dict(tmp_path, create, zarr_format):
+    def count(_):
+        zarr.open(tmp_path).change_attributes(lambda old: old | {"runs": old["runs"] + 1})
+
+    node = create(tmp_path, attributes={"runs": 0}, zarr_format=zarr_format)
+    in_threads(4, count)
+    with pytest.raises(TypeError, match="NoneType"):
+        node.change_attributes(lambda old: old.update(runs=0))
+    assert dict(zarr.open(tmp_path).attrs) == {"runs": 4}

@@ -211,6 +211,7 @@ def test_gcs_without_credentials_is_anonymous_until_a_login(
         raise google.auth.exceptions.DefaultCredentialsError("None were found")
 
     monkeypatch.setattr(google.auth, "default", search)
+    monkeypatch.setattr("zarr.storage.remote.connections._SEARCH_SECONDS", 1e12)
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
     monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", tmp_path.name)
     (http.root / "b").mkdir()
@@ -220,11 +221,14 @@ def test_gcs_without_credentials_is_anonymous_until_a_login(
         store = pickle.loads(pickle.dumps(resolve("gs://b", storage_options=options)))
         assert isinstance(store, ObjectStore) and get(store, "key") == b"public"
     assert len(searches) == 1
+    for signed in ({"token": "google_default"}, {"anon": False}):
+        with pytest.raises(PermissionError, match="anon"):
+            resolve("gs://b", storage_options=options | signed)
+    # A login that cannot be used is an error, also for a store that was pickled without one.
+    pickled = pickle.dumps(store)
     (tmp_path / "application_default_credentials.json").write_text("{}")
-    resolve("gs://b", storage_options=options)
-    assert len(searches) == 2
     with pytest.raises(PermissionError, match="anon"):
-        resolve("gs://b", storage_options={**options, "token": "google_default"})
+        pickle.loads(pickled)
 
 
 def test_azure_credentials_come_from_azure_identity(tmp_path, monkeypatch, with_fsspec_packages):
@@ -251,12 +255,15 @@ def test_azure_credentials_come_from_azure_identity(tmp_path, monkeypatch, with_
 
 @pytest.mark.parametrize(
     ("name", "config"),
-    [("ACCOUNT_KEY", {}), ("SAS_TOKEN", {}), ("CLIENT_SECRET", {}), ("ANON", {"skip_signature": True})],
+    [("ACCOUNT_KEY", {}), ("SAS_TOKEN", {}), ("CLIENT_ID", {}), ("ANON", {"skip_signature": True})],
 )
 def test_azure_variables_come_before_a_search_for_credentials(monkeypatch, no_cloud, name, config):
     monkeypatch.setenv(f"AZURE_STORAGE_{name}", "1")
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "n")
     recipe = translate("az://b", {})
     assert (recipe.config, recipe.lookup) == (config, None)
+    monkeypatch.setenv(f"AZURE_STORAGE_{name}", "")
+    assert translate("az://b", {"tenant_id": "t"}).lookup[1] == "t"
 
 
 def self_signed(name):

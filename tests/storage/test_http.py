@@ -2,6 +2,7 @@ import asyncio
 import gzip
 import io
 import pickle
+import sys
 import threading
 
 import numpy as np
@@ -372,3 +373,14 @@ def test_a_handmade_object_store_names_the_way_round_a_missing_length(http):
     store = ObjectStore(obstore.store.HTTPStore(http.url, client_options={"allow_http": True}))
     with pytest.raises(OSError, match="FsspecStore"):
         get(store, "key")
+
+
+def test_creating_on_a_server_that_takes_no_writes_says_what_to_do(http):
+    with pytest.raises(OSError, match="takes no writes.*mode='r'"):
+        zarr.open(f"{http.url}/mistyped")
+
+
+def test_listing_without_aiohttp_names_the_extra(http, monkeypatch):
+    monkeypatch.setitem(sys.modules, "aiohttp", None)
+    with pytest.raises(ImportError, match="`remote` extra"):
+        listed(resolve(http.url).list())

@@ -126,5 +126,6 @@ def test_a_name_that_windows_would_take_for_another_is_refused(tmp_path, monkeyp
     group["a"] = group["aux"] = group["a.b c"] = VALUES
     with pytest.raises(ValueError, match="Windows cannot store"):
         group.create_array(name, data=[1], overwrite=True)
+    assert name not in group and group.get(name) is None
     assert sorted(os.listdir(tmp_path)) == ["a", "a.b c", "aux", "zarr.json"]
     np.testing.assert_array_equal(group["a"][...], VALUES)

@@ -1,6 +1,5 @@
 """Zip archives that several processes use, and `with` blocks that fail."""
 
-import contextlib
 import io
 import os
 import pickle
@@ -13,13 +12,14 @@ import zipfile
 import numpy as np
 import pytest
 from support.stores import get, in_forks, in_processes, listed, put
-from support.systems import WINDOWS
+from support.systems import WINDOWS, not_on_windows
 
 import zarr
 from zarr.errors import StaleArrayError
 from zarr.storage import ZipStore
 from zarr.storage.local import posix
 from zarr.storage.zip import archive
+from zarr.storage.zip.sources import ReopenedSource
 
 OLD, NEW = [1, 2, 3, 4], [5, 6, 7, 8]
 
@@ -237,6 +237,7 @@ def test_an_old_archive_that_cannot_be_put_back_is_named(path, monkeypatch):
     assert str(kept) in failure.value.__notes__[0] and in_file(kept) == OLD
 
 
+@not_on_windows("replaces a file that is open")
 def test_a_flush_whose_rename_failed_does_not_later_undo_another_writer(path, tmp_path, monkeypatch):
     shutil.copy(path, tmp_path / "theirs")
     array = assign(path, NEW)
@@ -248,9 +249,16 @@ def test_a_flush_whose_rename_failed_does_not_later_undo_another_writer(path, tm
         array.store.flush()
     assert in_file(path) == OLD
     path.unlink()
-    # On Windows the old archive was not kept open, so the changes have nothing left to be added to.
-    with pytest.raises(ValueError, match="changed while") if WINDOWS else contextlib.nullcontext():
-        array.store.close()
+    array.store.close()
+
+
+def test_changes_outlive_a_touch_of_the_archive_where_readers_reopen_it(path, monkeypatch):
+    monkeypatch.setattr(archive, "open_source", ReopenedSource)
+    array = assign(path, [5])
+    os.utime(path, (5, 5))
+    assert array[:].tolist() == [5, 2, 3, 4]
+    array.store.close()
+    assert in_file(path) == [5, 2, 3, 4]
 
 
 def test_the_whole_archive_is_synced_before_it_replaces_the_old(path, monkeypatch):

@@ -36,7 +36,7 @@ _MOST_LEASES_LOST = 8
 
 
 class LeaseLostError(WriteConflictError):
-    """A writer stood still for so long that another may have taken its turn. It has stored nothing since."""
+    """A writer stood still for so long that another may have taken its lease. It has stored nothing since."""
 
     @classmethod
     def at(cls, where: str) -> Self:
@@ -70,7 +70,7 @@ def attempts() -> Iterator[Attempt]:
 
 
 class Update:
-    """One turn at an atomic read-modify-write. It lasts through conflicts, and ends if a lease is lost."""
+    """One attempt at an atomic read-modify-write. It lasts through conflicts, and ends if a lease is lost."""
 
     def __init__(self, *, exclusive: bool = False, leases_lost: int = 0) -> None:
         self.exclusive = exclusive

@@ -38,7 +38,7 @@ class Snapshot(ABC):
         return [self.read(start, stop) for start, stop in ranges]
 
     def read_joined(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> BytesLike:
-        """Ranges, one after the other: perhaps in `into`, which has just the room for them."""
+        """Ranges, one after the other: perhaps in `into`, a buffer of just their size."""
         found = [self.read(start, start + size) for start, size in zip(starts, sizes)]
         return found[0] if len(found) == 1 else b"".join(found)
 
@@ -136,7 +136,7 @@ class FileRules(NamedTuple):
 
 
 class DirectAccess(ABC):
-    """The blocking face of a store. Methods may be called from many threads at once.
+    """Blocking access to a store. Methods may be called from many threads at once.
 
     `read`, `put` and `discard` are enough; the rest then works in memory, under in-process locks.
     """

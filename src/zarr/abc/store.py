@@ -227,7 +227,7 @@ class Store(ABC):
             raise FileNotFoundError(key)
         return len(value)
 
-    async def version_of(self, key: str) -> Hashable:
+    async def change_token_of(self, key: str) -> Hashable:
         """What changes when a key's bytes do, and means the same in another process. None if unknown.
 
         Raises FileNotFoundError if the key is absent.
@@ -286,11 +286,11 @@ class Store(ABC):
 
         Args:
             key: The key.
-            change: `change(old, turn)` gets the stored value, or None. It returns the new value, None to
+            change: `change(old, update)` gets the stored value, or None. It returns the new value, None to
                 delete the key, or `old` itself to leave it alone. After a conflict it is called again.
             prototype: What kind of buffer `change` gets.
             exclusive: Keep other exclusive updates of the key out, so that `change` may write other keys.
-                Between two calls of `change` with the same `turn`, no other exclusive update has run.
+                Between two calls of `change` with the same `update`, no other exclusive update has run.
             expects_absent: Try a conditional creation before reading the key. `change` may then be applied
                 twice, so it must be one for which that does no harm.
 
@@ -304,29 +304,29 @@ class Store(ABC):
         async with NamedLock((self.lock_scope, key)):
             for attempt in attempts():
                 with attempt:
-                    turn = Update(exclusive=exclusive, leases_lost=attempt.leases_lost)
-                    turn.assumes_absent = expects_absent and self._creates_unread
-                    async with turn.cleanup:
-                        return await self._update_in(turn, key, change, prototype)
+                    update = Update(exclusive=exclusive, leases_lost=attempt.leases_lost)
+                    update.assumes_absent = expects_absent and self._creates_unread
+                    async with update.cleanup:
+                        return await self._update_in(update, key, change, prototype)
 
     @property
     def _creates_unread(self) -> bool:
         """Whether `get` heeds `Update.assumes_absent`, and no other code could take that for an answer."""
         return False
 
-    async def _update_in(self, turn: Update, key: str, change: Change, prototype: BufferPrototype) -> None:
+    async def _update_in(self, update: Update, key: str, change: Change, prototype: BufferPrototype) -> None:
         async def write(new: Buffer | None) -> None:
-            with observed_by(turn):
+            with observed_by(update):
                 await (self.delete(key) if new is None else self.set(key, new))
-            turn.stored = True
+            update.stored = True
 
         waits = pauses(0.005, 1.0)
         for _ in range(_MAX_CONFLICTS):
-            with observed_by(turn):
+            with observed_by(update):
                 old = await self.get(key, prototype=prototype)
-            with fenced_by(turn):
-                new = await change(old, turn)
-            was_assumed, turn.assumes_absent = turn.assumes_absent and old is None, False
+            with fenced_by(update):
+                new = await change(old, update)
+            was_assumed, update.assumes_absent = update.assumes_absent and old is None, False
             try:
                 if new is not old:
                     return await uninterrupted(write(new))
@@ -352,16 +352,16 @@ class Store(ABC):
         if not (self.supports_deletes and self.supports_listing):
             raise NotImplementedError(f"{self} cannot remove a folder: that takes listing and deleting.")
         self._check_writable()
-        await self.delete_many(await self.keys_to_delete(prefix))
+        await self.delete_many(await self.keys_and_links_in(prefix))
 
-    async def keys_to_delete(self, prefix: str) -> builtins.list[str]:
+    async def keys_and_links_in(self, prefix: str) -> builtins.list[str]:
         """The keys in a folder. A link stands for itself: what it leads to is listed, but lies elsewhere."""
-        links = await self.linked_folders(prefix)
+        links = await self.symlinked_folders_in(prefix)
         elsewhere = tuple(map(as_folder, links))
         keys = await collect(self.list_prefix(as_folder(prefix)))
         return [*links, *(key for key in keys if not key.startswith(elsewhere))]
 
-    async def linked_folders(self, prefix: str) -> builtins.list[str]:
+    async def symlinked_folders_in(self, prefix: str) -> builtins.list[str]:
         """The symbolic links to folders, at or below `prefix`, that a listing would follow."""
         return []
 
@@ -389,7 +389,7 @@ class Store(ABC):
         for pair in zip(keys, await map_concurrently(self.getsize, keys)):
             yield pair
 
-    async def list_versions(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
+    async def list_change_tokens(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
         """Like `list_sizes`, and each key's version where the listing has it, or else None."""
         async for key, size in self.list_sizes(prefix):
             yield key, size, None

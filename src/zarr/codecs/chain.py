@@ -234,7 +234,7 @@ class CodecChain:
         try:
             return self._decode(stored, scratch, into)
         except MemoryError:
-            self._look_for_damage(stored)
+            self._check_for_damage(stored)
             raise
         except _NOT_DAMAGE:
             raise
@@ -247,7 +247,7 @@ class CodecChain:
                     raise damage from damage.__cause__
             raise DamageError(str(error) or type(error).__name__) from error
 
-    def _look_for_damage(self, stored: Sequence[BytesLike | None]) -> None:
+    def _check_for_damage(self, stored: Sequence[BytesLike | None]) -> None:
         """For chunks that do not fit in memory, raise DamageError if one is not of that size anyway."""
         for position, data in enumerate(stored if self.plain else ()):
             try:
@@ -295,7 +295,7 @@ class CodecChain:
             self._check_limit()
             return scratch.take(self.nbytes).data
         except MemoryError:
-            self._look_for_damage([data])
+            self._check_for_damage([data])
             raise
         except ValueError as error:
             raise DamageError(str(error)) from error

@@ -24,7 +24,7 @@ BoundDecoder: TypeAlias = Callable[[int, int, int], bool]
 
 
 def most_encoded(size: int) -> int:
-    """Room for what compressors and checksums make of `size` bytes that do not shrink."""
+    """A bound on what compressors and checksums make of `size` bytes that do not shrink."""
     return size + (size >> 8) + 4096
 
 

@@ -131,7 +131,7 @@ def _auto_chunks(shape: Shape, item_size: int, largest: int) -> Shape:
     lengths = [max(length, 1) for length in shape]
     size = math.prod(lengths) * item_size
     if size <= _SMALLEST_AUTO_CHUNK:
-        return _with_room_to_append(shape, _SMALLEST_AUTO_CHUNK // max(size, 1))
+        return _chunks_for_appending(shape, _SMALLEST_AUTO_CHUNK // max(size, 1))
     aim = (256 << 10) * 2 ** (math.log10(size) - math.log10(1 << 20))
     aim = max(aim, _SMALLEST_AUTO_CHUNK)
     item_axis = max(lengths[1:], default=0)
@@ -144,7 +144,7 @@ def _auto_chunks(shape: Shape, item_size: int, largest: int) -> Shape:
     return tuple(lengths)
 
 
-def _with_room_to_append(shape: Shape, budget: int) -> Shape:
+def _chunks_for_appending(shape: Shape, budget: int) -> Shape:
     """`shape`, with a power of two for each empty axis. That makes it at most `budget` times larger."""
     doublings = min(budget, _MOST_APPENDS_IN_AUTO_CHUNK).bit_length() - 1
     return tuple(length or 1 << doublings // shape.count(0) for length in shape)

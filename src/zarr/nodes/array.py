@@ -1,4 +1,4 @@
-"""An array, for callers that block: a face on `AsyncArray`."""
+"""An array, for callers that block: a facade on `AsyncArray`."""
 
 from __future__ import annotations
 
@@ -428,10 +428,11 @@ class Array(ArrayBase, Generic[M]):
 
         Args:
             change: Gets the stored attributes, and returns the new ones. It is called again if another
-                writer came first.
+                writer came first. It runs under a lock, perhaps on an event loop, so it must not itself read
+                or write arrays or groups.
 
         Raises:
-            TypeError: A value is not JSON.
+            TypeError: The result is no dict, or a value is not JSON.
             ValueError: The store is read-only.
 
         Examples:

@@ -49,7 +49,7 @@ class AsyncVIndex(AsyncIndexer):
 
 
 class Indexer:
-    """The blocking face of an AsyncIndexer, used with square brackets."""
+    """The blocking facade of an AsyncIndexer, used with square brackets."""
 
     def __init__(self, indexer: AsyncIndexer) -> None:
         self._indexer = indexer

@@ -1,4 +1,4 @@
-"""A group, for async callers. `Group` is its blocking face."""
+"""A group, for async callers. `Group` is its blocking facade."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A group, for callers that block: a face on `AsyncGroup`, without logic of its own."""
+"""A group, for callers that block: a facade on `AsyncGroup`, without logic of its own."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Awaits: TypeAlias = Coroutine[Any, Any, T]
 
 
 def facade(result: Any) -> Any:
-    """What a coroutine returned, with the blocking face on each node in it."""
+    """What a coroutine returned, with the blocking facade on each node in it."""
     if isinstance(result, AsyncArray):
         return Array(result)
     if isinstance(result, AsyncGroup):

@@ -18,7 +18,7 @@ OPENING_FILES = NODE_FILES | {ZMETADATA}
 METADATA_FILES = NODE_FILES | {ZATTRS, ZMETADATA}
 # The "job" of a `RECORD` starts with this if the work owns the whole folder, which may then be removed.
 NODE_JOB = "node-"
-# The folder inside a node in which its replacement is built, if there is no room beside it.
+# The folder inside a node in which its replacement is built, if that cannot be done beside it.
 STAGED = ".zarr-staged"
 # The new node's name in a staging place, beside the marker that shows that nothing of it was deleted.
 SITE = "node"

@@ -38,7 +38,7 @@ class ByteBudget:
 
     @contextlib.asynccontextmanager
     async def hold(self, size: int) -> AsyncIterator[None]:
-        """Wait, in turn, until there is room for `size` bytes, and keep it for this block."""
+        """Wait, in order of arrival, until `size` bytes are free, and reserve them for this block."""
         async with self._queue:
             while self._used and self._used + size > self._total:
                 self._released.clear()

@@ -55,7 +55,6 @@ class _Background:
         self._loop = None
 
     def loop(self) -> asyncio.AbstractEventLoop:
-        """The loop, which starts on first use. Raises RuntimeError if its thread cannot be started."""
         if self._loop is not None:
             return self._loop
         with self._lock:
@@ -73,8 +72,12 @@ class _Background:
 
 
 _background = _Background()
-background_loop = _background.loop
 after_fork(_background.reset_in_child)
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    """The event loop of blocking callers. Raises RuntimeError if its thread cannot be started."""
+    return _background.loop()
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

@@ -123,7 +123,7 @@ class _Pool:
         return None
 
     def wake_one(self) -> None:
-        """Get one more worker going if there is work and room. That worker wakes the next."""
+        """Get one more worker going if there is work and a free core. That worker wakes the next."""
         if self.next_work() is None:
             return
         for inbox in self.idle[-1:]:

@@ -131,8 +131,8 @@ class LoggingStore(WrapperStore[T_Store]):
     def list_sizes(self, prefix: str) -> AsyncIterator[tuple[str, int]]:
         return self._listing("list_sizes", prefix, super().list_sizes(prefix))
 
-    def list_versions(self, prefix: str) -> AsyncIterator[Any]:
-        return self._listing("list_sizes", prefix, super().list_versions(prefix))
+    def list_change_tokens(self, prefix: str) -> AsyncIterator[Any]:
+        return self._listing("list_sizes", prefix, super().list_change_tokens(prefix))
 
     def __getstate__(self) -> dict[str, Any]:
         # A handler holds a lock and a stream. In this process, the logger still has it.

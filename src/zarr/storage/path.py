@@ -27,6 +27,10 @@ NODE_FILES = frozenset({"zarr.json", ".zarray", ".zgroup"})
 _is_normal = re.compile(r"[^./\\][^/\\]*(?:/[^./\\][^/\\]*)*").fullmatch
 
 
+class UnstorableKey(ValueError):
+    """The store cannot have a key of this name, so there is no such node either."""
+
+
 def check_key(key: str) -> str:
     """`key`, if it stays inside a store. Raises ValueError otherwise."""
     if key.startswith(("/", "\\")) or (".." in key and ".." in key.replace("\\", "/").split("/")):

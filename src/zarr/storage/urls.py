@@ -18,7 +18,6 @@ from zarr.storage import managed
 from zarr.storage.local_paths import paths_into_archives
 from zarr.storage.path import StorePath
 from zarr.storage.remote.cloud_options import TRANSLATORS, NeedsFsspec, translate
-from zarr.storage.remote.connections import finds_credentials
 from zarr.storage.remote.faults import without_secrets
 from zarr.storage.remote.fsspec_store import FsspecStore
 from zarr.storage.remote.url_store import UrlStore
@@ -109,8 +108,6 @@ def store_from_url(url: str, options: dict[str, Any], *, read_only: bool) -> Sto
                     name=package,
                 ) from None
         else:
-            if recipe.may_be_anonymous and not finds_credentials(recipe):
-                recipe = translate(url, {**options, "anon": True})
             return UrlStore(recipe, read_only=read_only)
     if hosted := re.fullmatch(r"s3\+(https?://[^/]+)/*(.*)", url):
         if not hosted[2]:

@@ -206,8 +206,8 @@ class WrapperStore(Store, Generic[T_Store]):
     async def delete_dir(self, prefix: str) -> None:
         await self._route("delete", "list_prefix").delete_dir(prefix)
 
-    async def linked_folders(self, prefix: str) -> builtins.list[str]:
-        return await self._store.linked_folders(prefix)
+    async def symlinked_folders_in(self, prefix: str) -> builtins.list[str]:
+        return await self._store.symlinked_folders_in(prefix)
 
     async def clear(self) -> None:
         await self._route("delete", "delete_dir", "list_prefix").clear()
@@ -226,8 +226,8 @@ class WrapperStore(Store, Generic[T_Store]):
     def list_sizes(self, prefix: str) -> AsyncIterator[tuple[str, int]]:
         return self._route("getsize", "list_prefix").list_sizes(prefix)
 
-    def list_versions(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
-        return self._route("getsize", "list_prefix", "list_sizes").list_versions(prefix)
+    def list_change_tokens(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
+        return self._route("getsize", "list_prefix", "list_sizes").list_change_tokens(prefix)
 
     async def is_empty(self, prefix: str) -> bool:
         return await self._route("list_prefix").is_empty(prefix)

@@ -97,7 +97,7 @@ class DeflateCodec(Configured, HostBytesCodec):
         return lambda at, length, target: decode(wrapper, source + at, length, target, size) == size
 
     def _guess_size(self, data: BytesLike) -> int:
-        """Room that probably suffices for the decoded data."""
+        """A size that probably suffices for the decoded data."""
         return 16 * len(data) + (1 << 16)
 
     def _decode_one(self, data: BytesLike, into: memoryview) -> int | None:

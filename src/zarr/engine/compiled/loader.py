@@ -21,7 +21,7 @@ from zarr.runtime.forks import after_fork
 from zarr.settings import setting
 
 # How often to look for the file, after how long a build counts as dead, and when a failed one is tried again.
-_LOOK_SECONDS, _BUILD_SECONDS, _RETRY_SECONDS = 1.0, 15 * 60, 24 * 3600
+_CHECK_SECONDS, _BUILD_SECONDS, _RETRY_SECONDS = 1.0, 15 * 60, 24 * 3600
 # The shell ends at once, so the build outlasts a short script and is no child for it to wait for. A build
 # that crashes can neither say so nor remove its lock.
 _IN_BACKGROUND = """
@@ -34,7 +34,7 @@ _INSTALL = "the `fast` extra, which has Numba, is not installed"
 class _State:
     def __init__(self) -> None:
         self.loop: Loop | None = None
-        self.reason, self.next_look = "", 0.0
+        self.reason, self.next_check = "", 0.0
         self.loading = threading.Lock()
         self.was_forked_while_loading = False
 
@@ -59,14 +59,14 @@ def loaded_loop() -> Loop | None:
         return None
     state = _state
     # Other threads go on without the loop while one loads it.
-    if state.loop is None and state.next_look <= time.monotonic() and not state.loading.locked():
+    if state.loop is None and state.next_check <= time.monotonic() and not state.loading.locked():
         with state.loading:
-            state.next_look = time.monotonic() + _LOOK_SECONDS
+            state.next_check = time.monotonic() + _CHECK_SECONDS
             try:
                 state.loop = state.loop or _load_or_start_build()
             except Exception as error:
                 state.reason = _INSTALL if isinstance(error, ModuleNotFoundError) else str(error)
-                state.next_look = float("inf")
+                state.next_check = float("inf")
     return state.loop
 
 
@@ -74,7 +74,7 @@ def executor_in_use() -> str:
     """Which executor serves plain layouts, and why."""
     if not setting("compiled", "enabled"):
         return "interpreted, since the setting compiled.enabled is False"
-    _state.next_look = 0.0
+    _state.next_check = 0.0
     return f"compiled, from {_state.reason}" if loaded_loop() else f"interpreted, since {_state.reason}"
 
 
@@ -173,7 +173,7 @@ def build() -> Path:
         files = _candidates()
     except ModuleNotFoundError as error:
         raise ImportError(f"Cannot compile: {_INSTALL}. Install it, as in pip install '.[fast]'.") from error
-    _state.next_look = 0.0
+    _state.next_check = 0.0
     for file in files:
         if object_file.read(file) is not None:
             return file

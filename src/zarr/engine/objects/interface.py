@@ -65,7 +65,7 @@ class OpenObject(ABC):
         return self.size == size
 
     async def read_joined(self, starts: Sequence[int], sizes: Sequence[int], into: memoryview) -> BytesLike:
-        """Ranges, one after the other: in `into`, which has just the room, if that saves a copy."""
+        """Ranges, one after the other: in `into`, a buffer of just their size, if that saves a copy."""
         found = await self.read([(start, start + size) for start, size in zip(starts, sizes)], Fresh())
         return found[0] if len(found) == 1 else b"".join(found)
 

@@ -142,7 +142,7 @@ async def _find_copies(places: dict[str, StorePath], own_copy: bool, zarr_format
             inside.setdefault(group, {})[path[len(group) :].lstrip("/")] = place
     copies: list[_Copy] = []
 
-    async def look_at(group: StorePath, changed: dict[str, StorePath]) -> bool:
+    async def find_copy(group: StorePath, changed: dict[str, StorePath]) -> bool:
         """Note a copy, if there is one. In format 3, returns whether there is a group."""
         for deferred in pending_refreshes(group):
             deferred.put_off()
@@ -155,18 +155,18 @@ async def _find_copies(places: dict[str, StorePath], own_copy: bool, zarr_format
             copies.append(_Copy(group, zarr_format, changed))
         return document is not None and kind_of(document) == "group"
 
-    async def look_outside() -> None:
+    async def find_copies_above_store() -> None:
         for group, root in folders_above(store):
             if zarr_format == 2 and await _document_if_readable(group, ZGROUP) is None:
                 return
-            is_group = await look_at(group, {join(root, path): place for path, place in places.items()})
+            is_group = await find_copy(group, {join(root, path): place for path, place in places.items()})
             if zarr_format == 3 and not is_group:
                 return
 
-    async def look(path: str | None) -> None:
-        await (look_outside() if path is None else look_at(StorePath(store, path), inside[path]))
+    async def find(path: str | None) -> None:
+        await (find_copies_above_store() if path is None else find_copy(StorePath(store, path), inside[path]))
 
-    await for_each_concurrently(look, [*inside, None])
+    await for_each_concurrently(find, [*inside, None])
     return copies
 
 

@@ -22,7 +22,7 @@ from zarr.nodes.paths import METADATA_FILES, join
 from zarr.runtime.concurrent import map_concurrently
 from zarr.runtime.driver import collect
 from zarr.storage.address import address
-from zarr.storage.path import StorePath, parents
+from zarr.storage.path import StorePath, UnstorableKey, parents
 from zarr.typedefs import ZarrFormat
 
 # Gives a member's metadata, or raises the ValueError that says why it cannot be read.
@@ -154,6 +154,8 @@ async def walk_store(
 async def _read(place: StorePath, zarr_format: ZarrFormat | None) -> StoredNode | ValueError | None:
     try:
         return await Files(place).node(zarr_format)
+    except UnstorableKey:
+        return None
     except ValueError as error:
         return error
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from zarr.abc.atomic import Update
@@ -320,7 +320,12 @@ async def change_attributes(
 
     def apply(stored: object) -> Document:
         nonlocal changed
-        result: Document = plain_json(change(dict(stored) if isinstance(stored, dict) else {}))
+        if not isinstance(new := change(dict(stored) if isinstance(stored, dict) else {}), Mapping):
+            raise TypeError(
+                f"The function that changes the attributes of {store_path} gave a {type(new).__name__}. "
+                "Return all of the new attributes, as a dict."
+            )
+        result: Document = plain_json(dict(new))
         changed = result
         return result
 

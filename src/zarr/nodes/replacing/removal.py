@@ -130,7 +130,7 @@ async def delete_keys(place: StorePath, keep: str | None = None) -> None:
     with contextlib.suppress(OSError):
         await mark(place, REMOVAL)
     marker = (place / RECORD).path
-    keys = {key for key in await store.keys_to_delete(place.path) if not (keep and is_within(key, keep))}
+    keys = {key for key in await store.keys_and_links_in(place.path) if not (keep and is_within(key, keep))}
     # The progress record of a copy says that chunks are present, so like metadata it is deleted before them.
     documents = {key for key in keys if key.rpartition("/")[2] in {*METADATA_FILES, RECORD}} - {marker}
     own = documents & {(place / file).path for file in NODE_FILES}

@@ -1,4 +1,4 @@
-"""`Writer` and `AsyncWriter`: checking what is given, taking turns, and ending well."""
+"""`Writer` and `AsyncWriter`: checking their arguments, locking, and closing."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class _State:
         self._array, self._place, self._pid = array, engine.store_path, os.getpid()
         self._dtype, self._data_type = engine.dtype, engine.metadata.dtype
         self.background = Background(self._place, parse_size(max_mem, "max_mem"), loop)
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._rows: Rows | None = None
         self._tiles: Tiles | None = None
         self._is_closed = self._is_abandoned = self._is_explained = False
@@ -52,9 +52,9 @@ class _State:
         return with_length(self._array.engine.metadata.shape, rows.axis, rows.length)
 
     def call(self, method: Callable[..., None], *args: Any) -> None:
-        """Call one of the methods below, when it is this thread's turn."""
+        """Call one of the methods below, under the writer's lock."""
         self._check_process()
-        with self._turn:
+        with self._lock:
             try:
                 self.background.check()
                 if self._is_closed:
@@ -135,7 +135,7 @@ class _State:
     def close(self, raised: BaseException | None = None) -> None:
         """Store the rest. Raises the failure, unless that is `raised`, or an earlier `close` has done so."""
         self._check_process()
-        with self._turn:
+        with self._lock:
             if self._is_closed:
                 return
             self._hand_over()
@@ -156,14 +156,14 @@ class _State:
 
     def abandon(self) -> None:
         """Store the rest of a writer that nobody will close. It never waits: it may run on any thread."""
-        if os.getpid() != self._pid or self._is_closed or not self._turn.acquire(blocking=False):
+        if os.getpid() != self._pid or self._is_closed or not self._lock.acquire(blocking=False):
             return
         try:
             self._is_closed = self._is_abandoned = True
             self._hand_over()
             self.background.stop()
         finally:
-            self._turn.release()
+            self._lock.release()
         if self._parts:
             _warn(f"A writer of {self._place} was never closed. What it held is being stored. Use `with`.")
 
@@ -256,14 +256,14 @@ class AsyncWriter(_WriterBase):
     def __init__(self, array: Handle, max_mem: int | str = DEFAULT_MAX_MEM) -> None:
         super().__init__(array, max_mem, asyncio._get_running_loop())
         # Tasks wait here, so that no more than one of them takes up a thread.
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def _offload(self, function: Callable[..., None], *args: Any) -> None:
         def call() -> None:
             with pool.blocked():
                 function(*args)
 
-        async with self._turn:
+        async with self._lock:
             await driver.offload(call)
 
     async def append(self, data: Any, axis: int = 0) -> None:

@@ -62,14 +62,14 @@ async def reshape(engine: Engine, prepare_shape: Callable[[Engine], Awaitable[Sh
     # The update in which the shape was prepared, the old shape, and the new shape.
     prepared: tuple[Update, Shape, Shape] | None = None
 
-    async def change(old: Buffer | None, turn: Update) -> Buffer | None:
+    async def change(old: Buffer | None, update: Update) -> Buffer | None:
         nonlocal after, prepared
         after = stored = engine_as_stored(engine, None if old is None else old.as_buffer_like())
         assert old is not None
         # Within one update, a conflict comes from a change of attributes, or from our own write if its answer
         # was lost. Neither undoes what was prepared.
-        if prepared is None or prepared[0] is not turn or stored.metadata.shape not in prepared[1:]:
-            prepared = turn, stored.metadata.shape, await prepare_shape(stored)
+        if prepared is None or prepared[0] is not update or stored.metadata.shape not in prepared[1:]:
+            prepared = update, stored.metadata.shape, await prepare_shape(stored)
         if prepared[2] == stored.metadata.shape:
             return old
         after = resized(stored, prepared[2])

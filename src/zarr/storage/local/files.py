@@ -77,7 +77,7 @@ class FileDraft(Draft):
     # A file object, not a descriptor: it closes itself if Ctrl-C strikes before it is in safe hands.
     _file: io.FileIO | None = None
     _old: FileSnapshot | None = None
-    _has_looked = False
+    _old_is_known = False
 
     def __init__(self, path: str, fsync: Fsync | None, mount: Mount | None = None) -> None:
         self.path, self.mount = path, mount or Mount(os.path.dirname(path))
@@ -185,11 +185,11 @@ class FileDraft(Draft):
 
     @property
     def old(self) -> FileSnapshot | None:  # type: ignore[override]
-        if not self._has_looked:
+        if not self._old_is_known:
             # A mount may remember the size of the file that another machine has replaced, or its absence.
             if self.lease is not None and not posix.forget_cached_status(self.path):
                 posix.forget_cached_status(os.path.dirname(self.path))
-            self._old, self._has_looked = open_file(self.path, has_draft=True), True
+            self._old, self._old_is_known = open_file(self.path, has_draft=True), True
             if self._old is not None and self.mount.is_networked:
                 self._old.prefetch(0, min(self._old.size, _MOST_PREFETCHED))
         return self._old
@@ -268,12 +268,12 @@ class FileDraft(Draft):
 
     def _replaces_nothing(self) -> bool:
         """Whether a power cut could take no old value, as far as that is worth finding out."""
-        if self._has_looked:
+        if self._old_is_known:
             return self._old is None
         return not self.mount.sends_on_close and not os.path.lexists(self.path)
 
     def _rename_locked(self) -> None:
-        if self._has_looked and self._old is None:
+        if self._old_is_known and self._old is None:
             if linked := link_new(self.partial, self.path, self.mount):
                 return self._give_up()
             if linked is False and os.path.isfile(self.path):
@@ -300,7 +300,7 @@ class FileDraft(Draft):
             drafted = _signature(os.stat(self.partial))
         try:
             with lease.fenced():
-                was_absent = self._has_looked and self._old is None
+                was_absent = self._old_is_known and self._old is None
                 linked = link_new(self.partial, self.path, self.mount) if was_absent else None
                 is_there = linked or (linked is False and os.path.isfile(self.path))
                 if not is_there:
@@ -337,7 +337,7 @@ class FileDraft(Draft):
 
     def remove(self) -> None:
         self._close_old()
-        is_there = self._old is not None if self._has_looked else os.path.lexists(self.path)
+        is_there = self._old is not None if self._old_is_known else os.path.lexists(self.path)
         if is_there:
             self._change_name(self._unlink, self.fsync != "never")
 
@@ -369,7 +369,7 @@ class UnlockedDraft(FileDraft):
     `commit` and `remove` raise LeaseLostError if the file is there after all, or the draft has gone.
     """
 
-    _has_looked = True
+    _old_is_known = True
 
     def __init__(self, path: str, mount: Mount) -> None:
         super().__init__(path, False, mount)

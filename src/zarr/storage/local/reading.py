@@ -24,7 +24,7 @@ from zarr.runtime.scratch import Scratch
 from zarr.storage.local import posix
 from zarr.storage.local.mounts import Mount
 from zarr.storage.local.retry import retrying
-from zarr.storage.path import check_key
+from zarr.storage.path import UnstorableKey, check_key
 from zarr.typedefs import BytesLike
 
 T = TypeVar("T")
@@ -216,7 +216,7 @@ class FolderReader(DirectAccess):
     def path_of(self, key: str) -> str:
         """Where a key is on disk. Raises ValueError if that is outside the folder, or no file's name."""
         if posix.is_windows and _is_no_name_on_windows(key) and not self._start.startswith("\\\\?\\"):
-            raise ValueError(
+            raise UnstorableKey(
                 f"Windows cannot store the key {key!r} in {self.folder}. A name cannot be 'nul', end in a "
                 'dot or a space, or have a control character or one of <>:"|?*. Use another name, or a zip.'
             )

@@ -197,7 +197,7 @@ class LocalStore(BlockingStore):
                 elif entry.is_dir() and (target := os.path.realpath(entry.path)) not in links:
                     folders.append((f"{folder}{entry.name}/", (*links, target)))
 
-    async def linked_folders(self, prefix: str) -> list[str]:
+    async def symlinked_folders_in(self, prefix: str) -> list[str]:
         return await offload(self._find_links, prefix.strip("/"))
 
     def _find_links(self, prefix: str) -> list[str]:

@@ -56,9 +56,10 @@ _AZURE_NAMES = {
     "sas_token": "sas_key",
     "anon": "skip_signature",
 }
+_FALSE_WORDS = ("", "0", "f", "false", "n", "no", "off")
 # The variables that tell obstore itself how to sign in to Azure.
 _AZURE_SIGN_IN = re.compile(
-    r"AZURE_(STORAGE_(\w+_KEY|\w*TOKEN|CLIENT_SECRET|USE_EMULATOR)"
+    r"AZURE_(STORAGE_(\w+_KEY|\w*TOKEN|CLIENT_\w+|USE_EMULATOR)"
     r"|CREDENTIAL_TYPE|USE_AZURE_CLI|SKIP_SIGNATURE|OBJECT_ID|MSI_\w+|FABRIC_\w+)"
 )
 
@@ -95,6 +96,12 @@ class Recipe:
         url, options = self.passed
         endpoint = self.config.get("endpoint") or self.config.get("base_url")
         return translate, (url, {**options, "endpoint_url": endpoint} if endpoint else options)
+
+    def anonymous(self) -> Recipe:
+        """The same without credentials. Once it is unpickled, it looks for them again."""
+        return replace(
+            self, config={**self.config, "skip_signature": True}, lookup=None, may_be_anonymous=False
+        )
 
     def virtual_hosted(self, bucket: str) -> Recipe:
         """The same path on an endpoint that is itself a bucket."""
@@ -194,6 +201,7 @@ def for_s3(url: SplitResult, options: Options) -> Recipe:
 
 def for_gcs(url: SplitResult, options: Options) -> Recipe:
     """`project` is taken too: it matters only for making buckets and for `requester_pays`."""
+    must_sign = options.get("anon") is False
     config = _take(options, {"endpoint_url": "base_url", "anon": "skip_signature"})
     options.pop("project", None)
     token = options.pop("token", None)
@@ -212,15 +220,15 @@ def for_gcs(url: SplitResult, options: Options) -> Recipe:
         lookup = (GoogleCredentials,)
     recipe = _bucket_recipe("GCSStore", url.netloc, url, config, config.get("base_url", ""))
     recipe.lookup = lookup
-    recipe.may_be_anonymous = bool(lookup and not token)
+    recipe.may_be_anonymous = bool(lookup and not token and not must_sign)
     return recipe
 
 
 def for_azure(url: SplitResult, options: Options) -> Recipe:
     """The account may also be in the URL: "abfs://container@account.dfs.core.windows.net/path"."""
-    options.setdefault(
-        "anon", os.environ.get("AZURE_STORAGE_ANON", "").lower() not in ("false", "f", "0", "")
-    )
+    variables = {name for name, value in os.environ.items() if value.lower() not in _FALSE_WORDS}
+    has_variables = any(map(_AZURE_SIGN_IN.fullmatch, variables))
+    options.setdefault("anon", "AZURE_STORAGE_ANON" in variables and not has_variables)
     config = _take(options, _AZURE_NAMES)
     container, _, host = url.netloc.partition("@")
     if "AZURE_STORAGE_CONNECTION_STRING" in os.environ or (host and not host.endswith(".core.windows.net")):
@@ -234,8 +242,12 @@ def for_azure(url: SplitResult, options: Options) -> Recipe:
         # In adlfs too, credentials outweigh `anon`.
         config.pop("skip_signature", None)
     recipe = _bucket_recipe("AzureStore", container, url, config, "")
-    if not (has_credentials or "skip_signature" in config or any(map(_AZURE_SIGN_IN.fullmatch, os.environ))):
-        recipe.lookup = (AzureCredentials,)
+    has_account = "account_name" in config or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")
+    if has_account and not (has_credentials or has_variables or "skip_signature" in config):
+        recipe.lookup = (
+            AzureCredentials,
+            config.get("tenant_id") or os.environ.get("AZURE_STORAGE_TENANT_ID"),
+        )
     return recipe
 
 

@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import ssl
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable
@@ -25,6 +26,8 @@ from zarr.storage.remote.services import services
 
 # obstore's own limit, of 30 s for a whole request, is too short for a large shard on a slow line.
 _LONGEST_REQUEST = timedelta(hours=1)
+# A search for credentials that found none holds so long: asking for an absent metadata server takes seconds.
+_SEARCH_SECONDS = 300
 _VARIABLES = re.compile(r"AWS_|GOOGLE_|AZURE_|SSL_|.*_PROXY$", re.IGNORECASE)
 _S3_KEYS = {"access_key_id", "secret_access_key"}
 
@@ -138,12 +141,11 @@ def _look_up(lookup: tuple[Any, ...], surroundings: object) -> Any:
 
 def finds_credentials(recipe: Recipe) -> bool:
     """Whether a recipe's lookup finds credentials. Raises PermissionError if they are unusable."""
-    return _finds_credentials(recipe.lookup, _surroundings(recipe))
+    return _finds_credentials(recipe.lookup, _surroundings(recipe), time.monotonic() // _SEARCH_SECONDS)
 
 
-# A failure is remembered too, since asking for a metadata server that is not there can take seconds.
 @functools.lru_cache(32)
-def _finds_credentials(lookup: tuple[Any, ...], surroundings: object) -> bool:
+def _finds_credentials(lookup: tuple[Any, ...], surroundings: object, period: float) -> bool:
     try:
         _look_up(lookup, surroundings)
     except NoCredentials:

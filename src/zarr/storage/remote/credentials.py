@@ -131,7 +131,8 @@ class GoogleCredentials:
         else:
             self._provider = providers.GoogleCredentialProvider(found)
             return
-        raise (PermissionError if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") else NoCredentials)(
+        has_some = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or os.path.isfile(google_file())
+        raise (PermissionError if has_some else NoCredentials)(
             f"Cannot get credentials for Google Cloud Storage: {cause}. Pass storage_options with a 'token' "
             "or, for public data, {'anon': True}."
         )
@@ -149,12 +150,12 @@ class AzureCredentials:
     Raises PermissionError if it finds none.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, tenant: str | None) -> None:
         require("azure.identity", "remote", "Finding Azure credentials")
         from azure.core.exceptions import ClientAuthenticationError
         from obstore.auth.azure import AzureCredentialProvider
 
-        self._provider = AzureCredentialProvider()
+        self._tenant, self._provider = tenant, AzureCredentialProvider(tenant_id=tenant)
         try:
             self()
         except ClientAuthenticationError:
@@ -168,7 +169,7 @@ class AzureCredentials:
         return self._provider()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
+        return type(self), (self._tenant,)
 
 
 def signed_headers(

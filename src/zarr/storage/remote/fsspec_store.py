@@ -8,6 +8,7 @@ from typing import Any, Self
 from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store
 from zarr.abc.traits import Traits, overrides
+from zarr.registry import require
 from zarr.runtime.concurrent import concurrency
 from zarr.storage.local.store import LocalStore
 from zarr.storage.remote.faults import without_secrets
@@ -63,6 +64,7 @@ def http_backend(url: str, options: dict[str, Any]) -> HttpBackend:
     """Requests to a folder on a web server, with the options of fsspec's HTTP."""
     import fsspec
 
+    require("aiohttp", "remote", f"Listing or reading {without_secrets(url)}")
     fs, root = fsspec.url_to_fs(url, **_with_defaults(url, options))
     return HttpBackend(fs, root, ALLOWED_EXCEPTIONS)
 

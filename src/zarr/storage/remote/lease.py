@@ -77,7 +77,15 @@ class RemoteLease:
 
     async def _announce(self) -> None:
         self._claim, self._renewed = self._claim or new_claim(self._seconds), _clocks()
-        await self._backend.put(self._folder + self._claim, memoryview(b"."), None)
+        try:
+            await self._backend.put(self._folder + self._claim, memoryview(b"."), None)
+        except Fault as fault:
+            if fault.status not in (405, 501):
+                raise
+            self._claim = None
+            raise NoLease(
+                f"{fault}, so it takes no writes. Check the URL, and open it with mode='r'"
+            ) from None
 
     async def _living_claims(self) -> set[str]:
         """The names of the claims, after breaking those that have expired."""

@@ -16,6 +16,15 @@ T_Store = TypeVar("T_Store")
 _SERVICES = ("S3Store", "GCSStore", "AzureStore", "HTTPStore", "LocalStore", "MemoryStore")
 
 
+def _backend_of(store: object) -> ObstoreBackend:
+    from obstore import store as stores
+
+    service = next((name for name in _SERVICES if isinstance(store, getattr(stores, name))), None)
+    if service is None:
+        raise TypeError(f"ObjectStore takes one of obstore's stores, got a {type(store).__name__}.")
+    return ObstoreBackend(store, service)
+
+
 class ObjectStore(RemoteStore, Generic[T_Store]):
     """Any of obstore's stores. It can be used from any thread, event loop or forked child.
 
@@ -30,27 +39,30 @@ class ObjectStore(RemoteStore, Generic[T_Store]):
         TypeError: `store` is none of these.
     """
 
-    store: T_Store
     _backend: ObstoreBackend
 
     def __init__(self, store: T_Store, *, read_only: bool = False) -> None:
-        from obstore import store as stores
+        super().__init__(_backend_of(store), read_only=read_only)
 
-        service = next((name for name in _SERVICES if isinstance(store, getattr(stores, name))), None)
-        if service is None:
-            raise TypeError(f"ObjectStore takes one of obstore's stores, got a {type(store).__name__}.")
-        super().__init__(ObstoreBackend(store, service), read_only=read_only)
-        self.store = store
+    @property
+    def store(self) -> T_Store:
+        """The obstore store."""
+        store: T_Store = self._backend.store
+        return store
+
+    @store.setter
+    def store(self, store: T_Store) -> None:
+        self._backend = _backend_of(store)
 
     def with_read_only(self, read_only: bool = False) -> Self:
         twin = copy.copy(self)
         twin._read_only, twin._is_open = read_only, False
         return twin
 
-    async def linked_folders(self, prefix: str) -> builtins.list[str]:
+    async def symlinked_folders_in(self, prefix: str) -> builtins.list[str]:
         if self._backend.service != "LocalStore":
             return []
-        return await LocalStore(self._backend.url.removeprefix("file://") or "/").linked_folders(prefix)
+        return await LocalStore(self._backend.url.removeprefix("file://") or "/").symlinked_folders_in(prefix)
 
     async def delete_dir(self, prefix: str) -> None:
         # On disk there may be links, which only the general way looks for.

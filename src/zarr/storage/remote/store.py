@@ -84,7 +84,7 @@ class RemoteStore(Store):
             return await self._backend.unless_absent(self._read, key, byte_range)
 
         update = current_update()
-        with self._requests("read", check_key(key)):
+        with self._requests("read" if update is None else "update", check_key(key)):
             if update is None or self.read_only:
                 found = await read()
             else:
@@ -173,7 +173,7 @@ class RemoteStore(Store):
     async def getsize(self, key: str) -> int:
         return (await self._measure(key))[0]
 
-    async def version_of(self, key: str) -> Hashable:
+    async def change_token_of(self, key: str) -> Hashable:
         return (await self._stamp_of_present(key)).telling_version
 
     # Writing
@@ -188,14 +188,14 @@ class RemoteStore(Store):
     async def delete(self, key: str) -> None:
         self._check_writable()
         with self._requests("delete", check_key(key)):
-            takes_turns = await updates.must_take_turns(self._backend, key)
+            needs_lease = await updates.needs_lease(self._backend, key)
         # A request that is late could delete what the lease's next holder has written, so send none in vain.
-        if (takes_turns or under_lease()) and not await self.exists(key):
+        if (needs_lease or under_lease()) and not await self.exists(key):
             return None
-        if not takes_turns:
+        if not needs_lease:
             return await self._delete_batch([key])
         with self._requests("delete", key):
-            return await updates.in_turn(self._backend, key, lambda: self._delete_batch([key]))
+            return await updates.with_lease(self._backend, key, lambda: self._delete_batch([key]))
 
     async def _delete_batch(self, keys: Sequence[str]) -> None:
         async def remove() -> None:
@@ -251,9 +251,9 @@ class RemoteStore(Store):
         async for key, size, _ in self._measured_keys(prefix):
             yield key, size
 
-    def list_versions(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
+    def list_change_tokens(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
         is_customised = overrides(self, {"list_sizes"})
-        return super().list_versions(prefix) if is_customised else self._measured_keys(prefix)
+        return super().list_change_tokens(prefix) if is_customised else self._measured_keys(prefix)
 
     async def _measured_keys(self, prefix: str) -> AsyncIterator[tuple[str, int, Hashable]]:
         async for page in self._matching_pages(prefix):

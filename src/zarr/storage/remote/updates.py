@@ -96,7 +96,7 @@ async def write(backend: Backend, key: str, data: memoryview) -> None:
         over = None
         while not await _put_over(backend, key, data, over):
             over = await backend.unless_absent(backend.stat, key)
-    elif not _may_need_turn(backend, key):
+    elif not _may_need_lease(backend, key):
         await _put_over_anything(backend, key, data, settle=claim is not None)
     else:
         # Nearly all services obey, so the put does not wait for the probe. If this one does not, an update
@@ -106,7 +106,7 @@ async def write(backend: Backend, key: str, data: memoryview) -> None:
                 await _put_over_anything(backend, key, data, settle=False)
                 await probing.finished(backend, key)
         if not may_obey(backend):
-            await in_turn(backend, key, lambda: _put_over_anything(backend, key, data, settle=True))
+            await with_lease(backend, key, lambda: _put_over_anything(backend, key, data, settle=True))
 
 
 async def _put_if_unchanged(
@@ -116,13 +116,13 @@ async def _put_if_unchanged(
         await probing.finished(backend, key)
         if not may_obey(backend):
             return False
-    # A put in parts may keep no condition, so all who change an object near that size take turns.
+    # A put in parts may keep no condition, so all who change an object near that size take the lease.
     if max(len(data), 2 * ((claim.read or Stamp()).size or 0)) > backend.largest_put:
         await _lease(update, claim, backend, key)
     return await _put_over(backend, key, data, claim.read, may_repeat=claim.is_assumed)
 
 
-def _may_need_turn(backend: Backend, key: str) -> bool:
+def _may_need_lease(backend: Backend, key: str) -> bool:
     update = current_update()
     if under_lease() or (update is not None and (backend.url, key) in update.claims):
         return False
@@ -130,23 +130,23 @@ def _may_need_turn(backend: Backend, key: str) -> bool:
     return has_leases and (probing.is_needed(backend) or not may_obey(backend))
 
 
-async def must_take_turns(backend: Backend, key: str) -> bool:
-    """Whether a plain delete needs `in_turn`, as no condition would stop an update from undoing it."""
-    if not _may_need_turn(backend, key):
+async def needs_lease(backend: Backend, key: str) -> bool:
+    """Whether a plain delete needs `with_lease`, as no condition would stop an update from undoing it."""
+    if not _may_need_lease(backend, key):
         return False
     await probing.finished(backend, key)
     return not may_obey(backend)
 
 
-async def in_turn(backend: Backend, key: str, request: Callable[[], Awaitable[None]]) -> None:
+async def with_lease(backend: Backend, key: str, request: Callable[[], Awaitable[None]]) -> None:
     """Make a request under the key's lease. Where there are none, updates are refused, so it needs none."""
     try:
         for attempt in attempts():
             with attempt:
-                turn = Update(leases_lost=attempt.leases_lost)
-                async with turn.cleanup:
-                    await RemoteLease(backend, key, turn).take()
-                    with fenced_by(turn):
+                update = Update(leases_lost=attempt.leases_lost)
+                async with update.cleanup:
+                    await RemoteLease(backend, key, update).take()
+                    with fenced_by(update):
                         return await request()
     except NoLease:
         services.without_leases.add(backend.url)

@@ -18,6 +18,7 @@ from zarr.storage.remote.connections import (
     bucket_url,
     connect,
     find_region,
+    finds_credentials,
     join_url,
     provider_of,
     region_of,
@@ -55,6 +56,8 @@ class UrlBackend(ObstoreBackend):
         self.url = join_url(self.url, recipe.folder) if is_web else f"{self.url}/{recipe.folder}".rstrip("/")
 
     def _connect(self) -> None:
+        if self._recipe.may_be_anonymous and not finds_credentials(self._recipe):
+            self._recipe = self._recipe.anonymous()
         self._connector, self._uploader = connect(self._recipe), connect(self._recipe, for_uploads=True)
         vars(self).pop("store", None)
 

@@ -18,13 +18,10 @@ class UrlStore(ObjectStore[Any]):
         RemoteStore.__init__(self, backend_for(recipe, read_only=read_only), read_only=read_only)
         self._recipe = recipe
 
-    @property
-    def store(self) -> Any:
-        """An obstore store for the same folder."""
-        return self._backend.store
-
     def with_read_only(self, read_only: bool = False) -> Self:
-        return type(self)(self._recipe, read_only=read_only)
+        twin: Self = super().with_read_only(read_only)
+        twin._backend = backend_for(self._recipe, read_only=read_only)
+        return twin
 
     def whole_bucket(self) -> tuple[UrlStore, str] | None:
         """The store at the top of the same bucket or web server, and this one's folder there, if any."""

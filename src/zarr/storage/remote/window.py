@@ -59,8 +59,8 @@ class Window:
         return self._running < min(self._wanted, self._service_limit, self._most, share)
 
     async def send(self, request: Callable[..., Awaitable[T]], *args: Any) -> T:
-        """Make a request when it is its turn."""
-        await self._take_turn()
+        """Make a request once the window has a free slot."""
+        await self._wait_for_slot()
         began, answers, answered = time.monotonic(), self._answers, False
         busy_before = time.process_time() if answers < _FIRST_ANSWERS else None
         try:
@@ -107,22 +107,22 @@ class Window:
         if seconds > _STALL_SECONDS and overtaken_by > 4 * (self._running + _FEWEST) and self._waiting:
             self.back_off()
 
-    async def _take_turn(self) -> None:
+    async def _wait_for_slot(self) -> None:
         with self._lock:
             if not self._waiting and self._has_capacity():
                 self._running += 1
                 self._busy.add(self)
                 return
-            turn = asyncio.get_running_loop().create_future()
-            self._waiting.append(turn)
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiting.append(waiter)
             if time.monotonic() > self._next_check + _SILENCE_SECONDS:
                 self._check_later()
         try:
-            await turn
+            await waiter
         except BaseException:
             with self._lock:
-                if turn in self._waiting:
-                    self._waiting.remove(turn)
+                if waiter in self._waiting:
+                    self._waiting.remove(waiter)
                 else:
                     self._running -= 1
                     self._admit()
@@ -130,13 +130,13 @@ class Window:
 
     def _admit(self) -> None:
         while self._waiting and self._has_capacity():
-            turn = self._waiting.popleft()
+            waiter = self._waiting.popleft()
             self._running += 1
-            if (loop := turn.get_loop()) is asyncio._get_running_loop():
-                _wake(turn)
+            if (loop := waiter.get_loop()) is asyncio._get_running_loop():
+                _wake(waiter)
             else:
                 with contextlib.suppress(RuntimeError):  # The loop has been closed.
-                    loop.call_soon_threadsafe(_wake, turn)
+                    loop.call_soon_threadsafe(_wake, waiter)
         if not self._running:
             self._busy.discard(self)
 
@@ -159,6 +159,6 @@ def _requests_for_latency(seconds: float) -> float:
     return _FEWEST + max(seconds - _NEAR_SECONDS, 0) / _SECONDS_PER_REQUEST
 
 
-def _wake(turn: asyncio.Future[None]) -> None:
-    if not turn.done():
-        turn.set_result(None)
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

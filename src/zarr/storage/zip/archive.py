@@ -172,6 +172,8 @@ class Archive:
                 self._loaded = self._file_identity()
             else:
                 self._refresh()
+                if isinstance(self._source, ReopenedSource):
+                    self._source.keep_open()
             self._is_writing = True
         except BaseException:
             if not self._is_inherited:
@@ -322,4 +324,6 @@ class Archive:
     def _release(self) -> None:
         self._unlock_file()
         self._is_writing, self._spool = False, None
+        if isinstance(self._source, ReopenedSource):
+            self._source.close()
         shutdown.withdraw(self._at_end)

@@ -104,27 +104,49 @@ class ReopenedSource(Source):
 
     def __init__(self, path: str) -> None:
         self._path, self._lock = path, fork_safe_lock()
-        with self._open() as file:
+        with posix.when_allowed(io.FileIO, path) as file:
             self._opened, self._size = file_identity(file.fileno()), file.seek(0, os.SEEK_END)
+        self._kept: FileSource | None = None
         self.identity = object()
-
-    def _open(self) -> IO[bytes]:
-        return posix.when_allowed(io.FileIO, self._path)
 
     def size(self) -> int:
         """The size of the file."""
         return self._size
 
-    def read(self, start: int, size: int) -> bytes:
-        with self._lock, contextlib.suppress(FileNotFoundError), self._open() as file:
+    def _open(self) -> io.FileIO:
+        with contextlib.suppress(FileNotFoundError):
+            file = posix.when_allowed(io.FileIO, self._path)
             if file_identity(file.fileno()) == self._opened:
-                return _read_exactly(file, start, size, seeks=True)
+                return file
+            file.close()
         raise Replaced("it was changed while it was being read")
+
+    def read(self, start: int, size: int) -> bytes:
+        with self._lock:
+            if self._kept is not None:
+                return self._kept.read(start, size)
+            with self._open() as file:
+                return _read_exactly(file, start, size, seeks=True)
+
+    def keep_open(self) -> None:
+        """For a writer, whose pending changes are of no use without the rest of the archive."""
+        with self._lock, contextlib.suppress(Replaced):
+            self._kept = FileSource(self._open(), own=True)
+
+    def close(self) -> None:
+        """Undo `keep_open`."""
+        with self._lock:
+            self._kept = None
 
     def replace_by(self, rename: Callable[[], None]) -> None:
         """Call `rename` between two reads, so that this process's own readers cannot hold it up."""
         with self._lock:
-            rename()
+            self.close()
+            try:
+                rename()
+            except OSError:
+                self.keep_open()
+                raise
 
 
 def open_source(path: str) -> FileSource | ReopenedSource:

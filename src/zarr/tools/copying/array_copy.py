@@ -35,7 +35,7 @@ from zarr.tools.sources.misplaced import in_place_of_folders
 from zarr.tools.tasks.blocks import Blocks, common_edges, parts_of, plan_parts, plan_passes, unravel
 from zarr.tools.tasks.job import Job
 from zarr.tools.tasks.key_tasks import key_stage, key_task
-from zarr.tools.tasks.runner import LOADED_TASKS, Stage, Task, in_turn
+from zarr.tools.tasks.runner import LOADED_TASKS, Stage, Task, in_sequence
 from zarr.tools.tasks.transfer import Keys, check_block, copy_block, read_block, write_documents
 from zarr.typedefs import Shape
 
@@ -220,7 +220,7 @@ class ArrayCopy:
             # once.
             self._fits &= part is not None and (part == block or not _is_loaded(old))
             size = math.prod(block) * self._item_size
-            blocks, how["runs_here"] = Blocks(shape, block, stored), self._runner.runs_in_turn
+            blocks, how["runs_here"] = Blocks(shape, block, stored), self._runner.is_sequential
             if new is not dest or "task" in how:
                 return _pass(old, new, blocks, size, part or block, **how)
             writing = _pass(old, new, blocks, size, part or block, self._write_block, **how)
@@ -371,7 +371,7 @@ def _pass(
         return partial(task, partial(read, source, *corners), dest, *corners)
 
     def make(number: int) -> Task:
-        return in_turn([move(corners) for corners in parts_of(*blocks.corners(number), part)])
+        return in_sequence([move(corners) for corners in parts_of(*blocks.corners(number), part)])
 
     stage = Stage(blocks.count, make, blocks.count * size)
     return stage._replace(window=LOADED_TASKS) if _is_loaded(source) else stage

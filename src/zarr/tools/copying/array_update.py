@@ -184,7 +184,7 @@ def _looked_up(array: StoredArray) -> Listing:
     async def look_up(name: str) -> Version | None:
         try:
             return Version(
-                await place.store.getsize(key := (place / name).path), await place.store.version_of(key)
+                await place.store.getsize(key := (place / name).path), await place.store.change_token_of(key)
             )
         except FileNotFoundError:
             return None

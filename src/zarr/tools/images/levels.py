@@ -123,7 +123,7 @@ class PyramidCopy(NodeCopy):
     def _copy_arrays(self, copies: Mapping[str, ArrayCopy]) -> None:
         if self._listing is not None:
             self._listing.prepare()
-        if copies.keys() >= {"0", "1"} and self._options.runner.runs_in_turn and takes_any_key(self._place):
+        if copies.keys() >= {"0", "1"} and self._options.runner.is_sequential and takes_any_key(self._place):
             source = copies["1"].source
             if isinstance(source, ViewSource) and isinstance(shrinking := source.mapped.source, Downsampled):
                 SecondLevel.attach(copies["0"], copies["1"], shrinking)

@@ -112,7 +112,7 @@ def _list_others(
         return [path for name in names if (path := join(group, name)) not in members and not _is_ours(name)]
 
     def links_at(path: str) -> list[str]:
-        found = place.run(place.store.linked_folders(join(place.path, path)))
+        found = place.run(place.store.symlinked_folders_in(join(place.path, path)))
         return [link[len(place.path) :].lstrip("/") for link in found]
 
     def below(path: str) -> tuple[dict[str, int], list[str]]:

@@ -113,7 +113,7 @@ def list_key(key: StorePath) -> int | None:
 
 async def _measured_keys(store: Store, prefix: str) -> list[tuple[str, int, Hashable]]:
     """Without the empty objects that mark folders in a bucket: obstore lists "a/" as "a", which is no key."""
-    listed = await collect(store.list_versions(prefix))
+    listed = await collect(store.list_change_tokens(prefix))
     empty = [key for key, size, _ in listed if not size]
     markers = {key for key, exists in zip(empty, await map_concurrently(store.exists, empty)) if not exists}
     return [entry for entry in listed if entry[0] not in markers]

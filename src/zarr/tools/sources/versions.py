@@ -32,7 +32,7 @@ async def version_of(place: StorePath, present: Iterable[str], possible: Iterabl
 
     async def look_up(name: str) -> Hashable:
         try:
-            return await store.version_of((place / name).path)
+            return await store.change_token_of((place / name).path)
         except (FileNotFoundError, PermissionError):
             # Some servers answer 403 for an absent key. If a chunk is really forbidden, reading it will say
             # so.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from zarr.tools.tasks.runner import Stage, Task, in_turn, runs_of
+from zarr.tools.tasks.runner import Stage, Task, in_sequence, runs_of
 from zarr.tools.tasks.transfer import Keys
 
 
@@ -21,4 +21,4 @@ def key_stage(keys: Keys, sizes: Sequence[int], cut: int, max_mem: int) -> Stage
 def key_task(keys: Keys, sizes: Sequence[int], max_mem: int) -> Task:
     """One task that copies the keys, as many at a time as fit in `max_mem`."""
     parts = keys.stage(sizes, max_mem)
-    return in_turn([parts.make(number) for number in range(parts.tasks)])
+    return in_sequence([parts.make(number) for number in range(parts.tasks)])

@@ -53,7 +53,7 @@ class Stage(NamedTuple):
     order: Callable[[int], Any] | None = None
 
 
-def in_turn(tasks: Sequence[Task]) -> Task:
+def in_sequence(tasks: Sequence[Task]) -> Task:
     """One task that runs these, one after the other. The dicts that they may return are merged."""
     return tasks[0] if len(tasks) == 1 else partial(_run_all, tasks)
 
@@ -84,7 +84,7 @@ class Runner:
         self._progress = Progress(0, "", False)
 
     @property
-    def runs_in_turn(self) -> bool:
+    def is_sequential(self) -> bool:
         """Whether tasks run here, one at a time."""
         return self._executor is None
 

@@ -193,8 +193,8 @@ def _differences(source: StoredArray | ArrayLike, copy: StoredArray) -> list[str
         expected = {**expected, **meaning.coding}
     names, found = dimension_names_of(source), dimension_names_of(copy)
     # Format 2 has names for all axes, or for none.
-    has_room = variable is not None or metadata.zarr_format == 3
-    if has_room and any(name and name != other for name, other in zip(names, found)):
+    can_hold_names = variable is not None or metadata.zarr_format == 3
+    if can_hold_names and any(name and name != other for name, other in zip(names, found)):
         reasons.append(f"the source has the dimensions {names}")
     elif isinstance(meaning.missing, str):
         expected, stored = ({"missing_value": meaning.missing, **each} for each in (expected, stored))
