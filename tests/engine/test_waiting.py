@@ -47,7 +47,7 @@ def late(monkeypatch):
 def test_a_slow_folder_gets_more_operations_than_there_are_cores(tmp_path, late, layout):
     zarr.create_array(tmp_path, shape=VALUES.shape, dtype="i8", chunks=(1, 8), **layout)
     array = zarr.open_array(store := LocalStore(tmp_path))
-    most = late(store, "open_chunk", "read_chunks", "replace_many", "edit")
+    most = late(store, "open_chunk", "read_chunks", "replace_many", "edit", "edit_if_new")
     for key in np.s_[..., (slice(None), 3)]:
         array[key] = VALUES[key]
         assert most.pop() > 4 and not most.append(0)

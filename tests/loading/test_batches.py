@@ -184,7 +184,7 @@ def test_memory_stays_near_the_bound(tmp_path, monkeypatch):
     next(zarr.batches(a, 1, True, max_mem="64KiB"))
     tracemalloc.start()
     try:
-        with zarr.config.set({"threading.max_workers": 1}):
+        with zarr.config.set({"threading.max_workers": 1, "async.concurrency": 1}):
             assert sum(len(batch) for batch in zarr.batches(a, 8, True, 0, max_mem=a.nbytes // 10)) == len(a)
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -311,7 +311,7 @@ def test_writers_that_race_leave_one_whole_array(store):
 
 def test_a_replacement_whose_group_is_overwritten_meanwhile_stores_nothing(tmp_path):
     group = with_old(tmp_path / "g")
-    with pytest.raises(WriteConflictError, match="removed or replaced"):
+    with pytest.raises(WriteConflictError, match="was not stored" if WINDOWS else "removed or replaced"):
         group["a"] = Source(lambda: in_processes(lambda: zarr.open_group(tmp_path / "g", mode="w").path))
     assert list(group) == []
 

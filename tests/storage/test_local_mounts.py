@@ -19,7 +19,7 @@ import pytest
 from support.effort import scaled
 from support.faults import eventually, in_threads, leftovers
 from support.stores import append, in_forks, listed, put
-from support.systems import WINDOWS, needs_flock, not_on_windows
+from support.systems import WINDOWS, needs_flock, needs_fork, not_on_windows
 from support.watched import files_in
 
 import zarr
@@ -51,6 +51,8 @@ def nfs(mount_as, monkeypatch, tmp_path):
 
 
 def break_claims(folder):
+    if WINDOWS:
+        pytest.skip("removes a file that is open")
     for claim in folder.glob("**/*.zarr-partial/*"):
         claim.unlink()
 
@@ -141,6 +143,7 @@ def test_a_holder_whose_claim_was_broken_changes_nothing(nfs, tmp_path, before, 
     assert files_in(tmp_path) == {"key": (before or b"") + b"+"}
 
 
+@needs_fork
 def test_an_append_whose_lease_was_broken_starts_again_after_the_other(nfs, tmp_path, monkeypatch):
     array, take, cues = zarr.create_array(nfs, data=np.array([1, 2]), chunks=2), lease.FileLease.try_take, [1]
 

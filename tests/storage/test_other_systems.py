@@ -123,9 +123,9 @@ def test_no_call_asks_for_more_bytes_than_macos_takes(monkeypatch, tmp_path, sha
 def test_a_name_that_windows_would_take_for_another_is_refused(tmp_path, monkeypatch, name):
     monkeypatch.setattr(posix, "is_windows", True)
     group = zarr.create_group(tmp_path)
-    group["a"] = group["aux"] = group["a.b c"] = VALUES
+    group["a"] = group["null"] = group["a.b c"] = VALUES
     with pytest.raises(ValueError, match="Windows cannot store"):
         group.create_array(name, data=[1], overwrite=True)
     assert name not in group and group.get(name) is None
-    assert sorted(os.listdir(tmp_path)) == ["a", "a.b c", "aux", "zarr.json"]
+    assert sorted(os.listdir(tmp_path)) == ["a", "a.b c", "null", "zarr.json"]
     np.testing.assert_array_equal(group["a"][...], VALUES)

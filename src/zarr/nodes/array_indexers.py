@@ -21,9 +21,9 @@ class AsyncIndexer:
 
     async def getitem(self, selection: Any) -> Any:
         """The selected values."""
-        return await self.read(selection)
+        return await self.read_coroutine(selection)
 
-    def read(self, selection: Any) -> Coroutine[Any, Any, Any]:
+    def read_coroutine(self, selection: Any) -> Coroutine[Any, Any, Any]:
         """Like `getitem`, without a coroutine of its own, for a blocking caller."""
         key, fields = split_fields(selection)
         return array_io.read(self.array, self._select(key, self.array.shape), fields=fields)
@@ -55,7 +55,7 @@ class Indexer:
         self._indexer = indexer
 
     def __getitem__(self, selection: Any) -> Any:
-        return self._indexer.array.store_path.run(self._indexer.read(selection))
+        return self._indexer.array.store_path.run(self._indexer.read_coroutine(selection))
 
     def __setitem__(self, selection: Any, value: Any) -> None:
         self._indexer.array.store_path.run(self._indexer.setitem(selection, value))

@@ -392,6 +392,9 @@ class UnlockedDraft(FileDraft):
 
     def commit(self) -> None:
         assert self._file is not None
+        # A server would take a round trip to tell the version, and may change the time on closing.
+        if is_watched() and not self.mount.is_networked:
+            report_version(_signature(os.fstat(self._descriptor)))
         # NFS reports a full quota only when the file is closed.
         self._file.close()
         with contextlib.suppress(FileNotFoundError):

@@ -41,6 +41,8 @@ _F_FULLFSYNC, _F_BARRIERFSYNC = 51, 85
 _NO_SUCH_CALL = {errno.ENOSYS, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EPERM}
 # Windows' codes for a file that another has open: access denied, a sharing and a lock violation.
 _IN_USE_ON_WINDOWS = (5, 32, 33)
+# What Wine says if a file is listed as a folder.
+_INVALID_NAME = 123
 _IN_USE_SECONDS = 30.0
 _DENIED_SECONDS = 2.0
 # macOS refuses a call for 2 GiB or more, and Linux cuts it short at this size.
@@ -109,6 +111,10 @@ def when_allowed(call: Callable[..., T], path: str, *arguments: object) -> T:
         except PermissionError:
             if time.monotonic() > deadline:
                 raise
+        except OSError as error:
+            if getattr(error, "winerror", None) == _INVALID_NAME and os.path.isfile(path.rstrip(os.sep)):
+                raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path) from None
+            raise
         time.sleep(next(waits))
 
 

@@ -262,8 +262,7 @@ def _is_node(path: str) -> bool:
 
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:
-    # With a separator at its end, Windows calls the path of a file invalid, and not "no folder".
-    with os.scandir(os.path.dirname(folder) if folder.endswith(os.sep) else folder) as scan:
+    with local_posix.when_allowed(os.scandir, folder) as scan:
         return list(scan)
 
 
