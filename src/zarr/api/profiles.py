@@ -43,11 +43,11 @@ class Profile:
         return {name: reads.counts for name, reads in self._arrays.copy().items()}
 
     def __enter__(self) -> Self:
-        profiling.start(self._arrays)
+        profiling.profiles.start(self._arrays)
         return self
 
     def __exit__(self, *_: object) -> None:
-        profiling.stop(self._arrays)
+        profiling.profiles.stop(self._arrays)
 
     def __repr__(self) -> str:
         lines, minor, least = [], [], self.bytes_decoded / 100

@@ -1,4 +1,4 @@
-"""The zlib compressor of format 2. In format 3 it goes by `zarr.codecs.numcodecs.Zlib`."""
+"""The zlib compressor of format 2. In format 3 it is `zarr.codecs.numcodecs.Zlib`."""
 
 from __future__ import annotations
 

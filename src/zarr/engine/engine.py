@@ -134,7 +134,7 @@ class Engine:
         self, targets: Targets, prototype: BufferPrototype, staging: Staging | None = None
     ) -> None:
         """Raises StaleArrayError, CorruptChunkError or ChunkNotFoundError."""
-        counts = profiling.Counts() if profiling.open_profiles else None
+        counts = profiling.Counts() if profiling.profiles.open else None
         candidates = self.keys.candidates
         for encoding in candidates:
             layout = self.layout(prototype, encoding)
@@ -157,7 +157,7 @@ class Engine:
                     await self.settle_keys()
                 break
         if counts is not None:
-            profiling.record(self.metadata, self.store_path, targets, counts)
+            profiling.profiles.record(self.metadata, self.store_path, targets, counts)
 
     # Writing
 

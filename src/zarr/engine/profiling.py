@@ -1,4 +1,4 @@
-"""Counting what reads cost, for `zarr.profile`. Without a profile, a read only tests `open_profiles`."""
+"""Counting what reads cost, for `zarr.profile`. Without a profile, a read only tests `profiles.open`."""
 
 from __future__ import annotations
 
@@ -85,37 +85,40 @@ class ArrayReads:
                 self.shapes[tuple(shape)] += repeats
 
 
-# For each open profile, the reads of each array by its place.
-open_profiles: list[dict[str, ArrayReads]] = []
+class _Profiles:
+    """The profiles that are `open`. Each is a table of the reads of each array, by its place."""
+
+    def __init__(self) -> None:
+        self.open: list[dict[str, ArrayReads]] = []
+
+    def start(self, arrays: dict[str, ArrayReads]) -> None:
+        """Count reads in a profile's table from now on."""
+        with _lock:
+            self.stop(arrays)
+            self.open.append(arrays)
+
+    def stop(self, arrays: dict[str, ArrayReads]) -> None:
+        """Stop counting reads in a profile's table."""
+        with _lock:
+            self.open = [other for other in self.open if other is not arrays]
+
+    def record(
+        self, metadata: ArrayMetadata, place: StorePath, targets: Sequence[tuple[Region, Any]], counts: Counts
+    ) -> None:
+        """Add a finished read to each open profile."""
+        traits, name = place.store.traits, str(place)
+        counts.bytes_returned = sum(math.prod(out.shape) * out.dtype.itemsize for _, out in targets)
+        with _lock:
+            for arrays in [*self.open]:
+                if name not in arrays or arrays[name].metadata.ndim != metadata.ndim:
+                    earlier = arrays[name].counts if name in arrays else Counts()
+                    arrays[name] = ArrayReads(metadata, traits.blocking is None and traits.shared)
+                    arrays[name].counts = earlier
+                arrays[name].metadata = metadata
+                arrays[name].add([region for region, _ in targets], counts)
 
 
-def start(arrays: dict[str, ArrayReads]) -> None:
-    """Count reads in a profile's table from now on."""
-    with _lock:
-        stop(arrays)
-        open_profiles.append(arrays)
-
-
-def stop(arrays: dict[str, ArrayReads]) -> None:
-    """Stop counting reads in a profile's table."""
-    with _lock:
-        open_profiles[:] = [other for other in open_profiles if other is not arrays]
-
-
-def record(
-    metadata: ArrayMetadata, place: StorePath, targets: Sequence[tuple[Region, Any]], counts: Counts
-) -> None:
-    """Add a finished read to each open profile."""
-    traits, name = place.store.traits, str(place)
-    counts.bytes_returned = sum(math.prod(out.shape) * out.dtype.itemsize for _, out in targets)
-    with _lock:
-        for arrays in [*open_profiles]:
-            if name not in arrays or arrays[name].metadata.ndim != metadata.ndim:
-                earlier = arrays[name].counts if name in arrays else Counts()
-                arrays[name] = ArrayReads(metadata, traits.blocking is None and traits.shared)
-                arrays[name].counts = earlier
-            arrays[name].metadata = metadata
-            arrays[name].add([region for region, _ in targets], counts)
+profiles = _Profiles()
 
 
 class CountedSnapshot(Snapshot):

@@ -27,7 +27,7 @@ from zarr.engine.compiled.records import ABSENT, FOUND
 from zarr.engine.freshness import Guard
 from zarr.engine.layout import Layout
 from zarr.engine.objects.blocking import BlockingObjects
-from zarr.engine.profiling import open_profiles
+from zarr.engine.profiling import profiles
 from zarr.engine.read import Read
 from zarr.errors import ChunkNotFoundError, CorruptChunkError
 from zarr.indexing.slices import Slices, parse_slices
@@ -67,7 +67,7 @@ class SmallCalls:
         if (
             access is None
             or version is None
-            or open_profiles
+            or profiles.open
             or (slices := parse_slices(key, self._shape)) is None
         ):
             return None

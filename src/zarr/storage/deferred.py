@@ -27,7 +27,7 @@ class Deferred:
         shutdown.at_end(self.finish)
         shutdown.catch_termination()
         _waiting.add(self)
-        # An exiting interpreter starts no thread, and does the work at its end.
+        # No thread can be started while Python exits. Then `shutdown` calls `finish`.
         with contextlib.suppress(RuntimeError):
             start_thread(self._finish_after_pause, "zarr-deferred")
 

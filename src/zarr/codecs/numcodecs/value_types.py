@@ -20,7 +20,7 @@ TYPE_OPTIONS = {
     "astype": ("decode_dtype", "encode_dtype"),
     **dict.fromkeys(("categorize", "delta", "fixedscaleoffset", "quantize"), ("dtype", "astype")),
 }
-# The kinds of NumPy dtype that come back from each codec.
+# For each codec, the `dtype.kind` codes that survive a round trip. New arrays refuse others.
 _KINDS = {
     "bitround": "f",
     "delta": "iufcm",
@@ -72,7 +72,7 @@ def check_row_type(codec: Any) -> None:
 
 
 def check_order(codecs: Iterable[Numcodec], chunk_shape: Shape, order: MemoryOrder) -> None:
-    """Raise ValueError for imagecodecs in F order: it goes by positions, and readers go by memory."""
+    """Raise ValueError for imagecodecs in F order: it encodes by index, and readers assume memory order."""
     if order == "F" and sum(length > 1 for length in chunk_shape) > 1:
         for codec in codecs:
             if codec.codec_id.startswith("imagecodecs_"):
@@ -87,7 +87,7 @@ def _same_values(seen: np.dtype[Any], given: np.dtype[Any]) -> bool:
 def _takes(name: str, dtype: np.dtype[Any]) -> bool:
     if name not in _KINDS:
         return True
-    # bitround, and NumPy's sums of durations, go by the bits in the machine's byte order.
+    # bitround, and the delta filter's cumulative sum of timedelta64, assume native byte order.
     if not dtype.isnative and (name == "bitround" or dtype.kind == "m"):
         return False
     return dtype.kind in _KINDS[name] and dtype.names is None and dtype.type.__module__ != "ml_dtypes"

@@ -21,7 +21,8 @@ T = TypeVar("T")
 # The stored form of several chunks, with None for each that is absent.
 Stored: TypeAlias = Sequence[BytesLike | None]
 Encode: TypeAlias = Callable[[Scratch], Stored]
-# Finishes a draft. The flag says that the object must be kept even if it ends up empty.
+# `edit(draft, must_keep)` writes an object's new bytes to the draft and commits it. If the object ends up
+# empty, it deletes the key instead, unless `must_keep` is true.
 Edit: TypeAlias = Callable[[Draft, bool], None]
 # What an edit keeps of the old object: "edge" is only what lies past the end of the array.
 Kept: TypeAlias = Literal["nothing", "edge", "values"]

@@ -240,7 +240,7 @@ class Rows:
         # The handle may have been used meanwhile, to append or to change attributes.
         if (seen := self._array.engine.metadata).shape < grown.metadata.shape:
             self._array.metadata = grown.metadata.update_attributes(seen.attributes)
-        # Last, since producers go by the handle's shape as soon as all their rows count as stored.
+        # Last, since producers use the handle's shape as soon as all their rows count as stored.
         self.stored, self.end = self.stored + count, end
 
     def close(self) -> None:

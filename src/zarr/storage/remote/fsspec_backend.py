@@ -206,7 +206,7 @@ class FsspecBackend(Backend):
         return None
 
     async def remove_folder(self, folder: str) -> None:
-        # An async file system is a service without folders, and may take this for the removal of a bucket.
+        # An async file system is an object store, which has no folders. There, `rmdir` may delete a bucket.
         if not self._is_async:
             await self._call("rmdir", self._start + folder.rstrip("/"))
 

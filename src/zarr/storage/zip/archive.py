@@ -37,28 +37,33 @@ _HEADER_BYTES = 76
 # read that begins after `finish` has returned sees the new archive.
 _STAT_SECONDS = 1e-4
 
-_archives: weakref.WeakValueDictionary[str | int, Archive] = weakref.WeakValueDictionary()
-_archives_lock = fork_safe_lock()
+
+class _OpenArchives:
+    """The one Archive of each file that a handle in this process has open."""
+
+    def __init__(self) -> None:
+        self._by_target: weakref.WeakValueDictionary[str | int, Archive] = weakref.WeakValueDictionary()
+        self._lock = fork_safe_lock()
+
+    def shared(self, target: str | IO[bytes]) -> Archive:
+        """The archive at a real path, or in a file object."""
+        with self._lock:
+            return self._by_target.setdefault(
+                target if isinstance(target, str) else id(target), Archive(target)
+            )
+
+    def is_pending(self, path: str) -> bool:
+        """Whether this process has changes to the archive at a real path that are not yet in the file."""
+        archive = self._by_target.get(path)
+        return archive is not None and archive.changed
+
+    def reset_in_child(self) -> None:
+        for archive in self._by_target.values():
+            archive.disown()
 
 
-def _reset_in_child() -> None:
-    for archive in _archives.values():
-        archive.disown()
-
-
-after_fork(_reset_in_child)
-
-
-def shared_archive(target: str | IO[bytes]) -> Archive:
-    """The archive at a real path, or in a file object."""
-    with _archives_lock:
-        return _archives.setdefault(target if isinstance(target, str) else id(target), Archive(target))
-
-
-def is_pending(path: str) -> bool:
-    """Whether this process has changes to the archive at a real path that are not yet in the file."""
-    archive = _archives.get(path)
-    return archive is not None and archive.changed
+archives = _OpenArchives()
+after_fork(archives.reset_in_child)
 
 
 class Content(NamedTuple):

@@ -24,7 +24,7 @@ from zarr.storage.direct_store import BlockingStore
 from zarr.storage.path import check_key
 from zarr.storage.zip import format as zip_format
 from zarr.storage.zip import ozx
-from zarr.storage.zip.archive import Archive, Content, is_pending, shared_archive
+from zarr.storage.zip.archive import Archive, Content, archives
 from zarr.storage.zip.backup import Backup
 from zarr.storage.zip.directory import Directory
 from zarr.storage.zip.sources import Replaced, Source
@@ -95,7 +95,7 @@ class ZipAccess(DirectAccess):
                     raise FileNotFoundError(f"{self.target} does not exist.")
                 if self.mode == "x" and present and isinstance(self.target, str):
                     raise FileExistsError(f"{self.target} exists. Use mode 'a' to add to it, or 'w'.")
-                archive = shared_archive(self.target)
+                archive = archives.shared(self.target)
                 if self.mode in ("w", "x"):
                     self._join_writers(archive).begin(empty=True)
                     self.mode = "a"
@@ -133,7 +133,7 @@ class ZipAccess(DirectAccess):
         """Bring back the archive that mode "w" or "x" was about to replace."""
         if self._is_replacing and self._is_in_block and self.mode == "a":
             self._is_rolled_back = True
-            shared_archive(self.target).roll_back()
+            archives.shared(self.target).roll_back()
 
     def finish(self) -> None:
         """Put pending changes in the file, for good."""
@@ -315,7 +315,7 @@ class ZipStore(BlockingStore):
     @staticmethod
     def is_present(path: Path | str) -> bool:
         """Whether an archive exists, or is being written by this process."""
-        return os.path.exists(path) or is_pending(os.path.realpath(path))
+        return os.path.exists(path) or archives.is_pending(os.path.realpath(path))
 
     async def _open(self) -> None:
         await offload(lambda: self._access.archive)
@@ -382,7 +382,7 @@ class ZipStore(BlockingStore):
         if self._access.mode in ("w", "x"):
             _ = self._access.archive
         finish_deferred(self)
-        shared_archive(self._access.target).finish()
+        archives.shared(self._access.target).finish()
         state = {**vars(self), "_is_open": False, "_access": self._access.target, "_mode": self._access.mode}
         state.pop("_traits", None)
         return state

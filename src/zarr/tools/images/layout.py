@@ -70,7 +70,7 @@ def _grid(source: StoredArray | ArrayLike, axes: Axes, changes: Mapping[str, Any
         side = _CHUNK_SIDES[sum(axis.type == "space" for axis in axes)]
         own = tuple(min(side, n or side) if axis.type == "space" else 1 for n, axis in zip(shape, axes))
     names = [axis.name for axis in axes]
-    # An axis that `axes` has renamed goes by either name.
+    # An axis that `axes` has renamed can be given by either name.
     renamed = {old: new for old, new in zip(dimension_names_of(source), names) if old not in names}
     named = {f: {renamed.get(k, k): v for k, v in lengths.items()} for f, lengths in by_name(grid).items()}
     check_names(grid := grid | named, names)

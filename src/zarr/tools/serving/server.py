@@ -33,7 +33,7 @@ class Server:
         web = require("aiohttp.web", "serve", "Serving a store")
         from zarr.tools.serving.responses import Responses
 
-        # Some viewers go by the suffix.
+        # The URL ends in ".zarr", because some viewers detect the format from that.
         responses = Responses(place, secret := f"{secrets.token_hex(16)}.zarr")
         labels = label_paths(place, node.zarr_format) if isinstance(node, GroupMetadata) else []
         try:
