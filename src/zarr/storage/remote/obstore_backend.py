@@ -27,7 +27,8 @@ _BAD_RANGE = ("Invalid range: ", "Requested range was invalid", "not support suf
 _LOST_COMPLETION = re.compile(r"POST \S+\?uploadId=.* - HTTP error: |Got invalid multipart response")
 _KEYS_PER_PAGE = 1000
 # One of obstore's threads may still want the GIL after it has handed over its last answer. If Python is
-# shutting down by then, the process aborts: without this pause, 3 of 150 short scripts did on a busy machine.
+# shutting down by then, the process aborts. On a busy machine, 12 of 200 scripts that ended with a read from
+# a web server did so without this pause, and none of 200 with it.
 _EXIT_PAUSE_SECONDS = 0.05
 # The errors of obstore that stand for one status. Its GenericError has the status only in its text.
 _STATUS_OF = {"PreconditionError": 412, "UnauthenticatedError": 401, "PermissionDeniedError": 403}

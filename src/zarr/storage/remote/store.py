@@ -53,14 +53,9 @@ class RemoteStore(Store):
 
     @property
     def traits(self) -> Traits:
-        updates = (
-            "condition"
-            if self._backend.conditional
-            else "storage lock"
-            if self._backend.shared
-            else "process lock"
-        )
-        return _traits(None, updates, self._backend.shared, self._serves_ranges)
+        backend = self._backend
+        updates = "condition" if backend.conditional else "storage lock" if backend.shared else "process lock"
+        return _traits(None, updates, backend.shared, self._serves_ranges)
 
     @property
     def lock_scope(self) -> Hashable:
