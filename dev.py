@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 EXTRAS = ["fast", "remote", "ml", "codecs", "hdf5", "tiff", "serve", "distributed"]
 WINDOWS_TOOLS = ["wine", "wineserver", "x86_64-w64-mingw32-ld", "micromamba", "uv"]
-# Under Wine 8 the byte by which one thread wakes another's event loop is sometimes lost, so loops also poll.
+# Under Wine 8 the byte by which one thread wakes another's event loop was now and then lost, so loops poll.
 WINE_SITE = """
 from asyncio.windows_events import IocpProactor
 
