@@ -19,7 +19,7 @@ from support.systems import KILLED, WINDOWS, not_on_windows
 
 import zarr
 from zarr.abc.store import RangeByteRequest
-from zarr.runtime.driver import sync
+from zarr.runtime.driver import background_loop, sync
 from zarr.storage import ZipStore
 from zarr.storage.local import posix as local_posix
 from zarr.storage.zip import format as zip_format
@@ -304,8 +304,10 @@ class Interrupt:
     def __call__(self, frame, event, _):
         if f"storage{os.sep}zip" not in frame.f_code.co_filename:
             return None
-        # Python takes no signal between the end of a `with` block and its exit.
-        if event == "line" and "with " not in linecache.getline(frame.f_code.co_filename, frame.f_lineno):
+        # Python takes no signal between the end of a `with` block and its exit, nor on the line of a `try:`,
+        # where an exception would skip the exit of a block around it.
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        if event == "line" and "with " not in line and line.strip() != "try:":
             self.left -= 1
             if self.left == 0:
                 raise KeyboardInterrupt
@@ -317,6 +319,7 @@ class Interrupt:
 def test_ctrl_c_at_any_line_leaves_the_next_flush_right_and_leaks_nothing(path, monkeypatch, keeps_file_open):
     if not keeps_file_open:
         monkeypatch.setattr("zarr.storage.zip.archive.open_source", ReopenedSource)
+    background_loop()  # It keeps three descriptors.
     gc.collect()
     descriptors, tracer = len(os.listdir("/proc/self/fd")), sys.gettrace()
     for number in itertools.count(1, max(5 // scaled(1), 1)):
