@@ -101,6 +101,30 @@ def test_a_cluster_finishes_although_a_worker_is_killed(maps, tmp_path, no_cloud
     assert not zarr.verify(series).problems
 
 
+def test_a_result_that_dask_loses_after_fetching_it_is_made_again(tmp_path, no_cloud, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    fetch, lost = distributed.Future._result, []
+
+    async def fetch_and_lose(future, **options):
+        result = await fetch(future, **options)
+        if future.status == "finished" and repr(result) not in lost:
+            lost.append(repr(result))
+            future._state.lose()
+        return result
+
+    results = [None, {"a": 1}, {"a": 1, "b": 2, "c": 3}]
+    options = {"processes": False, "dashboard_address": None, "local_directory": str(tmp_path)}
+    with distributed.Client(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as client:
+        monkeypatch.setattr(distributed.Future, "_result", fetch_and_lose)
+        runner, made = Runner("1MiB", client, False), []
+        assert dict(runner.run(Stage(3, lambda at: lambda: results[at]))) == dict(enumerate(results))
+        assert len(lost) == 3
+        # A task's own error is not a lost result.
+        with pytest.raises(TypeError, match="has no len"):
+            list(runner.run(Stage(1, lambda at: made.append(at) or (lambda: len(at)))))
+        assert made == [0]
+
+
 def test_the_bar_shows_in_a_terminal_and_not_in_a_pipe(maps, capsys, monkeypatch):
     monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
     zarr.copy(maps, {})

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import concurrent.futures as futures
 import contextlib
+import traceback
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -146,20 +147,40 @@ class Runner:
 
     def _submit(self, stage: Stage, numbers: Iterator[int], probe_keys: Sequence[StorePath]) -> Results:
         running: dict[futures.Future[Any], int] = {}
+        resubmitted: set[int] = set()
+
+        def submit(number: int) -> None:
+            running[self._executor.submit(_SubmittedTask(stage.make(number), probe_keys))] = number
+
         try:
             while True:
                 while len(running) < stage.window and (number := next(numbers, None)) is not None:
-                    running[self._executor.submit(_SubmittedTask(stage.make(number), probe_keys))] = number
+                    submit(number)
                 if not running:
                     return
                 checkpoint()
                 with pool.blocked():
                     finished, _ = futures.wait(running, 0.2, futures.FIRST_COMPLETED)
                 for future in sorted(finished, key=running.__getitem__):
-                    yield running.pop(future), future.result()
+                    if (number := running.pop(future)) in resubmitted or not _was_lost(future):
+                        yield number, future.result()
+                    else:
+                        resubmitted.add(number)
+                        submit(number)
         finally:
             with pool.blocked():
                 futures.wait([future for future in running if not future.cancel()])
+
+
+def _was_lost(future: futures.Future[Any]) -> bool:
+    """Whether dask's executor has dropped a result, since its worker died just after it was fetched.
+
+    The executor then takes the result for an exception, and fails to unpack it.
+    """
+    if not isinstance(error := future.exception(), TypeError | ValueError | AttributeError):
+        return False
+    modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return modules[-1:] == ["distributed.cfexecutor"]
 
 
 def _out_of_reach(place: StorePath) -> ValueError:
