@@ -461,6 +461,15 @@ def test_an_array_that_is_saved_over_itself_by_another_name_is_kept(tmp_path, mo
     assert held(re.search(r"kept in (\S+)", str(error.value))[1], "v" * (spelling != "dask")) == NEW.tolist()
 
 
+@pytest.mark.parametrize("source", [lambda a: a, lambda a: a.lazy[::-1]], ids=["array", "view"])
+def test_a_writable_array_that_dask_saves_over_itself_is_kept(tmp_path, source):
+    array = zarr.create_array(tmp_path / "a", data=NEW)
+    assert array[0, 0] == NEW[0, 0]
+    with pytest.raises(StaleArrayError) as error:
+        (da.from_array(source(array)) + 1).to_zarr(str(tmp_path / "a"), overwrite=True)
+    assert held(re.search(r"kept in (\S+)", str(error.value))[1], "") == NEW.tolist()
+
+
 def test_a_handle_of_an_overwritten_folder_does_not_read_the_new_values(tmp_path):
     zarr.create_array(tmp_path / "a", data=OLD)
     reader = zarr.open_array(tmp_path / "a", mode="r")

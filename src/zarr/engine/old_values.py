@@ -14,7 +14,6 @@ import warnings
 import weakref
 from typing import Any
 
-from zarr.abc.store import Store
 from zarr.errors import ZarrUserWarning
 from zarr.metadata.documents import ZARR_JSON, ZARRAY, ZATTRS
 from zarr.storage.address import direct_local_store, innermost
@@ -82,16 +81,15 @@ class Reader:
 
 
 def reader_of(place: StorePath) -> Reader | None:
-    """A Reader for a new handle in a folder, if that is read-only, or goes through fsspec as dask's do."""
+    """A Reader for a handle, if that is in a folder."""
     store = innermost(place.store)
-    if isinstance(store, LocalStore) and (store.read_only or _is_through_fsspec(place.store)):
-        return Reader(access_of(store).folder, place.path)
-    return None
+    return Reader(access_of(store).folder, place.path) if isinstance(store, LocalStore) else None
 
 
-def _is_through_fsspec(store: Store) -> bool:
-    # No other wrapper gives direct access to its folder.
-    return direct_local_store(store) not in (None, store)
+def is_for_reading(place: StorePath) -> bool:
+    """Whether a new handle needs a Reader: if it is read-only, or goes through fsspec as dask's do."""
+    # No wrapper but fsspec's gives direct access to its folder.
+    return innermost(place.store).read_only or direct_local_store(place.store) not in (None, place.store)
 
 
 def readers_in(folder: str) -> list[Reader]:
