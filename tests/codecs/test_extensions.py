@@ -9,6 +9,7 @@ import pytest
 import zfpy
 from support.chunks import assert_refused, assert_same, document, first_chunk, noise, read, round_trip, write
 
+import zarr
 from zarr.codecs import BitRoundCodec, PackBitsCodec, ReshapeCodec, TransposeCodec, ZfpCodec
 from zarr.codecs.libraries import zfp
 
@@ -202,3 +203,14 @@ def expert(**options):
 def test_misfits(tmp_path, data, role, make, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         write(tmp_path, data, **{role: make()})
+
+
+@pytest.mark.parametrize("dtype, rate, least", [("f8", 1, 3), ("f4", 2, 2.25), ("i4", 0.01, 0.25)])
+def test_zfpy_refuses_a_rate_at_which_it_would_crash_or_store_nothing(dtype, rate, least):
+    def stored(rate):
+        codec = {"id": "zfpy", "mode": zfpy.mode_fixed_rate, "rate": rate}
+        return zarr.create_array({}, data=np.arange(100_000, dtype=dtype), zarr_format=2, compressors=codec)
+
+    with pytest.raises(ValueError, match=f"Use at least {least}"):
+        stored(rate)
+    assert stored(least)[...].shape == (100_000,)

@@ -20,7 +20,6 @@ from zarr.codecs.libraries import zfp_bindings
 from zarr.codecs.libraries.native import load_functions
 from zarr.codecs.libraries.streams import check_limit
 from zarr.codecs.libraries.zfp_bindings import LONGEST_HEADER, count_blocks, most_bytes_of_values
-from zarr.registry import require
 from zarr.runtime.addresses import pointer
 from zarr.typedefs import BytesLike
 
@@ -35,7 +34,7 @@ _WORD = 8
 def functions() -> SimpleNamespace | None:
     """The library's C functions, or None where its wheel hides them or is of an unknown version."""
     return load_functions(
-        require("zfpy", "codecs", "The zfp codec").__name__,
+        zfp_bindings.import_zfpy().__name__,
         # Four bits each for the minor number, the patch and the tweak follow the major number.
         lambda library: ctypes.c_uint.in_dll(library, "zfp_library_version").value >> 12 == 1,
         stream_close="vp",

@@ -23,7 +23,8 @@ LONGEST_HEADER = 24
 _ARGUMENTS = {"fixed_accuracy": "tolerance", "fixed_rate": "rate", "fixed_precision": "precision"}
 
 
-def _zfpy() -> Any:
+def import_zfpy() -> Any:
+    """The zfpy module. Raises ImportError if it is not installed."""
     return require("zfpy", "codecs", "The zfp codec")
 
 
@@ -34,27 +35,35 @@ def count_blocks(shape: Sequence[int]) -> int:
 
 def most_bytes_of_values(shape: Sequence[int]) -> int:
     """What a field's blocks can take without padding. An unsound stream may use all 64 bit planes."""
-    return count_blocks(shape) * (9 * (1 << 2 * len(shape)) + 16)
+    return count_blocks(shape) * (9 * int(4 ** len(shape)) + 16)
+
+
+def least_rate(values: NDArray[Any]) -> float:
+    """A block needs a bit, and one of floats an exponent too. Given less, zfpy overruns its buffer."""
+    bits = 1 + (np.finfo(values.dtype).nexp if values.dtype.kind == "f" else 0)
+    return float(bits / 4**values.ndim)
 
 
 def _arguments(values: NDArray[Any], mode: str, options: Sequence[float]) -> dict[str, float]:
     if mode == "expert":
         raise ImportError("zfp's expert mode needs a build of zfpy that exports the C functions of zfp 1.")
-    if mode == "fixed_rate" and values.dtype.kind == "f":
-        # A block needs a flag and an exponent. The C function sees to that, but zfpy overruns its buffer.
-        return {"rate": max(options[0], (1 + np.finfo(values.dtype).nexp) / 4**values.ndim)}
+    if mode == "fixed_rate":
+        # The C function raises the rate in the same way.
+        return {"rate": max(options[0], least_rate(values))}
     return {_ARGUMENTS[mode]: options[0]} if options else {}
 
 
 def encode(values: NDArray[Any], mode: str, options: Sequence[float]) -> BytesLike:
     """See `zfp.encode`."""
-    data: bytes = _zfpy().compress_numpy(values, write_header=False, **_arguments(values, mode, options))
+    data: bytes = import_zfpy().compress_numpy(
+        values, write_header=False, **_arguments(values, mode, options)
+    )
     return data
 
 
 def decode(data: BytesLike, into: NDArray[Any], mode: str, options: Sequence[float]) -> NDArray[Any]:
     """See `zfp.decode`."""
-    zfpy, arguments = _zfpy(), _arguments(into, mode, options)
+    zfpy, arguments = import_zfpy(), _arguments(into, mode, options)
     decompress = functools.partial(
         zfpy._decompress,  # noqa: SLF001  (It is zfpy's documented function for a stream without a header.)
         ztype=zfpy.dtype_to_ztype(into.dtype),
@@ -74,7 +83,7 @@ def decode(data: BytesLike, into: NDArray[Any], mode: str, options: Sequence[flo
 
 def decode_with_header(data: BytesLike, limit: int) -> NDArray[Any]:
     """See `zfp.decode_with_header`."""
-    zfpy = _zfpy()
+    zfpy = import_zfpy()
     try:
         header = zfpy.header(bytes(data[:LONGEST_HEADER]).ljust(2 * LONGEST_HEADER, b"\0"))
     except (ValueError, KeyError):

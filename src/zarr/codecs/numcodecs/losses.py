@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from zarr.codecs.casts import always_fits, check_fit, misfits, same_values
 from zarr.codecs.extremes import extremes
 from zarr.codecs.host_array import raw_bytes
+from zarr.codecs.libraries.zfp_bindings import least_rate
 from zarr.codecs.numcodecs.compressors import builtin_id
 from zarr.codecs.numcodecs.value_types import TYPE_OPTIONS, check_row_type, stated_types
 
+_ZFPY_FIXED_RATE = 2
 _WAYS_OUT = {
     "astype": "Use a wider encode_dtype.",
     "bitround": "Keep more bits.",
@@ -36,6 +38,12 @@ def encode_checked(codec: Any, data: Any, fill_value: object) -> Any:
     name = builtin_id(codec)
     if name == "vlen-array":
         _check_rows(codec, data)
+    if (
+        name == "zfpy"
+        and codec.mode == _ZFPY_FIXED_RATE
+        and 0 <= codec.rate < (least := least_rate(np.asarray(data)))
+    ):
+        raise ValueError(f"zfpy cannot store these chunks at a rate of {codec.rate}. Use at least {least}.")
     if name not in _WAYS_OUT or _is_exact(codec):
         return codec.encode(data)
     if not is_monotonic(codec) or (values := _as_seen(codec, data)).dtype.kind != "f":
