@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ from zarr.metadata import ArrayMetadata, ChunkKeyEncoding
 from zarr.metadata.group import node_file
 from zarr.runtime.driver import is_inline, offload, step
 from zarr.storage.path import StorePath
-from zarr.typedefs import Shape
+from zarr.typedefs import MemoryOrder, Shape
 
 T = TypeVar("T")
 
@@ -60,6 +60,8 @@ class Engine:
         self.metadata, self.store_path, self.config, self.guard = metadata, store_path, config, guard
         self.pipeline_class, self.is_foreign = pipeline_class, foreign_pipeline.is_foreign(pipeline_class)
         self.dtype: np.dtype[Any] = metadata.dtype.to_native_dtype()
+        # That of results. In format 2, the metadata gives it.
+        self.order: MemoryOrder = getattr(metadata, "order", config.order)
         self.keys = ChunkKeys(metadata, store_path)
         self._layouts: dict[tuple[BufferPrototype, int], Layout] = {}
 
@@ -81,8 +83,7 @@ class Engine:
             return None
         if not (metadata.shape and metadata.grid.is_regular):
             return None
-        layout, order = self.layout(encoding=encoding), getattr(metadata, "order", self.config.order)
-        return SmallCalls(layout, self.guard, order)
+        return SmallCalls(self.layout(encoding=encoding), self.guard, self.order)
 
     @functools.cached_property
     def document_path(self) -> StorePath:
@@ -215,6 +216,17 @@ class Engine:
     def stored_objects(self) -> AsyncIterator[tuple[Shape, str]]:
         """The place and the key of each stored object, from one listing. Some may lie outside the array."""
         return self.keys.stored()
+
+
+class Handle(Protocol):
+    """An AsyncArray, for the modules that cannot import it."""
+
+    metadata: Any
+
+    @property
+    def store_path(self) -> StorePath: ...
+    @property
+    def engine(self) -> Engine: ...
 
 
 def _objects_of(layout: Layout) -> Objects:

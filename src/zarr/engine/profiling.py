@@ -109,7 +109,7 @@ class _Profiles:
         traits, name = place.store.traits, str(place)
         counts.bytes_returned = sum(math.prod(out.shape) * out.dtype.itemsize for _, out in targets)
         with _lock:
-            for arrays in [*self.open]:
+            for arrays in self.open:
                 if name not in arrays or arrays[name].metadata.ndim != metadata.ndim:
                     earlier = arrays[name].counts if name in arrays else Counts()
                     arrays[name] = ArrayReads(metadata, traits.blocking is None and traits.shared)

@@ -28,12 +28,11 @@ from zarr.typedefs import Shape, ShapeLike
 
 if TYPE_CHECKING:
     from zarr.loading.ahead import Blocking
-
-if TYPE_CHECKING:
     from zarr.views.view import View
 
 T = TypeVar("T")
 Prototype: TypeAlias = BufferPrototype | None
+Parse: TypeAlias = Callable[[Any, Shape], select.Selection]
 
 _BYTES_PER_ITERATION = 128 << 20
 
@@ -247,6 +246,12 @@ class Array(ArrayBase, Generic[M]):
     def _select_blocks(self, key: Any, shape: Shape) -> select.Selection:
         return select.block_selection(key, shape, self._chunk_grid)
 
+    def _get(self, parse: Parse, key: Any, out: Out, fields: Fields, prototype: Prototype) -> Any:
+        return self._run(array_io.read(self._async_array, parse(key, self.shape), out, fields, prototype))
+
+    def _set(self, parse: Parse, key: Any, value: Any, fields: Fields, prototype: Prototype) -> None:
+        self._run(array_io.write(self._async_array, parse(key, self.shape), value, fields, prototype))
+
     def get_basic_selection(
         self, selection: Any = ..., *, out: Out = None, fields: Fields = None, prototype: Prototype = None
     ) -> Any:
@@ -258,13 +263,7 @@ class Array(ArrayBase, Generic[M]):
             prototype: The kind of memory for the result. By default that of `zarr.config`.
             fields: The field, or list of fields, of a struct to read.
         """
-        return as_scalar(
-            self._run(
-                array_io.read(
-                    self._async_array, select.basic_selection(selection, self.shape), out, fields, prototype
-                )
-            )
-        )
+        return as_scalar(self._get(select.basic_selection, selection, out, fields, prototype))
 
     def set_basic_selection(
         self, selection: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
@@ -277,97 +276,55 @@ class Array(ArrayBase, Generic[M]):
             fields: The field, or list of fields, of a struct to change. The others are kept.
             prototype: The buffer classes that the store and the codecs get.
         """
-        self._run(
-            array_io.write(
-                self._async_array, select.basic_selection(selection, self.shape), value, fields, prototype
-            )
-        )
+        self._set(select.basic_selection, selection, value, fields, prototype)
 
     def get_orthogonal_selection(
         self, selection: Any, *, out: Out = None, fields: Fields = None, prototype: Prototype = None
     ) -> Any:
         """Like `get_basic_selection`, but each axis may have its own integer or Boolean array."""
-        return self._run(
-            array_io.read(
-                self._async_array, select.orthogonal_selection(selection, self.shape), out, fields, prototype
-            )
-        )
+        return self._get(select.orthogonal_selection, selection, out, fields, prototype)
 
     def set_orthogonal_selection(
         self, selection: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
     ) -> None:
         """Like `set_basic_selection`, but each axis may have its own integer or Boolean array."""
-        self._run(
-            array_io.write(
-                self._async_array,
-                select.orthogonal_selection(selection, self.shape),
-                value,
-                fields,
-                prototype,
-            )
-        )
+        self._set(select.orthogonal_selection, selection, value, fields, prototype)
 
     def get_coordinate_selection(
         self, selection: Any, *, out: Out = None, fields: Fields = None, prototype: Prototype = None
     ) -> Any:
         """Like `get_basic_selection`, but for points: one integer array for each axis."""
-        return self._run(
-            array_io.read(
-                self._async_array, select.coordinate_selection(selection, self.shape), out, fields, prototype
-            )
-        )
+        return self._get(select.coordinate_selection, selection, out, fields, prototype)
 
     def set_coordinate_selection(
         self, selection: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
     ) -> None:
         """Like `set_basic_selection`, but for points. Of repeated points, the last wins."""
-        self._run(
-            array_io.write(
-                self._async_array,
-                select.coordinate_selection(selection, self.shape),
-                value,
-                fields,
-                prototype,
-            )
-        )
+        self._set(select.coordinate_selection, selection, value, fields, prototype)
 
     def get_mask_selection(
         self, mask: Any, *, out: Out = None, fields: Fields = None, prototype: Prototype = None
     ) -> Any:
         """Like `get_basic_selection`, but for a Boolean array of the array's shape."""
-        return self._run(
-            array_io.read(self._async_array, select.mask_selection(mask, self.shape), out, fields, prototype)
-        )
+        return self._get(select.mask_selection, mask, out, fields, prototype)
 
     def set_mask_selection(
         self, mask: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
     ) -> None:
         """Like `set_basic_selection`, but for a Boolean array of the array's shape."""
-        self._run(
-            array_io.write(
-                self._async_array, select.mask_selection(mask, self.shape), value, fields, prototype
-            )
-        )
+        self._set(select.mask_selection, mask, value, fields, prototype)
 
     def get_block_selection(
         self, selection: Any, *, out: Out = None, fields: Fields = None, prototype: Prototype = None
     ) -> Any:
         """Like `get_basic_selection`, but counting in shards, or in chunks if there are none."""
-        return self._run(
-            array_io.read(
-                self._async_array, self._select_blocks(selection, self.shape), out, fields, prototype
-            )
-        )
+        return self._get(self._select_blocks, selection, out, fields, prototype)
 
     def set_block_selection(
         self, selection: Any, value: Any, *, fields: Fields = None, prototype: Prototype = None
     ) -> None:
         """Like `set_basic_selection`, but counting in shards, or in chunks if there are none."""
-        self._run(
-            array_io.write(
-                self._async_array, self._select_blocks(selection, self.shape), value, fields, prototype
-            )
-        )
+        self._set(self._select_blocks, selection, value, fields, prototype)
 
     # Metadata
 

@@ -7,20 +7,19 @@ blocking caller: see `read_selection`.
 from __future__ import annotations
 
 from collections.abc import Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zarr.abc.buffer import BufferPrototype, NDBuffer, default_buffer_prototype
 from zarr.engine import gpu
-from zarr.engine.engine import Engine
+from zarr.engine.engine import Handle
 from zarr.engine.results import Fields, read_selection, read_selections
 from zarr.engine.values import write_selection
 from zarr.indexing.grid import ChunkGrid
 from zarr.indexing.selection import Selection, numpy_selection, split_fields
 from zarr.nodes.writing.streaming import can_stream, stream
-from zarr.typedefs import MemoryOrder
 
 if TYPE_CHECKING:
     from zarr.indexing.projections import Indexer
@@ -28,15 +27,6 @@ if TYPE_CHECKING:
     from zarr.loading.readers import Reader
 
 Out: TypeAlias = NDBuffer | NDArray[Any] | None
-
-
-class Handle(Protocol):
-    """What reading and writing need of an AsyncArray."""
-
-    @property
-    def engine(self) -> Engine: ...
-    @property
-    def order(self) -> MemoryOrder: ...
 
 
 def read(
@@ -47,8 +37,8 @@ def read(
     prototype: BufferPrototype | None = None,
 ) -> Coroutine[Any, Any, Any]:
     """The values at a checked selection."""
-    prototype = prototype or default_buffer_prototype()
-    return read_selection(array.engine, selection, prototype, array.order, out, fields)
+    engine, prototype = array.engine, prototype or default_buffer_prototype()
+    return read_selection(engine, selection, prototype, engine.order, out, fields)
 
 
 def read_key(
@@ -56,7 +46,7 @@ def read_key(
 ) -> Coroutine[Any, Any, Any]:
     """The values at what NumPy takes between brackets."""
     key, fields = split_fields(key)
-    return read(array, numpy_selection(key, array.engine.metadata.shape), out, fields, prototype)
+    return read(array, numpy_selection(key, array.metadata.shape), out, fields, prototype)
 
 
 def read_on(array: Handle, device: Any, key: Any, out: Out) -> Coroutine[Any, Any, Any]:
@@ -69,14 +59,14 @@ def read_many(array: Handle, keys: Iterable[Any], out: Any, device: Any) -> Coro
     """The values at each key. See `Array.read_many`."""
     with gpu.chosen(device) as prototype:
         prototype = prototype or default_buffer_prototype()
-        return read_selections(array.engine, list(keys), prototype, array.order, out)
+        return read_selections(array.engine, list(keys), prototype, array.engine.order, out)
 
 
 def reader(array: Handle) -> Reader:
     """What reading ahead needs of an array."""
     from zarr.loading.readers import array_reader
 
-    return array_reader(array.engine, ChunkGrid.of_decoded_chunks(array.engine.metadata), array.order)
+    return array_reader(array.engine, ChunkGrid.of_decoded_chunks(array.metadata), array.engine.order)
 
 
 def read_ahead(array: Handle, keys: Iterable[Any], max_mem: int | str, device: Any) -> ReadAhead:
@@ -110,13 +100,13 @@ async def read_indexer(
     Raises ValueError if `out` has another shape, and IndexError for a chunk outside the array.
     """
     if out is None:
-        out = prototype.nd_buffer.empty(indexer.shape, array.engine.dtype, array.order)
+        out = prototype.nd_buffer.empty(indexer.shape, array.engine.dtype, array.engine.order)
     result: Any = out.as_ndarray_like()
     if result.shape != indexer.shape:
         raise ValueError(f"out has the shape {result.shape}, but the selection has {indexer.shape}.")
     keys, places, views = [], [], []
     for coordinates, in_chunk, in_out, _ in indexer:
-        if (chunk := array.engine.metadata.grid[coordinates]) is None:
+        if (chunk := array.metadata.grid[coordinates]) is None:
             raise IndexError(f"The array has no chunk at {coordinates}.")
         keys.append(tuple(_in_array(key, span) for key, span in zip(in_chunk, chunk.slices, strict=True)))
         places.append(in_out if isinstance(in_out, tuple) else (in_out,))

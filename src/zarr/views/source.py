@@ -5,33 +5,21 @@ from __future__ import annotations
 import abc
 import collections
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
-from zarr.engine.engine import Engine
+from zarr.engine.engine import Handle
 from zarr.indexing.grid import FixedDimension
 from zarr.loading.reads import Reads
 from zarr.metadata.meaning import Meaning
 from zarr.runtime.pool import for_each
-from zarr.storage.path import StorePath
 from zarr.typedefs import Shape
 from zarr.views.mapping import IndexMap, Line, Piece
 
 Names: TypeAlias = tuple[str | None, ...]
-
-
-class Handle(Protocol):
-    """What a view needs of a stored array."""
-
-    @property
-    def metadata(self) -> Any: ...
-    @property
-    def store_path(self) -> StorePath: ...
-    @property
-    def engine(self) -> Engine: ...
 
 
 class Cuts(NamedTuple):

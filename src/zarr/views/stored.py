@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.buffer import cpu
+from zarr.engine.engine import Handle
 from zarr.errors import BoundsCheckError
 from zarr.indexing.grid import ChunkGrid
 from zarr.indexing.region import Points, Region, Run, fits
@@ -18,7 +19,7 @@ from zarr.loading.reads import Reads
 from zarr.loading.rows import ArrayPart
 from zarr.metadata.meaning import Meaning, dimension_names, meaning_of
 from zarr.views.mapping import IndexMap, Line
-from zarr.views.source import Cuts, Handle, Source
+from zarr.views.source import Cuts, Source
 
 
 class Stored(Source):

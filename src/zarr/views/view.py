@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from zarr.display.view import view_html
+from zarr.engine.engine import Handle
 from zarr.engine.results import as_scalar
 from zarr.engine.values import prepare
 from zarr.loading.ahead import Blocking
@@ -22,7 +23,7 @@ from zarr.views.downsampled import Downsampled
 from zarr.views.raw import Raw
 from zarr.views.reduction import METHODS
 from zarr.views.selections import read_many, view_reader
-from zarr.views.source import Handle, Mapped, Names
+from zarr.views.source import Mapped, Names
 from zarr.views.stored import Stored
 
 _BYTES_PER_ITERATION = 128 << 20

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zarr.buffer import cpu
-from zarr.engine.engine import Engine
+from zarr.engine.engine import Engine, Handle
 from zarr.indexing.grid import FixedDimension, VaryingDimension
 from zarr.indexing.plan import plan
 from zarr.indexing.region import Region, box
@@ -26,15 +26,6 @@ from zarr.typedefs import Shape
 
 # Thin layers that wait together are stored together up to this size, since each append costs requests.
 _MOST_JOINED = 16 << 20
-
-
-class Handle(Protocol):
-    """What a writer needs of an array."""
-
-    metadata: Any
-
-    @property
-    def engine(self) -> Engine: ...
 
 
 def with_length(shape: Sequence[int], axis: int, length: int) -> Shape:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zarr.buffer import cpu
-from zarr.engine.engine import Engine
+from zarr.engine.engine import Engine, Handle
 from zarr.engine.layout import Layout
 from zarr.errors import StaleArrayError
 from zarr.indexing.copying import Part, copy_in
@@ -25,7 +25,6 @@ from zarr.indexing.plan import plan
 from zarr.indexing.region import Region, Run, box, fits
 from zarr.indexing.spans import Dimension
 from zarr.nodes.writer.background import Background, Job
-from zarr.nodes.writer.rows import Handle
 from zarr.nodes.writer.shard_stream import ShardStream, in_batches, most_streams, store_streams
 from zarr.typedefs import Shape
 

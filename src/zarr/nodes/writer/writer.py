@@ -13,12 +13,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from zarr.engine.engine import Handle
 from zarr.engine.values import prepare
 from zarr.errors import ZarrUserWarning
 from zarr.indexing.region import fits
 from zarr.indexing.selection import numpy_selection
 from zarr.nodes.writer.background import Background
-from zarr.nodes.writer.rows import Handle, Rows, with_length
+from zarr.nodes.writer.rows import Rows, with_length
 from zarr.nodes.writer.tiles import Tiles
 from zarr.runtime import driver, pool
 from zarr.settings import parse_size

@@ -232,9 +232,12 @@ class FileDraft(Draft):
 
     # Finishing
 
-    def commit(self) -> None:
+    def _report_version(self) -> None:
         if is_watched():
             report_version(_signature(os.fstat(self._descriptor)))
+
+    def commit(self) -> None:
+        self._report_version()
         guards_old = self.fsync != "never" and not self._replaces_nothing()
         rename = self._rename_locked if self.lease is None else self._rename_leased
         if not (self._durable or guards_old):
@@ -393,8 +396,8 @@ class UnlockedDraft(FileDraft):
     def commit(self) -> None:
         assert self._file is not None
         # A server would take a round trip to tell the version, and may change the time on closing.
-        if is_watched() and not self.mount.is_networked:
-            report_version(_signature(os.fstat(self._descriptor)))
+        if not self.mount.is_networked:
+            self._report_version()
         # NFS reports a full quota only when the file is closed.
         self._file.close()
         with contextlib.suppress(FileNotFoundError):

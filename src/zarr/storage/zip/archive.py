@@ -28,7 +28,7 @@ from zarr.storage.zip import ozx
 from zarr.storage.zip.backup import Backup
 from zarr.storage.zip.directory import Directory, read_directory
 from zarr.storage.zip.format import Entry
-from zarr.storage.zip.sources import FileSource, ReopenedSource, file_identity, open_source, unnamed_file
+from zarr.storage.zip.sources import FileSource, LocalSource, file_identity, open_source, unnamed_file
 from zarr.typedefs import BytesLike
 
 _UNKNOWN = object()
@@ -91,7 +91,7 @@ class Archive:
         self.writers: set[int] = set()
         # While it is set, `finish` keeps the old file there, for `roll_back`.
         self.backup: Backup | None = None
-        self._source: FileSource | ReopenedSource | None = None
+        self._source: LocalSource | None = None
         # The identities of the file that the directory came from, and of the last one that was written.
         self._loaded: object = None
         self._written: object = None
@@ -177,7 +177,7 @@ class Archive:
                 self._loaded = self._file_identity()
             else:
                 self._refresh()
-                if isinstance(self._source, ReopenedSource):
+                if self._source is not None:
                     self._source.keep_open()
             self._is_writing = True
         except BaseException:
@@ -301,7 +301,7 @@ class Archive:
             raise
 
     def _replace_source(self, rename: Callable[[], None]) -> None:
-        if isinstance(self._source, ReopenedSource):
+        if self._source is not None:
             self._source.replace_by(rename)
         else:
             rename()
@@ -329,6 +329,6 @@ class Archive:
     def _release(self) -> None:
         self._unlock_file()
         self._is_writing, self._spool = False, None
-        if isinstance(self._source, ReopenedSource):
-            self._source.close()
+        if self._source is not None:
+            self._source.let_close()
         shutdown.withdraw(self._at_end)

@@ -69,7 +69,25 @@ def unnamed_file(beside: object) -> IO[bytes]:
     )
 
 
-class FileSource(Source):
+class LocalSource(Source):
+    """A local file, which a writer may replace."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """The size of the file."""
+
+    def keep_open(self) -> None:
+        """For a writer, whose pending changes are of no use without the rest of the archive."""
+
+    def let_close(self) -> None:
+        """Undo `keep_open`."""
+
+    def replace_by(self, rename: Callable[[], None]) -> None:
+        """Call `rename`, which replaces the file, so that this process's own readers cannot hold it up."""
+        rename()
+
+
+class FileSource(LocalSource):
     """An open file that threads read at once. With `own`, it is closed once nothing refers to this."""
 
     def __init__(self, file: Any, *, own: bool = False) -> None:
@@ -82,7 +100,6 @@ class FileSource(Source):
         self.identity = object()
 
     def size(self) -> int:
-        """The size of the file."""
         with self._lock or contextlib.nullcontext():
             return int(self._file.seek(0, os.SEEK_END))
 
@@ -99,7 +116,7 @@ class FileSource(Source):
             posix.write_all(self._file.fileno(), [data])
 
 
-class ReopenedSource(Source):
+class ReopenedSource(LocalSource):
     """A file that is open only during each read. Windows lets no process replace or remove an open file."""
 
     def __init__(self, path: str) -> None:
@@ -110,7 +127,6 @@ class ReopenedSource(Source):
         self.identity = object()
 
     def size(self) -> int:
-        """The size of the file."""
         return self._size
 
     def _open(self) -> io.FileIO:
@@ -129,19 +145,16 @@ class ReopenedSource(Source):
                 return _read_exactly(file, start, size, seeks=True)
 
     def keep_open(self) -> None:
-        """For a writer, whose pending changes are of no use without the rest of the archive."""
         with self._lock, contextlib.suppress(Replaced):
             self._kept = FileSource(self._open(), own=True)
 
-    def close(self) -> None:
-        """Undo `keep_open`."""
+    def let_close(self) -> None:
         with self._lock:
             self._kept = None
 
     def replace_by(self, rename: Callable[[], None]) -> None:
-        """Call `rename` between two reads, so that this process's own readers cannot hold it up."""
         with self._lock:
-            self.close()
+            self.let_close()
             try:
                 rename()
             except OSError:
@@ -149,7 +162,7 @@ class ReopenedSource(Source):
                 raise
 
 
-def open_source(path: str) -> FileSource | ReopenedSource:
+def open_source(path: str) -> LocalSource:
     """The present version of a file."""
     return FileSource(io.FileIO(path), own=True) if posix.available else ReopenedSource(path)
 
