@@ -105,6 +105,8 @@ def test_what_does_not_fit(dtype, values):
         with pytest.raises(ValueError, match=r"does not fit in .*`\.astype`"):
             write(a, values)
     assert a.nchunks_initialized == 0
+    if isinstance(values, np.ndarray) and not np.can_cast(values.dtype, a.dtype, "unsafe"):
+        pytest.skip("this version of ml_dtypes has no such cast")
     for write in (lambda a, values: a.set_basic_selection(..., values), by_writer):
         write(a, values[:1])
         assert a[:1].tobytes() == np.asarray(values[:1], dtype).tobytes()

@@ -85,6 +85,35 @@ def test_an_unclosed_writer_is_flushed_before_s3fs_closes_its_connections(s3):
     assert stored(f"{s3.url}/a", storage_options=s3.options) == [1, 2, 3]
 
 
+def test_a_file_system_can_look_up_its_host_at_exit(s3):
+    zarr.create_array(f"{s3.url}/a", data=[1, 2], chunks=(8,), storage_options=s3.options)
+    code = f"""
+        import s3fs, zarr
+        fs, call = s3fs.S3FileSystem(**{s3.options}), s3fs.S3FileSystem._call_s3
+        async def look_up_and_call(*given, **named):
+            await fs.loop.getaddrinfo("127.0.0.1", 80)
+            return await call(*given, **named)
+        s3fs.S3FileSystem._call_s3 = look_up_and_call
+        writer = zarr.open_array(zarr.storage.FsspecStore(fs, path=sys.argv[1])).writer()
+        writer.append([3])
+    """
+    assert "failed" not in run(code, f"{s3.url}/a".removeprefix("s3://"))
+    assert stored(f"{s3.url}/a", storage_options=s3.options) == [1, 2, 3]
+
+
+def test_a_writer_that_fails_at_exit_says_so_and_other_work_is_still_done(path, tmp_path):
+    code = """
+        import shutil, zarr
+        archived = zarr.open_array(sys.argv[1])
+        archived[0] = 7
+        writer = zarr.create_array(sys.argv[2], data=[1, 2], chunks=(8,)).writer()
+        writer.append([3])
+        shutil.rmtree(sys.argv[2])
+    """
+    assert "Storing failed with StaleArrayError" in run(code, path, tmp_path / "removed")
+    assert stored(path) == [7, 2]
+
+
 def test_a_failure_at_exit_is_reported_and_a_later_write_refused(path):
     code = """
         import os, zarr

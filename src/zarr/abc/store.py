@@ -106,7 +106,10 @@ class Store(ABC):
 
     def _check_writable(self) -> None:
         if self.read_only:
-            raise ValueError("store was opened in read-only mode and does not support writing")
+            raise ValueError(
+                "store was opened in read-only mode and does not support writing. "
+                "Open it with mode='r+', or use store.with_read_only(False)."
+            )
 
     @property
     @abstractmethod

@@ -81,8 +81,14 @@ def background_loop() -> asyncio.AbstractEventLoop:
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
-    """A loop on which `asyncio.to_thread` and the look-up of hosts work even in an `atexit` function."""
-    loop = asyncio.new_event_loop()
+    keep_executor_at_exit(loop := asyncio.new_event_loop())
+    return loop
+
+
+def keep_executor_at_exit(loop: asyncio.AbstractEventLoop) -> None:
+    """Make `asyncio.to_thread` and the look-up of hosts work on a loop even in an `atexit` function."""
+    if "run_in_executor" in vars(loop):
+        return
     usual = loop.run_in_executor
 
     def run_in_executor(executor: Any, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
@@ -95,7 +101,6 @@ def _new_loop() -> asyncio.AbstractEventLoop:
             return loop.create_task(offload(function, *args))
 
     vars(loop)["run_in_executor"] = run_in_executor
-    return loop
 
 
 def _keep_waking(loop: asyncio.AbstractEventLoop) -> None:

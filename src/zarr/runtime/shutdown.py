@@ -68,10 +68,12 @@ class _Shutdown:
         if not self._exit_is_hooked:
             # The first finalizer registers the exit function of `weakref`, which so runs later than this one.
             weakref.finalize(self, int).detach()
-            atexit.register(self._do_early_steps, _AfterExitFunctions(self._finish))
+            atexit.register(self._do_early_steps)
+            # Not as an argument of ours: the traceback of a failed step would keep it alive.
+            atexit.register(id, _AfterExitFunctions(self._finish))
             self._exit_is_hooked = True
 
-    def _do_early_steps(self, _: _AfterExitFunctions) -> None:
+    def _do_early_steps(self) -> None:
         for early in filter(None, reversed(self._work.copy().values())):
             # The work itself reports a failure.
             with contextlib.suppress(Exception):

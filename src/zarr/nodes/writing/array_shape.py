@@ -158,6 +158,8 @@ async def extend(
             raise ValueError(
                 f"shape of data to append is not compatible with the array: {shape} must match {old} "
                 f"on every axis but {axis}."
+                + f" For a single row, pass np.expand_dims(data, {axis})."
+                * (len(shape) == len(old) - 1)
             )
         new = (*old[:axis], old[axis] + shape[axis], *old[axis + 1 :])
         grown = resized(stored, new)

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from typing import Any, TypeVar
 
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.runtime.driver import keep_executor_at_exit
 from zarr.storage.remote.backend import Backend, Page
 from zarr.storage.remote.faults import Fault, RangeIgnored, RangeRefused, without_secrets
 from zarr.storage.remote.stamps import Condition, Stamp
@@ -132,6 +133,7 @@ class FsspecBackend(Backend):
         try:
             fs = self._filesystem()
             if self._is_async and not fs.asynchronous:
+                keep_executor_at_exit(fs.loop)
                 coroutine: Any = request(fs, *args)
                 return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, fs.loop))
             return await request(fs, *args)
