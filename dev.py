@@ -141,7 +141,7 @@ def main(task: str = "", *arguments: str) -> None:
         if "--stand-in" in arguments:
             python = environment("dev", EXTRAS, ["test", "lint", "docs"])
         else:
-            python = environment("gpu", ["gpu"], ["test"])
+            python = environment("gpu", ["gpu", "fast"], ["test"])
         run(python, "benchmarks/gpu.py", *arguments)
     elif task == "lint":
         python = environment("dev", EXTRAS, ["test", "lint", "docs"])

@@ -30,6 +30,7 @@ import numpy as np
 import zarr
 from zarr.buffer import cuda
 from zarr.engine import batching
+from zarr.engine.compiled import loader
 from zarr.runtime.machine import CORES
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -38,7 +39,7 @@ MIB = 1 << 20
 LAYOUTS = {
     "zstd, 1 MiB": {"chunks": (1, 512, 512)},
     "uncompressed, 1 MiB": {"chunks": (1, 512, 512), "compressors": None},
-    "zstd, 64 KiB in shards": {"chunks": (1, 128, 128), "shards": (64, 512, 512)},
+    "zstd, 32 KiB in shards": {"chunks": (1, 64, 128), "shards": (64, 512, 512)},
 }
 STAGING_MIB, BATCH_MIB, CORE_COUNTS = (16, 64, 256), (1, 4, 16), (1, 2, 4, 8, 16)
 PLANES_IN_BATCH = 32
@@ -291,9 +292,12 @@ def main():
     except (ImportError, RuntimeError) as error:
         parser.exit(1, f"{error}\nTo try this command without a GPU, pass --stand-in.\n")
     mib = arguments.mib or (2 if arguments.stand_in else 1024)
-    table = Table(
-        arguments, f"{device}. {CORES} cores, Python {platform.python_version()}, {mib} MiB of int32."
-    )
+    if not arguments.stand_in:
+        # Otherwise the first steps would run interpreted, beside the compiler.
+        with contextlib.suppress(ImportError):
+            loader.build()
+    host = f"{CORES} cores, Python {platform.python_version()}, {loader.executor_in_use().split(',')[0]}"
+    table = Table(arguments, f"{device}. {host}, {mib} MiB of int32.")
     table.test()
     with tempfile.TemporaryDirectory() as folder:
         table.step("storing the data", store_data, folder, mib)
