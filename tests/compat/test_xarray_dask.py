@@ -74,3 +74,9 @@ async def test_xarray_appends_writes_regions_and_loads_asynchronously(zarr_forma
     xr.testing.assert_equal(await stored.isel(time=[5, 0]).load_async(), dataset.isel(time=[5, 0]))
     xr.testing.assert_equal(stored.load(), dataset)
     assert (stored.attrs, stored["t"].attrs) == ({"title": "test"}, {"units": "K"})
+
+
+def test_dask_tells_apart_two_equal_arrays_in_memory():
+    targets = [zarr.zeros(8, dtype="i8"), zarr.zeros(8, dtype="i8")]
+    da.store([da.arange(8)] * 2, targets, scheduler="threads")
+    assert [target[:].tolist() for target in targets] == [list(range(8))] * 2

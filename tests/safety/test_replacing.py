@@ -462,12 +462,23 @@ def test_an_array_that_is_saved_over_itself_by_another_name_is_kept(tmp_path, mo
 
 
 @pytest.mark.parametrize("source", [lambda a: a, lambda a: a.lazy[::-1]], ids=["array", "view"])
-def test_a_writable_array_that_dask_saves_over_itself_is_kept(tmp_path, source):
+@pytest.mark.parametrize("name", [None, "source"])
+def test_a_writable_array_that_dask_saves_over_itself_is_kept(tmp_path, source, name):
     array = zarr.create_array(tmp_path / "a", data=NEW)
     assert array[0, 0] == NEW[0, 0]
     with pytest.raises(StaleArrayError) as error:
-        (da.from_array(source(array)) + 1).to_zarr(str(tmp_path / "a"), overwrite=True)
+        (da.from_array(source(array), name=name) + 1).to_zarr(str(tmp_path / "a"), overwrite=True)
     assert held(re.search(r"kept in (\S+)", str(error.value))[1], "") == NEW.tolist()
+
+
+def test_no_old_folder_waits_for_an_array_that_was_only_pickled_or_written_by_dask(tmp_path):
+    handles = []
+    for name in "abc":
+        array = zarr.open_group(tmp_path / "g", mode="w").create_array(name, shape=NEW.shape, dtype=NEW.dtype)
+        da.from_array(NEW).to_zarr(array)
+        da.store(da.from_array(NEW), array)
+        handles += [array, pickle.loads(pickle.dumps(array)), array[2:2]]
+    assert os.listdir(tmp_path) == ["g"]
 
 
 def test_a_handle_of_an_overwritten_folder_does_not_read_the_new_values(tmp_path):

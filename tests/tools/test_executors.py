@@ -5,6 +5,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.systems import not_under_wine
 
 import zarr
 from zarr.cli.main import main
@@ -101,6 +102,7 @@ def test_a_cluster_finishes_although_a_worker_is_killed(maps, tmp_path, no_cloud
     assert not zarr.verify(series).problems
 
 
+@not_under_wine("distributed waits for ever to see Windows' coarse clock")
 def test_a_result_that_dask_loses_after_fetching_it_is_made_again(tmp_path, no_cloud, monkeypatch):
     distributed = pytest.importorskip("distributed")
     fetch, lost = distributed.Future._result, []

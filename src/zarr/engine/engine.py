@@ -160,6 +160,12 @@ class Engine:
         if counts is not None:
             profiling.profiles.record(self.metadata, self.store_path, targets, counts)
 
+    def note_empty_read(self, key: Any) -> None:
+        """dask indexes each of its sources with `0:0` on all axes, and may overwrite one before it reads."""
+        is_probe = type(key) is tuple and all(type(item) is slice and item == slice(0, 0) for item in key)
+        if is_probe and key and self.guard is not None:
+            self.guard.expect_later_reads()
+
     # Writing
 
     async def write(self, region: Region, values: NDArray[Any], prototype: BufferPrototype) -> None:

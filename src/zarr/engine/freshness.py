@@ -94,7 +94,7 @@ class Guard:
         was_stored: False if the handle's metadata need not be in the store.
         read_at: The `time.time()` at which the handle's metadata came from the store, or 0.
         is_from_own_file: Whether it came from the array's own file, and not from a consolidated copy.
-        reader: What stands for the handle, if an overwritten folder would wait for it.
+        reader: What stands for the handle, if the array is in a folder.
     """
 
     def __init__(
@@ -175,6 +175,11 @@ class Guard:
             await self._read(read, targets)
         except StaleArrayError as error:
             raise self.with_old_values(error) from None
+
+    def expect_later_reads(self) -> None:
+        """If the array's folder is overwritten while this handle lives, have the old values wait for it."""
+        if self._reader is not None:
+            self._reader.register()
 
     def with_old_values(self, error: StaleArrayError) -> StaleArrayError:
         """The error, saying where the array's old values are, if they were waiting for this handle."""

@@ -70,30 +70,36 @@ def _were_stored_again(arrays: set[str]) -> bool:
 
 
 class Reader:
-    """Stands for a reading handle of an array at `path` below the folder `root`."""
+    """Stands for a handle of an array at `path` below the folder `root`.
 
-    def __init__(self, root: str, path: str, old: OldFolder | None = None) -> None:
-        self.root, self.path, self.old = root, path, old
+    An overwritten folder waits for it only if it `is_registered`, which means that it is there to be read.
+    """
+
+    def __init__(self, root: str, path: str, old: OldFolder | None = None, is_registered: bool = True):
+        self.root, self.path, self.old, self.is_registered = root, path, old, False
+        if is_registered:
+            self.register()
+
+    def register(self) -> None:
+        """From now on, have an overwritten folder wait for this handle."""
+        self.is_registered = True
         _readers.add(weakref.ref(self, _readers.discard))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reader, (self.root, self.path, self.old)
+        return Reader, (self.root, self.path, self.old, self.is_registered)
 
 
 def reader_of(place: StorePath) -> Reader | None:
-    """A Reader for a handle, if that is in a folder."""
-    store = innermost(place.store)
-    return Reader(access_of(store).folder, place.path) if isinstance(store, LocalStore) else None
-
-
-def is_for_reading(place: StorePath) -> bool:
-    """Whether a new handle needs a Reader: if it is read-only, or goes through fsspec as dask's do."""
-    # No wrapper but fsspec's gives direct access to its folder.
-    return innermost(place.store).read_only or direct_local_store(place.store) not in (None, place.store)
+    """The Reader of a new handle in a folder. It is registered if read-only, or if it goes through fsspec."""
+    if not isinstance(store := innermost(place.store), LocalStore):
+        return None
+    # dask reads a path through fsspec. No other wrapper gives direct access to its folder.
+    is_for_reading = store.read_only or direct_local_store(place.store) not in (None, place.store)
+    return Reader(access_of(store).folder, place.path, None, is_for_reading)
 
 
 def readers_in(folder: str) -> list[Reader]:
-    """The living Readers of the arrays that are now at or below a folder."""
+    """The living, registered Readers of the arrays that are now at or below a folder."""
     resolve, inside = functools.cache(os.path.realpath), os.path.realpath(folder) + os.sep
     return [
         reader

@@ -117,6 +117,8 @@ class Array(ArrayBase, Generic[M]):
         if not (small_calls and cpu.is_default()) or (result := small_calls.read(selection)) is None:
             result = array.store_path.run(array_io.read_key(array, selection))
         if getattr(result, "ndim", 0):
+            if not result.size:
+                array.engine.note_empty_read(selection)
             return result
         return (
             _single(result, select.split_fields(selection)[0]) if array.metadata.shape else as_scalar(result)

@@ -73,21 +73,15 @@ class AsyncArray(ArrayBase, Generic[M]):
         self._was_stored, self._pipeline_class = True, get_pipeline_class()
         self._cached_engine: Engine | None = None
         self._opened_after, self._read_at = changes.last, 0.0
-        self._reader = old_values.reader_of(store_path) if old_values.is_for_reading(store_path) else None
-
-    def _expect_later_reads(self) -> None:
-        """dask hashes or pickles the sources of a graph, and may overwrite their folder before it reads."""
-        if self._reader is None and (reader := old_values.reader_of(self.store_path)):
-            self._reader, self._cached_engine = reader, None
+        self._reader = old_values.reader_of(store_path)
 
     def __dask_tokenize__(self) -> object:
         from dask.base import normalize_token
 
-        self._expect_later_reads()
-        return normalize_token((type(self), self.metadata, self.store_path, self.config))
+        # The place's name tells apart two arrays in memory that have equal values.
+        return normalize_token((str(self.store_path), self.store_path, self.metadata, self.config))
 
     def __getstate__(self) -> dict[str, Any]:
-        self._expect_later_reads()
         # Another process does not know what this one has removed, so a pickle carries that fact.
         removed = changes.was_removed_since(self.store_path, self._opened_after)
         return {**vars(self), "_cached_engine": None, "_opened_after": -removed, "_read_at": 0.0}

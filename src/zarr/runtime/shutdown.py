@@ -69,7 +69,8 @@ class _Shutdown:
             # The first finalizer registers the exit function of `weakref`, which so runs later than this one.
             weakref.finalize(self, int).detach()
             atexit.register(self._do_early_steps)
-            # Not as an argument of ours: the traceback of a failed step would keep it alive.
+            # `id` only makes `atexit` hold the object. As an argument of `_do_early_steps`, it would be kept
+            # alive by the traceback of a step that failed, and `_finish` would never be called.
             atexit.register(id, _AfterExitFunctions(self._finish))
             self._exit_is_hooked = True
 

@@ -100,7 +100,10 @@ class View:
     # Other views
 
     def __getitem__(self, key: Any) -> View:
-        return View(self._mapped._replace(mapping=self._mapped.mapping[key]))
+        mapping = self._mapped.mapping[key]
+        for array in self._mapped.source.arrays if 0 in mapping.shape else ():
+            array.engine.note_empty_read(key)
+        return View(self._mapped._replace(mapping=mapping))
 
     def transpose(self, *axes: Any) -> View:
         """The view with its axes in another order.
