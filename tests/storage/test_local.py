@@ -79,7 +79,11 @@ def test_a_reader_keeps_the_version_that_it_opened(tmp_path):
 
 @not_on_windows("replaces a file that is open")
 def test_versions_differ_even_where_timestamps_are_coarse(tmp_path, monkeypatch):
-    def coarse(descriptor, fstat=os.fstat, now=time.time_ns()):  # noqa: B008
+    # All of it happens within one tick of the clock, however slow the machine is.
+    now = time.time_ns()
+    monkeypatch.setattr(time, "time_ns", lambda: now)
+
+    def coarse(descriptor, fstat=os.fstat):
         return os.stat_result(fstat(descriptor), {"st_mtime_ns": now, "st_ctime_ns": now})
 
     def watched_read():
